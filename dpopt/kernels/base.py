@@ -1,0 +1,87 @@
+"""What all kernels share: the arrays of a model, the compiler settings and the threads."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[Any]
+Ints = NDArray[Any]
+Mask = NDArray[np.bool_]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+EPSILON = float(np.finfo(float).eps)
+THREADED_WORK = 200_000  # below this many multiply-adds, waking a thread costs more than it saves
+
+unsigned: Any = np.uint32  # an unsigned index spares numba its test for negative positions
+signed: Any = np.int64
+
+
+class Dynamics(NamedTuple):
+    """A model as bare arrays, always maximised. Every index is an int32.
+
+    State s owns pairs `offsets[s]:offsets[s + 1]`; a state with none is terminal and absorbs for
+    free. Pair p moves by row `row_of_pair[p]` of the CSR matrix (`indptr`, `indices`, `data`),
+    whose rows add to 1 and have sorted columns.
+    """
+
+    offsets: Ints
+    row_of_pair: Ints
+    indptr: Ints
+    indices: Ints
+    data: Floats
+    reward: Floats
+    discount: float = 1.0
+    leak: float = 0.0  # 1 - discount, kept apart because the subtraction loses digits
+
+    @property
+    def states(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def pairs(self) -> int:
+        return len(self.reward)
+
+    @property
+    def rows(self) -> int:
+        return len(self.indptr) - 1
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, cache on disk, and release the GIL."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile as part of each kernel that calls it."""
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="dpopt")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def threaded(function: Callable[..., Result], count: int, work: int, *args: Any) -> list[Result]:
+    """Call `function(*args, first, last)` on slices of `range(count)`, one slice per thread.
+
+    Plain threads, unlike numba's `prange`, survive a fork, may be used from several threads at
+    once and need no second compilation. `NUMBA_NUM_THREADS` caps their number.
+    """
+    threads = min(numba.config.NUMBA_NUM_THREADS, 2 * work // THREADED_WORK)
+    if threads < 2:
+        return [function(*args, 0, count)]
+    mine, *others = pairwise(count * part // threads for part in range(threads + 1))
+    futures = [_pool().submit(function, *args, *part) for part in others]
+    return [function(*args, *mine), *(future.result() for future in futures)]

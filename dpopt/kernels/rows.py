@@ -1,0 +1,89 @@
+"""Copying, checking and sharing the rows of a user's transition matrix."""
+
+import numpy as np
+
+from dpopt.kernels.base import Floats, Ints, kernel, unsigned
+
+MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def fingerprint(
+    indptr: Ints, indices: Ints, bits: Ints, rows: Ints, out: Ints, first: int, last: int
+) -> None:
+    """A hash of each row's length and its first, middle and last entries."""
+    for at in range(first, last):
+        begin, end = indptr[rows[at]], indptr[rows[at] + 1]
+        code = np.uint64(end - begin)
+        if end > begin:
+            for k in (unsigned(begin), unsigned((begin + end) >> 1), unsigned(end - 1)):
+                code = (code ^ (code >> np.uint64(29))) * MIX + np.uint64(indices[k])
+                code = (code ^ (code >> np.uint64(29))) * MIX + bits[k]
+        out[at] = (code ^ (code >> np.uint64(29))) * MIX
+
+
+@kernel
+def first_alike(codes: Ints, table: Ints, shift: int, out: Ints) -> None:
+    """The first position with the same code. `table` has 2**(64 - shift) entries of -1."""
+    for at in range(len(codes)):
+        slot = np.int64(codes[at] >> np.uint64(shift))
+        while table[slot] >= 0 and codes[table[slot]] != codes[at]:
+            slot = (slot + 1) & (len(table) - 1)
+        if table[slot] < 0:
+            table[slot] = at
+        out[at] = table[slot]
+
+
+@kernel
+def confirm_twins(
+    indptr: Ints, indices: Ints, bits: Ints, twin: Ints, first: int, last: int
+) -> None:
+    """Compare each row in full with its supposed twin; one that differs becomes its own."""
+    for row in range(first, last):
+        other = twin[row]
+        if other != row:
+            here, there, length = indptr[row], indptr[other], indptr[row + 1] - indptr[row]
+            differs = np.uint64(length != indptr[other + 1] - there)
+            for k in range(0 if differs else length):
+                a, b = np.uint64(here + k), np.uint64(there + k)
+                differs |= (bits[a] ^ bits[b]) | np.uint64(indices[a] ^ indices[b])
+            if differs:
+                twin[row] = row
+
+
+@kernel
+def copy_rows(
+    source: tuple[Ints, Ints, Floats],
+    rows: Ints,
+    target: tuple[Ints, Ints, Floats],
+    states: int,
+    slack: float,
+    first: int,
+    last: int,
+) -> tuple[int, bool]:
+    """Copy rows, scaled to add to 1.
+
+    Returns the first one that is no distribution to within `slack` (or -1), and whether all have
+    ascending columns and no stored zero.
+    """
+    indptr, indices, data = source
+    starts, columns, weights = target
+    tidy = True
+    for at in range(first, last):
+        begin, to, length = indptr[rows[at]], starts[at], starts[at + 1] - starts[at]
+        total, least, previous, inside = 0.0, 1.0, -1, True
+        for k in range(length):
+            column, weight = indices[unsigned(begin + k)], data[unsigned(begin + k)]
+            columns[unsigned(to + k)], weights[unsigned(to + k)] = column, weight
+            total += weight
+            least = weight if weight < least else least
+            tidy &= column > previous
+            inside &= (column >= 0) & (column < states)
+            previous = column
+        if not (inside and least >= 0 and abs(total - 1) <= slack):
+            return at, tidy
+        tidy &= least > 0
+        if abs(total - 1) > 1.2e-16 * length:
+            for k in range(length):
+                weights[unsigned(to + k)] /= total
+    return -1, tidy

@@ -1,0 +1,103 @@
+"""Bellman backups, synchronous and in place."""
+
+import numpy as np
+
+from dpopt.kernels.base import Dynamics, Floats, Ints, inlined, kernel, signed, unsigned
+
+
+@inlined
+def expectation(indptr: Ints, indices: Ints, data: Floats, row: int, value: Floats) -> float:
+    total = 0.0
+    for k in range(unsigned(indptr[unsigned(row)]), unsigned(indptr[unsigned(row + 1)])):
+        total += data[k] * value[unsigned(indices[k])]
+    return total
+
+
+@kernel
+def expect_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: int) -> None:
+    indptr, indices, data = model.indptr, model.indices, model.data
+    for row in range(first, last):
+        out[unsigned(row)] = expectation(indptr, indices, data, row, value)
+
+
+@kernel
+def maximise(
+    model: Dynamics,
+    value: Floats,
+    expected: Floats,
+    out: Floats,
+    policy: Ints,
+    first: int,
+    last: int,
+) -> tuple[float, float, float]:
+    """Back up states `first:last`; return the least and greatest change and the largest |value|.
+
+    `expected` holds each row's expectation where rows are shared, and is empty otherwise.
+    """
+    offsets, row_of_pair, indptr, indices, data, reward, discount, _ = model
+    shared = len(expected) > 0
+    low, high, largest = np.inf, -np.inf, 0.0
+    for state in range(unsigned(first), unsigned(last)):
+        begin, end = unsigned(offsets[state]), unsigned(offsets[unsigned(state + 1)])
+        best, chosen = (-np.inf if end > begin else discount * value[state]), -1
+        for pair in range(begin, end):
+            if shared:
+                ahead = expected[unsigned(row_of_pair[pair])]
+            else:
+                ahead = expectation(indptr, indices, data, row_of_pair[pair], value)
+            worth = reward[pair] + discount * ahead
+            chosen = signed(pair) if worth > best else chosen
+            best = worth if worth > best else best
+        out[state], policy[state] = best, chosen
+        change = best - value[state]
+        low, high, largest = min(low, change), max(high, change), max(largest, abs(best))
+    return low, high, largest
+
+
+@kernel
+def advance(
+    chain: Dynamics, value: Floats, damping: float, out: Floats, first: int, last: int
+) -> tuple[float, float]:
+    """One sweep of a fixed policy; return the least and greatest change."""
+    _, _, indptr, indices, data, reward, discount, _ = chain
+    low, high = np.inf, -np.inf
+    for state in range(unsigned(first), unsigned(last)):
+        worth = reward[state] + discount * expectation(indptr, indices, data, state, value)
+        change = worth - value[state]
+        out[state] = worth - damping * change
+        low, high = min(low, change), max(high, change)
+    return low, high
+
+
+@inlined
+def best_action(model: Dynamics, state: int, value: Floats, unroll: bool) -> tuple[float, int]:
+    """The state's backed-up value and best pair; `unroll` solves each self-loop in closed form."""
+    offsets, row_of_pair, indptr, indices, data, reward, discount, leak = model
+    begin, end = unsigned(offsets[unsigned(state)]), unsigned(offsets[unsigned(state + 1)])
+    best, chosen = (-np.inf if end > begin else value[state]), -1
+    for pair in range(begin, end):
+        row = unsigned(row_of_pair[pair])
+        ahead, leaving = 0.0, 0.0
+        for k in range(unsigned(indptr[row]), unsigned(indptr[unsigned(row + 1)])):
+            weight = 0.0 if unroll and indices[k] == state else data[k]
+            ahead += weight * value[unsigned(indices[k])]
+            leaving += weight
+        worth = reward[pair] + discount * ahead
+        if unroll:
+            worth /= leak + discount * leaving
+        chosen = signed(pair) if worth > best else chosen
+        best = worth if worth > best else best
+    return best, chosen
+
+
+@kernel
+def update_in_place(
+    model: Dynamics, order: Ints, unroll: bool, value: Floats, policy: Ints
+) -> float:
+    """Back up the states in `order`, each seeing the updates before it; return the top change."""
+    largest = 0.0
+    for state in order:
+        best, policy[unsigned(state)] = best_action(model, state, value, unroll)
+        largest = max(largest, abs(best - value[unsigned(state)]))
+        value[unsigned(state)] = best
+    return largest

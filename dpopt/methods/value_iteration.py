@@ -1,0 +1,48 @@
+"""Value iteration, v <- Tv = max(r + γPv), and its relatives.
+
+They converge from any start. By default they stop when the span of Tv - v bounds the error; the
+classical rule stops when ‖Tv - v‖ < tol·(1-γ)/(2γ). For the average criterion the sweeps are damped
+and the values are kept relative.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dpopt.kernels.sweeps import update_in_place
+from dpopt.methods.driver import Settings, starting_value
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.problem import Problem, Step
+
+
+def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
+    value = starting_value(problem, settings)
+    while True:
+        sweep = dyn.backup(problem.model, value)
+        value = problem.next_value(sweep)
+        yield Step(value, sweep.policy, sweep)
+
+
+def modified_policy_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """Apply each greedy policy m times. A policy that repeats is no reason to stop."""
+    value = starting_value(problem, settings)
+    while True:
+        sweep = dyn.backup(problem.model, value)
+        value = problem.next_value(sweep)
+        yield Step(value, sweep.policy, sweep)
+        if settings.m > 1:
+            chain = dyn.follow(problem.model, sweep.policy)
+            for _ in range(settings.m - 1):
+                value, span = dyn.advance(chain, previous := value, problem.damping)
+                if span == 0 and np.array_equal(value, previous):
+                    break
+
+
+def gauss_seidel(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """Update in place, in the order given; a synchronous backup then measures the error."""
+    model, value = problem.model, starting_value(problem, settings)
+    order = np.arange(model.states, dtype=np.int32) if settings.order is None else settings.order
+    while True:
+        value, policy = value.copy(), np.full(model.states, -1, np.int32)
+        update_in_place(model, order, False, value, policy)
+        yield Step(value, policy, dyn.backup(model, value))

@@ -1,0 +1,196 @@
+"""Operations on a model's bare arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.kernels import chains, residuals, sweeps
+from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, threaded
+
+_NOT_SHARED = np.empty(0)
+
+
+class Sweep(NamedTuple):
+    """One Bellman backup of `value`."""
+
+    value: Floats
+    backed_up: Floats
+    policy: Ints  # a greedy pair for each state; -1 where it is terminal
+    low: float  # least and greatest entry of backed_up - value
+    high: float
+    largest: float  # no entry of either vector is larger in size
+
+    @property
+    def residual(self) -> float:
+        return max(-self.low, self.high)
+
+
+def from_matrix(
+    offsets: Ints, rows: sp.sparray, reward: Floats, row_of_pair: Ints | None = None
+) -> Dynamics:
+    """Undiscounted dynamics that take over `rows`, which has a row per pair unless told."""
+    rows = sp.csr_array(rows)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    if row_of_pair is None:
+        row_of_pair = np.arange(len(reward))
+    indices = (offsets, row_of_pair, rows.indptr, rows.indices)
+    offsets, row_of_pair, indptr, columns = (np.ascontiguousarray(a, np.int32) for a in indices)
+    return Dynamics(offsets, row_of_pair, indptr, columns, rows.data.astype(float), reward)
+
+
+def row_matrix(model: Dynamics) -> sp.csr_array:
+    """The distinct rows, sharing the model's memory."""
+    return sp.csr_array((model.data, model.indices, model.indptr), (model.rows, model.states))
+
+
+def pair_matrix(model: Dynamics) -> sp.csr_array:
+    """A fresh matrix with a row for each pair."""
+    return row_matrix(model)[model.row_of_pair]
+
+
+def selector(columns: Ints, width: int, weights: Floats | None = None) -> sp.csr_array:
+    """The matrix whose row i holds one entry, in column `columns[i]`."""
+    weights = np.ones(len(columns)) if weights is None else weights
+    return sp.csr_array((weights, columns, np.arange(len(columns) + 1)), (len(columns), width))
+
+
+def owners(model: Dynamics) -> Ints:
+    """The state of each pair."""
+    return np.repeat(np.arange(model.states, dtype=np.int32), np.diff(model.offsets))
+
+
+def offsets_of(owner: Ints, states: int) -> Ints:
+    """The inverse of `owners`."""
+    offsets = np.zeros(states + 1, np.int32)
+    np.cumsum(np.bincount(owner, minlength=states), out=offsets[1:])
+    return offsets
+
+
+def terminals(model: Dynamics) -> Mask:
+    return model.offsets[1:] == model.offsets[:-1]
+
+
+def of_policy(by_pair: Floats, policy: Ints) -> Floats:
+    """Each state's entry under a policy; 0 where it has no pair."""
+    return np.where(policy >= 0, by_pair[policy], 0.0) if len(by_pair) else np.zeros(len(policy))
+
+
+def expected_by_row(model: Dynamics, value: Floats) -> Floats:
+    expected = np.empty(model.rows)
+    threaded(sweeps.expect_rows, model.rows, len(model.data), model, value, expected)
+    return expected
+
+
+def backup(model: Dynamics, value: Floats) -> Sweep:
+    """Apply the Bellman operator."""
+    shared = model.rows < model.pairs
+    expected = expected_by_row(model, value) if shared else _NOT_SHARED
+    out, policy = np.empty(model.states), np.empty(model.states, np.int32)
+    work = model.pairs if shared else len(model.data)
+    parts = threaded(sweeps.maximise, model.states, work, model, value, expected, out, policy)
+    lows, highs, sizes = zip(*parts, strict=True)
+    low, high = min(lows), max(highs)
+    return Sweep(value, out, policy, low, high, max(sizes) + max(-low, high))
+
+
+def best_pairs(model: Dynamics, score: Floats) -> Ints:
+    """Each state's first pair of highest score; -1 where none scores above -inf."""
+    zeros, policy = np.zeros(model.states), np.empty(model.states, np.int32)
+    scored = model._replace(reward=score)
+    sweeps.maximise(scored, zeros, np.zeros(model.rows), zeros.copy(), policy, 0, model.states)
+    return policy
+
+
+def advantages(model: Dynamics, value: Floats) -> tuple[Floats, Floats]:
+    """Each pair's r + γPv - v, and a bound on its rounding error."""
+    centred, gap, noise = np.empty((model.rows, 3)), np.empty(model.pairs), np.empty(model.pairs)
+    threaded(residuals.centre_rows, model.rows, len(model.data), model, value, centred)
+    threaded(residuals.advantages, model.states, model.pairs, model, value, centred, gap, noise)
+    return gap, noise
+
+
+def rounding_by_state(model: Dynamics, sweep: Sweep) -> Floats:
+    """The residual that each state may show from rounding alone."""
+    rounding = np.empty(model.states)
+    residuals.backup_rounding(model, sweep.policy, np.abs(sweep.value), rounding)
+    return rounding
+
+
+def improved(model: Dynamics, sweep: Sweep, current: Ints) -> Ints:
+    """The sweep's greedy policy, except that the current pair stays on a tie."""
+    greedy = sweep.policy.copy()
+    residuals.keep_on_ties(model, sweep.value, np.abs(sweep.value), current, greedy)
+    return greedy
+
+
+def follow(model: Dynamics, policy: Ints) -> Dynamics:
+    """The policy's chain: one pair and one row for each state, a free self-loop where it is -1."""
+    indptr, reward = np.empty(model.states + 1, np.int32), np.empty(model.states)
+    chains.measure_chain(model, policy, indptr, reward)
+    each, size = np.arange(model.states + 1, dtype=np.int32), int(indptr[-1])
+    arrays = each, each[:-1], indptr, np.empty(size, np.int32), np.empty(size), reward
+    chain = Dynamics(*arrays, model.discount, model.leak)
+    threaded(chains.fill_chain, model.states, size, model, policy, chain)
+    return chain
+
+
+def advance(chain: Dynamics, value: Floats, damping: float = 0.0) -> tuple[Floats, float]:
+    """One sweep of a chain, and the span of its change."""
+    out = np.empty(chain.states)
+    parts = threaded(sweeps.advance, chain.states, len(chain.data), chain, value, damping, out)
+    return out, max(high for _, high in parts) - min(low for low, _ in parts)
+
+
+def mix(model: Dynamics, weights: Floats) -> Dynamics:
+    """The model with one pair in each state that has any: its pairs, blended by weight."""
+    acting, used = ~terminals(model), np.flatnonzero(weights)
+    blend = sp.csr_array(
+        (weights[used], (owners(model)[used], model.row_of_pair[used])), (model.states, model.rows)
+    )[acting]
+    reward = np.bincount(owners(model), weights * model.reward, model.states)[acting]
+    offsets = offsets_of(np.flatnonzero(acting), model.states)
+    mixed = from_matrix(offsets, blend @ row_matrix(model), reward.astype(float))
+    return mixed._replace(discount=model.discount, leak=model.leak)
+
+
+def only_policy(model: Dynamics) -> Ints:
+    """Each state's first pair."""
+    return np.where(terminals(model), np.int32(-1), model.offsets[:-1])
+
+
+def rearrange(
+    model: Dynamics, pairs: Ints, owner: Ints, reward: Floats, image: Ints, states: int
+) -> tuple[Dynamics, Ints]:
+    """A model made of chosen pairs, in which state s has become `image[s]`.
+
+    `pairs[i]` belongs to the new state `owner[i]` and pays `reward[i]`; a pair of -1 moves to the
+    last new state. Also returns, for each new pair, its position i in these arguments.
+    """
+    order = np.argsort(owner, kind="stable")
+    rows = sp.vstack(
+        [row_matrix(model) @ selector(image, states), selector(np.array([states - 1]), states)]
+    )
+    wanted = np.append(model.row_of_pair, model.rows)[pairs[order]]
+    used = np.zeros(model.rows + 1, bool)
+    used[wanted] = True
+    row_of_pair = (np.cumsum(used) - 1)[wanted]
+    new = from_matrix(offsets_of(owner, states), rows.tocsr()[used], reward[order], row_of_pair)
+    return new._replace(discount=model.discount, leak=model.leak), order
+
+
+def with_rests(model: Dynamics) -> tuple[Dynamics, Ints]:
+    """Give each terminal state a free self-loop. Also returns each pair's origin, -1 for those."""
+    resting = np.flatnonzero(terminals(model))
+    if not len(resting):
+        return model, np.arange(model.pairs)
+    at = model.offsets[resting]
+    rested = from_matrix(
+        model.offsets + offsets_of(resting, model.states),
+        sp.vstack([row_matrix(model), selector(resting, model.states)]),
+        np.insert(model.reward, at, 0.0),
+        np.insert(model.row_of_pair, at, model.rows + np.arange(len(resting))),
+    )
+    origin = np.insert(np.arange(model.pairs), at, -1)
+    return rested._replace(discount=model.discount, leak=model.leak), origin
