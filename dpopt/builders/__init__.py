@@ -1,0 +1,1 @@
+"""Each way of describing a model, compiled to the same validated `Parts`."""

@@ -1,0 +1,65 @@
+"""Keeping one copy of each distinct next-state distribution."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.kernels import rows as kernels
+from dpopt.kernels.base import Floats, Ints, threaded
+
+WORTH_SHARING = 2_000  # nonzeros; a smaller matrix is copied as it is
+
+
+class BadRowError(Exception):
+    """Some row is not a probability distribution."""
+
+
+def distinct_rows(
+    matrix: sp.csr_array, rows: Ints | None, slack: float
+) -> tuple[Ints, Ints, Ints, Floats]:
+    """Each pair's row, and a CSR copy of the rows in use. Pair i uses `rows[i]`, or row i."""
+    indptr, indices = (np.require(a, np.int32, ["C", "W"]) for a in (matrix.indptr, matrix.indices))
+    source = indptr, indices, np.require(matrix.data, float, ["C", "W"])
+    each = np.arange(matrix.shape[0], dtype=np.int32)
+    if len(indices) > WORTH_SHARING and (twin := _twins(*source, each)) is not None:
+        rows = twin if rows is None else twin[rows]
+    if rows is None:
+        kept, row_of_pair, starts = each, each, indptr - indptr[0]
+    else:
+        used = np.zeros(len(each), bool)
+        used[rows] = True
+        kept = each[used]
+        each[kept] = np.arange(len(kept))
+        row_of_pair, starts = each[rows], np.zeros(len(kept) + 1, np.int32)
+        np.cumsum(indptr[kept + 1] - indptr[kept], out=starts[1:])
+    size, states = int(starts[-1]), matrix.shape[1]
+    target = starts, np.empty(size, np.int32), np.empty(size)
+    results = threaded(kernels.copy_rows, len(kept), size, source, kept, target, states, slack)
+    if any(bad >= 0 for bad, _ in results):
+        raise BadRowError
+    if all(tidy for _, tidy in results):
+        return row_of_pair, *target
+    copy = sp.csr_array(target[::-1], (len(kept), states))
+    copy.sum_duplicates()
+    copy.eliminate_zeros()
+    return row_of_pair, copy.indptr, copy.indices, copy.data
+
+
+def _twins(indptr: Ints, indices: Ints, data: Floats, each: Ints) -> Ints | None:
+    """For each row an earlier one that equals it, or itself; None if a sample shows few repeats."""
+    bits, count = data.view(np.uint64), len(each)
+
+    def first_alike(rows: Ints) -> Ints:
+        codes, first = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int32)
+        threaded(kernels.fingerprint, len(rows), 10 * len(rows), indptr, indices, bits, rows, codes)
+        width = len(rows).bit_length() + 1
+        kernels.first_alike(codes, np.full(1 << width, -1, np.int32), 64 - width, first)
+        return first
+
+    # If each row has one twin on average, 10·√n rows at random include about 50 repeats.
+    drawn = np.random.default_rng(0).integers(count, size=int(10 * count**0.5), dtype=np.int32)
+    sample = np.unique(drawn)
+    if (first_alike(sample) != np.arange(len(sample))).sum() < 25 and count > 1_000:
+        return None
+    twin = first_alike(each)
+    threaded(kernels.confirm_twins, count, len(data), indptr, indices, bits, twin)
+    return twin

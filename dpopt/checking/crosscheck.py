@@ -1,0 +1,170 @@
+"""Solve a model by each method, none helped by another, and compare."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.builders import labels
+from dpopt.checking.conditions import conditions
+from dpopt.checking.report import AGREES, DISAGREES, CrossCheck
+from dpopt.core.mdp import MDP
+from dpopt.criteria import Criterion, FiniteHorizon
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.kernels.base import EPSILON, Floats
+from dpopt.results.evaluation import evaluate
+from dpopt.results.iterate import Question, ask
+from dpopt.results.solution import Solution
+from dpopt.solving.options import Options, methods_for
+from dpopt.solving.unconstrained import solve_unconstrained
+
+COLUMNS = [
+    "objective",
+    "error_bound",
+    "difference",
+    "policy_loss",
+    "iterations",
+    "polishing",
+    "seconds",
+]
+LARGEST_LP = 5_000_000  # nonzeros; a solver would spend its time limit on reading a larger one
+YOUR_ACCURACY = 1e-6
+
+
+def crosscheck(
+    mdp: MDP,
+    criterion: Criterion,
+    *,
+    methods: Iterable[str] | None = None,
+    tol: float | None = None,
+    start: Any = None,
+    value: Any = None,
+    policy: Any = None,
+    time_limit: float | None = 30.0,
+) -> CrossCheck:
+    """Solve by every method independently, and test that they agree within their error bounds.
+
+    Args:
+        methods: by default, all that apply to the criterion.
+        tol: as in `solve`.
+        start: as in `solve`.
+        value: your own value (or gain) by state, to be measured against the optimum. It agrees if
+            it is within `tol`, or by default within 1e-6 of each value's size.
+        policy: your own policy, in any form that `evaluate` takes; likewise.
+        time_limit: seconds for each method. One that runs out is shown as unfinished.
+    """
+    question = ask(mdp, criterion, start)
+    names = _usual_methods(criterion) if methods is None else labels.one_or_many(methods)
+    runs = {
+        name: Options.checked(criterion, name, tol, {"time_limit": time_limit}) for name in names
+    }
+    yours = None if value is None else mdp.sign * _your_value(mdp, value)
+    policy = None if policy is None else criterion.read_policy(mdp, policy)
+    rows, solutions, notes = _solve_all(question, runs)
+    reference = min(solutions.values(), key=lambda solution: solution.error_bound, default=None)
+    met = pd.DataFrame(columns=["violation", "allowed", "holds"])
+    if reference is not None:
+        judge = _Judge(reference, notes)
+        for name, solution in solutions.items():
+            bound = solution.error_bound
+            rows[name] |= judge.row(name, solution.answer.worth, solution.policy, bound, 2 * bound)
+        allowed: Any = tol or YOUR_ACCURACY * np.nan_to_num(
+            np.abs(reference.answer.worth), posinf=0.0
+        )
+        if yours is not None:
+            first = allowed[0] if np.ndim(allowed) == 2 else allowed
+            rows["your value"] = judge.row("your value", yours, None, first, 0.0)
+        if policy is not None:
+            rows["your policy"] = judge.row("your policy", None, policy, 0.0, allowed)
+        met = conditions(solutions.get("primal_lp", reference), solutions.get("dual_lp", reference))
+    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), [*COLUMNS, "status"])
+    return CrossCheck(
+        question, table.astype(dict.fromkeys(COLUMNS, float)), met, solutions, reference, notes
+    )
+
+
+def _usual_methods(criterion: Criterion) -> list[str]:
+    if isinstance(criterion, FiniteHorizon):
+        return [
+            "backward_induction",
+            "policy_iteration",
+            "modified_policy_iteration",
+            "primal_lp",
+            "dual_lp",
+        ]
+    return [name for name in methods_for(criterion) if name not in ("auto", "backward_induction")]
+
+
+def _your_value(mdp: MDP, value: Any) -> Floats:
+    if isinstance(value, dict | pd.Series):
+        value = dict.fromkeys(mdp.terminal, 0.0) | dict(value)
+    return labels.by_state(mdp.states, value, "value", missing=np.nan)
+
+
+def _solve_all(
+    question: Question, runs: dict[str, Options]
+) -> tuple[dict[str, dict[str, Any]], dict[str, Solution], list[str]]:
+    mdp, criterion = question.mdp, question.criterion
+    entries = int(np.diff(mdp.dynamics.indptr)[mdp.dynamics.row_of_pair].sum())
+    if isinstance(criterion, FiniteHorizon):
+        entries *= criterion.periods
+        criterion.last_value(mdp)
+    else:
+        criterion.reduce(mdp)  # a model with no answer is refused once, not skipped by each method
+    rows: dict[str, dict[str, Any]] = {}
+    solutions, notes = {}, []
+    for name, options in runs.items():
+        started = time.perf_counter()
+        try:
+            if name.endswith("_lp") and entries > LARGEST_LP:
+                raise ModelError(f"Its {entries:,} nonzeros are more than {LARGEST_LP:,}.")
+            solution = solutions[name] = solve_unconstrained(question, options)
+        except (ConvergenceError, ModelError) as error:
+            status = "unfinished" if isinstance(error, ConvergenceError) else "skipped"
+            rows[name] = {"seconds": time.perf_counter() - started, "status": status}
+            notes.append(f"{name} is {status}. {str(error).split('. ')[0].rstrip('.')}.")
+        else:
+            rows[name] = {column: getattr(solution, column, np.nan) for column in COLUMNS}
+    return rows, solutions, notes
+
+
+class _Judge:
+    """Measures values and policies against the reference solution, and notes where they fail."""
+
+    def __init__(self, reference: Solution, notes: list[str]) -> None:
+        self.reference, self.notes = reference, notes
+
+    def _distance(self, what: str, worth: Floats, allowed: Any) -> tuple[float, bool]:
+        reference = self.reference
+        best = reference.answer.worth
+        best = best[0] if best.ndim > worth.ndim else best
+        distance = np.abs(np.subtract(worth, best, out=np.zeros_like(best), where=worth != best))
+        rounding = 8 * EPSILON * np.nan_to_num(np.abs(best), posinf=0.0)
+        fails = ~(distance <= allowed + reference.error_bound + rounding)
+        if fails.any():
+            worst = np.unravel_index(np.argmax(np.where(fails, distance, -1)), distance.shape)
+            state = labels.show(reference.mdp.states[int(worst[-1])])
+            self.notes.append(f"{what} {distance[worst]:.6g} in state {state}.")
+        return float(distance.max()), not fails.any()
+
+    def row(
+        self, name: str, worth: Floats | None, policy: Any, error: Any, loss: Any
+    ) -> dict[str, Any]:
+        mdp, criterion, start, _ = self.reference.question
+        row: dict[str, Any] = {}
+        close = optimal = True
+        if worth is not None:
+            row["difference"], close = self._distance(f"{name} is off by", worth, error)
+        if policy is not None:
+            result = evaluate(mdp, criterion, policy, start=start)
+            allowed = loss + result.error_bound
+            row["policy_loss"], optimal = self._distance(
+                f"Following {name} loses", result.answer.worth, allowed
+            )
+            if worth is None:
+                row["objective"] = result.objective
+        elif worth is not None:
+            row["objective"] = mdp.sign * float(start[start > 0] @ worth[start > 0])
+        return row | {"status": AGREES if close and optimal else DISAGREES}

@@ -1,0 +1,43 @@
+"""The `dpopt` command. It exits with 1 for no solution or disagreement, and 2 for bad input."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import dpopt as dp
+from dpopt.cli.check import check
+from dpopt.cli.solve import solve
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (solve, check):
+    app.command()(command)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"dpopt {dp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Solve Markov decision processes, and prove the answers."""
+
+
+def run(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="dpopt")
+    except dp.DpoptError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, dp.ModelError) else 1)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then works inside an LP solver too
+    run()

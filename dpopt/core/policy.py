@@ -1,0 +1,226 @@
+"""Policies: deterministic or randomised, the same in every period or not."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.builders import labels
+from dpopt.builders.labels import show
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.kernels.base import Floats, Ints
+from dpopt.problems import dynamics as dyn
+
+
+class Policy(Mapping[Hashable, Any]):
+    """What to do in each state.
+
+    `policy[state]` is the action: None in a terminal state, and a dict of actions and their
+    probabilities where the policy randomises.
+    """
+
+    def __init__(self, mdp: MDP, choice: Ints, weights: Floats | None = None) -> None:
+        self.mdp = mdp
+        self.choice = choice  # each state's pair, or its likeliest; -1 where it is terminal
+        self._weights = weights
+
+    @staticmethod
+    def from_weights(mdp: MDP, weights: Floats) -> "Policy":
+        """From each pair's probability."""
+        certain = bool(np.isin(weights, (0.0, 1.0)).all())
+        return Policy(mdp, dyn.best_pairs(mdp.dynamics, weights), None if certain else weights)
+
+    @property
+    def randomised(self) -> bool:
+        return self._weights is not None
+
+    @property
+    def weights(self) -> Floats:
+        """Each pair's probability."""
+        if self._weights is not None:
+            return self._weights.copy()
+        weights = np.zeros(self.mdp.dynamics.pairs)
+        weights[self.choice[self.choice >= 0]] = 1.0
+        return weights
+
+    def at(self, period: int) -> "Policy":
+        """The rule for one period, counted from 0."""
+        return self
+
+    def _action(self, position: Any) -> Any:
+        mdp, pair = self.mdp, int(self.choice[position])
+        if pair < 0:
+            return None
+        if self._weights is None or self._weights[pair] == 1:
+            return self._labels[mdp.action_codes[pair]]
+        own = range(*mdp.dynamics.offsets[position : position + 2])
+        chances = ((self._labels[mdp.action_codes[p]], float(self._weights[p])) for p in own)
+        return {action: chance for action, chance in chances if chance > 0}
+
+    @cached_property
+    def _labels(self) -> list[Any]:
+        return self.mdp.action_labels.tolist()
+
+    def __getitem__(self, state: Hashable) -> Any:
+        return self._action(labels.position(self.mdp.states, state))
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.mdp.states)
+
+    def __len__(self) -> int:
+        return len(self.mdp.states)
+
+    def actions_at(self, positions: Ints) -> list[Any]:
+        return [self._action(position) for position in positions]
+
+    def to_series(self) -> pd.Series:
+        """The action by state. With tuple states, `unstack()` makes it a two-way table."""
+        mdp = self.mdp
+        actions = mdp.action_labels[mdp.action_codes[self.choice]].to_numpy()
+        special = self.choice < 0
+        if self._weights is not None:
+            special |= self._weights[self.choice] < 1
+        if not special.any():
+            return pd.Series(actions, mdp.states, name="action")
+        actions = actions.astype(object)
+        for position in np.flatnonzero(special):
+            actions[position] = self._action(position)
+        return pd.Series(actions, mdp.states, name="action", dtype=object)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Columns state, action and probability: a row for each action that the policy takes."""
+        weights = self.weights
+        taken = np.flatnonzero(weights)
+        return self.mdp.pairs[taken].to_frame(index=False).assign(probability=weights[taken])
+
+    def __repr__(self) -> str:
+        return self.to_series().to_frame().to_string(max_rows=30)
+
+    def _repr_html_(self) -> str:
+        return self.to_series().to_frame().to_html(max_rows=30)
+
+
+class TimedPolicy(Policy):
+    """A rule for each period of a finite horizon; `at(period)` gives one of them."""
+
+    def __init__(self, rules: Sequence[Policy]) -> None:
+        super().__init__(rules[0].mdp, rules[0].choice)
+        self.rules = rules
+
+    @property
+    def randomised(self) -> bool:
+        return any(rule.randomised for rule in self.rules)
+
+    @property
+    def weights(self) -> Floats:
+        """Each pair's probability, period after period."""
+        return np.concatenate([rule.weights for rule in self.rules])
+
+    def at(self, period: int) -> Policy:
+        if not (isinstance(period, int | np.integer) and 0 <= period < len(self.rules)):
+            raise ModelError(
+                f"The policy covers periods 0 to {len(self.rules) - 1}, not {period!r}."
+            )
+        return self.rules[period]
+
+    def __getitem__(self, state: Hashable) -> Any:
+        raise ModelError(
+            f"This policy depends on the period: use policy.at(period)[{show(state)}]."
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TimedPolicy) and list(self.rules) == list(other.rules)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def to_series(self) -> pd.Series:
+        """The action by period and state."""
+        return pd.concat(
+            {t: rule.to_series() for t, rule in enumerate(self.rules)}, names=["period"]
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """Columns period, state, action and probability."""
+        frames = {period: rule.to_frame() for period, rule in enumerate(self.rules)}
+        return pd.concat(frames, names=["period"]).reset_index("period").reset_index(drop=True)
+
+
+def as_policy(mdp: MDP, given: Any, periods: int | None = None) -> Policy:
+    """Read a policy in any of the forms that `evaluate` documents."""
+    if isinstance(given, pd.DataFrame) and "period" in given:
+        given = [rows.drop(columns="period") for _, rows in given.groupby("period")]
+        timed = True
+    else:
+        forms = Mapping | pd.Series | pd.DataFrame | list | np.ndarray
+        timed = isinstance(given, TimedPolicy) or (
+            periods is not None
+            and isinstance(given, list | tuple)
+            and all(isinstance(rule, forms) or callable(rule) for rule in given)
+        )
+    if periods is None:
+        if timed:
+            raise ModelError("A policy that depends on the period needs a finite horizon.")
+        return _stationary(mdp, given)
+    rules = (
+        (given.rules if isinstance(given, TimedPolicy) else given) if timed else [given] * periods
+    )
+    if len(rules) != periods:
+        raise ModelError(f"The policy has {len(rules)} periods, but the horizon has {periods}.")
+    stages = {(id(mdp.at(t)), id(rule)): (mdp.at(t), rule) for t, rule in enumerate(rules)}
+    read = {key: _stationary(*stage) for key, stage in stages.items()}
+    return TimedPolicy([read[id(mdp.at(t)), id(rule)] for t, rule in enumerate(rules)])
+
+
+def _stationary(mdp: MDP, given: Any) -> Policy:
+    if isinstance(given, Policy):
+        if given.mdp.action_codes is mdp.action_codes:
+            return Policy(mdp, given.choice, given._weights)
+        given = given.to_frame()
+    acting = ~dyn.terminals(mdp.dynamics)
+    owner, actions, chances = _entries(mdp, given, acting)
+    kept = np.flatnonzero(acting[owner])
+    pairs = mdp.find_pairs(owner[kept], [actions[k] for k in kept])
+    chances = labels.numbers(chances, "The policy's probabilities")[kept]
+    if len(bad := np.flatnonzero(~(chances >= 0))):
+        raise ModelError(
+            f"The policy gives {mdp.describe_pair(pairs[bad[0]])} probability {chances[bad[0]]:g}."
+        )
+    weights = np.bincount(pairs, chances, mdp.dynamics.pairs)
+    totals = np.bincount(mdp.owner, weights, len(acting))
+    if len(bad := np.flatnonzero(acting & ~(np.abs(totals - 1) <= 1e-9))):
+        state, total = show(mdp.states[bad[0]]), totals[bad[0]]
+        if total == 0:
+            raise ModelError(f"The policy has no action for state {state}.")
+        raise ModelError(f"The policy's probabilities in state {state} add to {total:.10g}, not 1.")
+    return Policy.from_weights(mdp, weights / totals[mdp.owner])
+
+
+def _entries(mdp: MDP, given: Any, acting: np.ndarray) -> tuple[Ints, list[Any], Any]:
+    """The position of a state, an action and its probability, for each choice given."""
+    if isinstance(given, pd.DataFrame):
+        if not {"state", "action"} <= set(given.columns):
+            raise ModelError("A policy table needs the columns state and action.")
+        chances = given["probability"] if "probability" in given else np.ones(len(given))
+        return labels.positions(mdp.states, given["state"]), given["action"].tolist(), chances
+    if isinstance(given, Mapping | pd.Series):
+        owner = labels.positions(mdp.states, given.keys())
+        choices = given.tolist() if isinstance(given, pd.Series) else list(given.values())
+    elif callable(given):
+        owner = np.flatnonzero(acting)
+        choices = [given(state) for state in labels.as_list(mdp.states[acting])]
+    elif isinstance(given, Sequence | np.ndarray) and len(given) == len(acting):
+        owner, choices = np.arange(len(acting)), list(given)
+    else:
+        raise ModelError(
+            "A policy is a mapping from states to actions, a function of the state, or a list "
+            f"with an action for each of the {len(acting):,} states."
+        )
+    if not all(isinstance(choice, Hashable | Mapping) for choice in choices):
+        raise ModelError("In each state, give an action or a dict of actions and probabilities.")
+    spread = [choice if isinstance(choice, Mapping) else {choice: 1.0} for choice in choices]
+    actions = [action for choice in spread for action in choice]
+    chances = [chance for choice in spread for chance in choice.values()]
+    return owner.repeat([len(choice) for choice in spread]), actions, chances

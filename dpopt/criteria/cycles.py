@@ -1,0 +1,121 @@
+"""Graph analysis for total reward: which cycles pay, which are free, which states are doomed."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from dpopt.builders.labels import show
+from dpopt.errors import ModelError
+from dpopt.kernels.base import EPSILON, Floats, Ints, Mask
+from dpopt.methods.driver import Settings, accurate_answer
+from dpopt.methods.policy_iteration import policy_iteration
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.long_run import LongRun
+from dpopt.problems.recurrent import Recurrent
+from dpopt.problems.structure import Graph, merge_components
+
+
+@dataclass
+class Cycles:
+    infinite: Floats  # each state's value if that is +inf or -inf, else 0
+    policy: Ints  # what to do in those states
+    usable: Mask  # the pairs that lead from finite states only to finite states
+    component: Ints  # each state's free end component, or -1
+    inside: Mask  # the pairs that stay in one
+    potential: Floats  # r + P·potential = potential inside them; zero if they pay nothing at all
+
+
+def analyse(graph: Graph, states: pd.Index, must_stop: bool) -> Cycles:
+    """Raises ModelError where the total is not defined."""
+    model, owner = graph.model, graph.owner
+    terminal, everything = dyn.terminals(model), np.ones(model.pairs, bool)
+    policy, infinite = dyn.only_policy(model), np.zeros(model.states)
+    safe, allowed = graph.surely_reaching(terminal) if must_stop else (~terminal, everything)
+    paying, free, potential = _classify(graph, allowed, policy)
+    component, inside = (
+        graph.end_components(free) if free.any() else (np.full(model.states, -1), free)
+    )
+    if not must_stop:
+        safe, allowed = graph.surely_reaching(terminal | paying | (component >= 0))
+    infinite[~safe] = -np.inf
+    if paying.any():
+        rich = graph.distances(paying, allowed) >= 0
+        infinite[rich] = np.inf
+        policy = np.where(rich & ~paying, graph.approach(paying, allowed), policy)
+        if not must_stop and (gambles := (graph.distances(paying, everything) >= 0) & ~rich).any():
+            raise ModelError(
+                f"No total exists from state {show(states[int(gambles.argmax())])}: it can reach "
+                f"a cycle that gains without end, at {show(states[int(paying.argmax())])}, only at "
+                "the risk of losing without end. Use dp.Average(), a discount, or "
+                "dp.Total(must_stop=True)."
+            )
+    finite = infinite == 0
+    component, inside = np.where(finite, component, -1), inside & finite[owner]
+    component[component >= 0] = np.unique(component[component >= 0], return_inverse=True)[1]
+    if not must_stop and len(swinging := np.flatnonzero(inside & (model.reward != 0))):
+        _refuse_cycle(states[component == component[owner[swinging[0]]]])
+    potential = np.where(component >= 0, potential, 0.0)
+    return Cycles(infinite, policy, allowed & finite[owner], component, inside, potential)
+
+
+def _refuse_cycle(members: pd.Index) -> NoReturn:
+    listed = ", ".join(map(show, members[:8])) + ", ..." * (len(members) > 8)
+    raise ModelError(
+        f"No total exists: a policy can circle for ever through {listed}, where gains and losses "
+        "cancel and the running total never settles. Use dp.Total(must_stop=True) (--must-stop) if "
+        "the process has to end, or else a discount or dp.Average()."
+    )
+
+
+def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Floats]:
+    """States in end components that gain without end, and pairs that may lie on a free cycle.
+
+    Writes a way of gaining into `policy`. Also returns the potential that levels the free cycles.
+    """
+    model, owner, reward = graph.model, graph.owner, graph.model.reward
+    paying, potential = np.zeros(model.states, bool), np.zeros(model.states)
+    if not (allowed & (reward > 0)).any():
+        return paying, allowed & (reward == 0), potential
+    component, inside = graph.end_components(allowed)
+
+    def components_of(pairs: Mask) -> Mask:
+        return np.isin(component, component[owner[pairs]])
+
+    # A cycle with no loss on it needs no arithmetic.
+    harmless = (
+        graph.end_components(inside & (reward >= 0))[1] if (inside & (reward > 0)).any() else inside
+    )
+    if (earning := harmless & (reward > 0)).any():
+        paying, sources = components_of(earning), graph.having(earning)
+        for usable in (inside, harmless):
+            towards = graph.approach(sources, usable)
+            policy[towards >= 0] = towards[towards >= 0]
+        policy[owner[earning]] = np.flatnonzero(earning)
+    mixed = components_of(inside & (reward > 0)) & ~paying
+    free = inside & (reward == 0) & ~paying[owner]
+    if mixed.any():
+        pairs = np.flatnonzero(inside & mixed[owner])
+        image, count = merge_components(np.full(model.states, -1), mixed)
+        part = dyn.with_rests(
+            dyn.rearrange(model, pairs, image[owner[pairs]], reward[pairs], image, count)[0]
+        )[0]
+        problem = Recurrent(part)
+        answer = accurate_answer(problem, policy_iteration, Settings())
+        chain = dyn.follow(part, answer.policy)
+        run = LongRun(chain)
+        bias, gain = run.evaluate(chain.reward)
+        assert gain is not None
+        # A gain is zero if rounding the rewards that make it up could explain it.
+        gross = run.evaluate(np.abs(chain.reward)).gain
+        assert gross is not None
+        level = np.abs(gain) <= 8 * EPSILON * gross
+        paying |= mixed & ((gain > 0) & ~level)[image]
+        policy[mixed & paying] = pairs[answer.policy[image[mixed & paying]]]
+        gap, noise = dyn.advantages(part, bias)
+        scale = np.abs(bias[dyn.owners(part)]) + np.abs(part.reward)
+        tight = (gap >= -noise - 16 * EPSILON * scale) & level[dyn.owners(part)]
+        free[pairs] = tight[: len(pairs)] | (free[pairs] & ~paying[owner[pairs]])
+        potential[mixed] = np.where(level, bias, 0.0)[image[mixed]]
+    return paying, free, potential

@@ -1,0 +1,1 @@
+"""Deterministic dynamic programming on networkx graphs."""

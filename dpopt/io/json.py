@@ -1,0 +1,63 @@
+"""Results as strict JSON. Infinite values are the strings "inf" and "-inf"; NaN is null."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.checking.report import CrossCheck
+from dpopt.criteria import Average
+from dpopt.results.solution import Solution
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.generic):
+        item = item.item()
+    if isinstance(item, float) and not math.isfinite(item):
+        return None if math.isnan(item) else str(item)
+    if isinstance(item, pd.DataFrame):
+        return _plain(item.to_dict("records"))
+    if isinstance(item, dict | pd.Series):
+        return {str(key): _plain(value) for key, value in item.items()}
+    return list(map(_plain, item)) if isinstance(item, list | tuple) else item
+
+
+def _dumps(document: dict[str, Any]) -> str:
+    return json.dumps(_plain(document), indent=2, allow_nan=False, default=str)
+
+
+def solution_json(solution: Solution) -> str:
+    document = {
+        "objective": solution.objective,
+        "error_bound": solution.error_bound,
+        "criterion": solution.criterion.describe(solution.mdp),
+        "start": solution.question.start_description,
+        "method": solution.method,
+        "iterations": solution.iterations,
+        "polishing": solution.polishing,
+        "seconds": solution.seconds,
+        "metrics": solution.metrics,
+        "constraints": solution.constraints,
+        str(solution.value.name): solution.value,
+        "policy": solution.policy.to_frame(),
+    }
+    if isinstance(solution.criterion, Average):
+        document["bias"] = solution.bias
+        document["stationary_distribution"] = solution.stationary_distribution
+        document["recurrent_classes"] = solution.recurrent_classes
+    return _dumps(document)
+
+
+def crosscheck_json(report: CrossCheck) -> str:
+    return _dumps(
+        {
+            "agree": report.agree,
+            "verdict": report.verdict,
+            "objective": report.reference and report.reference.objective,
+            "methods": report.table.reset_index(),
+            "conditions": report.conditions.reset_index(),
+            "notes": report.notes,
+        }
+    )

@@ -1,0 +1,80 @@
+"""A balance system as two cvxpy problems, and running a solver on them."""
+
+import warnings
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from dpopt.criteria.balance import Balance
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.kernels.base import Floats
+
+# By default HiGHS drops matrix entries up to 1e-9; these are the tightest values that it takes.
+HIGHS_OPTIONS = {
+    "small_matrix_value": 1e-12,
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-9,
+}
+
+
+class Program(cp.Problem):
+    """A cvxpy problem that HiGHS solves unless told otherwise.
+
+    cvxpy's own default is an interior-point method, which spreads occupancy over tied actions.
+    """
+
+    def solve(self, solver: Any = None, **options: Any) -> Any:
+        if solver in (None, cp.HIGHS):
+            solver, options["highs_options"] = (
+                cp.HIGHS,
+                HIGHS_OPTIONS | options.get("highs_options", {}),
+            )
+        return super().solve(solver=solver, **options)
+
+
+def primal(
+    balance: Balance, amounts: Floats, supply: Floats, maximise: bool
+) -> tuple[Program, cp.Variable]:
+    """d'Epenoux's program: the least value that no action's reward exceeds; mirrored for costs."""
+    value = cp.Variable(len(supply), name="value")
+    if maximise:
+        return Program(cp.Minimize(supply @ value), [balance.matrix @ value >= amounts]), value
+    return Program(cp.Maximize(supply @ value), [balance.matrix @ value <= amounts]), value
+
+
+def dual(
+    balance: Balance, amounts: Floats, supply: Floats, maximise: bool
+) -> tuple[Program, cp.Variable]:
+    """The best flow that balances. Its constraint is written so that the multipliers are values."""
+    flow = cp.Variable(len(amounts), name="occupancy", nonneg=True)
+    if maximise:
+        return Program(cp.Maximize(amounts @ flow), [balance.matrix.T @ flow - supply == 0]), flow
+    return Program(cp.Minimize(amounts @ flow), [supply - balance.matrix.T @ flow == 0]), flow
+
+
+def run(program: Program, solver: str | None, time_limit: float = np.inf, **options: Any) -> int:
+    """Solve to optimality and return the solver's count of iterations, or raise."""
+    name = str(solver or cp.HIGHS).upper()
+    if name != cp.HIGHS and name not in cp.installed_solvers():
+        raise ModelError(
+            f"Solver {solver!r} is not installed; these are: {', '.join(cp.installed_solvers())}."
+        )
+    if np.isfinite(time_limit) and name in (cp.HIGHS, cp.CLARABEL):
+        options["time_limit"] = float(time_limit)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # anything that cvxpy warns of is raised below
+        try:
+            program.solve(name, **options)
+        except (cp.SolverError, ValueError) as error:
+            raise ConvergenceError(
+                f"{name} failed on the linear program. Try method 'auto'."
+            ) from error
+    if program.status != cp.OPTIMAL:
+        ending = (
+            "reached its limit"
+            if program.status == cp.USER_LIMIT
+            else f"ended as {program.status!r}"
+        )
+        raise ConvergenceError(f"{name} {ending} on the linear program. Try method 'auto'.")
+    return int(program.solver_stats.num_iters or 0)

@@ -1,0 +1,202 @@
+"""Everything that follows from a policy and its value."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.builders import labels
+from dpopt.core.mdp import MDP
+from dpopt.core.policy import Policy
+from dpopt.criteria import Average, Criterion, FiniteHorizon
+from dpopt.criteria.criterion import Stage
+from dpopt.errors import ModelError
+from dpopt.kernels.base import Floats
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.long_run import LongRun
+from dpopt.problems.recurrent import gain_drift
+from dpopt.results.iterate import Estimate, ask
+from dpopt.results.summary import SHOWN_STATES, Summary, number
+
+
+class Evaluation(Estimate):
+    """A policy's value. Occupancies, metrics and Q-values are computed on first use."""
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        value = self._bias if isinstance(self.criterion, Average) else self.answer.value
+        return list(self.criterion.stages(self.mdp, value))
+
+    def _by_pair(self, values: Floats, name: str) -> pd.Series:
+        if not isinstance(self.criterion, FiniteHorizon):
+            return pd.Series(values, self.mdp.pairs, name=name)
+        empty = {t: pd.Series(0.0, stage.mdp.pairs) for t, stage in enumerate(self.stages)}
+        return pd.Series(values, pd.concat(empty, names=["period"]).index, name=name)
+
+    @cached_property
+    def _long_run(self) -> LongRun:
+        self._require(Average, "a bias, recurrent classes and a stationary distribution")
+        assert isinstance(self.criterion, Average)
+        return LongRun(self.criterion.chain(self.policy))
+
+    @cached_property
+    def _bias(self) -> Floats:
+        run = self._long_run
+        value = run.evaluate(run.chain.reward).value
+        tick = np.min(self.criterion.clock(self.mdp).time)
+        return tick * (run.centred(value) if run.classes == 1 else value)
+
+    @property
+    def bias(self) -> pd.Series:
+        """The policy's total excess over its gain, from each state; its long-run mean is 0."""
+        return self._by_state(self._bias, "bias")
+
+    @property
+    def recurrent_classes(self) -> list[list[Any]]:
+        """The sets of states that the policy, once inside, never leaves."""
+        run = self._long_run
+        members = np.flatnonzero(run.recurrent)
+        classes: dict[int, list[Any]] = {}
+        for label, state in zip(
+            run.label[members], labels.as_list(self.mdp.states[members]), strict=True
+        ):
+            classes.setdefault(label, []).append(state)
+        return list(classes.values())
+
+    @property
+    def stationary_distribution(self) -> pd.Series:
+        """The long-run share of time in each state, from the start distribution."""
+        return pd.Series(self._long_run.limit(self.question.start), self.mdp.states, name="share")
+
+    @cached_property
+    def flows(self) -> Floats:
+        """`occupancy` as a bare array."""
+        return self.criterion.occupancy(self.mdp, self.policy, self.question.start)
+
+    @property
+    def occupancy(self) -> pd.Series:
+        """How much each (state, action) is used, from the start distribution.
+
+        It is the expected discounted number of uses, or for `Average` the long-run share. With
+        durations or rates it counts time. A finite horizon adds the period as a first level.
+        """
+        return self._by_pair(self.flows, "occupancy")
+
+    def total(self, by_stage: list[Floats]) -> float:
+        """An amount per pair, for each of `stages`, in the criterion's own terms."""
+        stages = zip(self.stages, by_stage, strict=True)
+        rates = np.concatenate(
+            [self.criterion.per_occupancy(s.mdp, amounts) for s, amounts in stages]
+        )
+        with np.errstate(invalid="ignore"):
+            return float((self.flows[rates != 0] * rates[rates != 0]).sum())
+
+    @property
+    def metrics(self) -> pd.Series:
+        """Each metric in the criterion's own terms: an expected total, or a long-run average."""
+        totals = {n: self.total([s.mdp.metrics[n] for s in self.stages]) for n in self.mdp.metrics}
+        return pd.Series(totals, dtype=float, name="metric")
+
+    def _q(self, stage: Stage) -> Floats:
+        """From the model's own transitions, with none of the solvers' arrays or kernels."""
+        model, clock = stage.mdp.dynamics, self.criterion.clock(stage.mdp)
+        with np.errstate(invalid="ignore"):
+            ahead = (dyn.row_matrix(model) @ stage.ahead)[model.row_of_pair]
+        q = model.reward * clock.pay + clock.carry * np.where(np.isnan(ahead), -np.inf, ahead)
+        if self.answer.gain is None:
+            return q
+        gain = self.answer.gain
+        drift, slack = gain_drift(model, gain, model.reward)
+        slack += 2 * self.error_bound
+        q -= gain[stage.mdp.owner] * clock.time
+        return np.where(np.abs(drift) > slack, np.copysign(np.inf, drift), q)
+
+    @cached_property
+    def q(self) -> Floats:
+        """`q_values` as a bare array of rewards."""
+        return np.concatenate([self._q(stage) for stage in self.stages])
+
+    @property
+    def q_values(self) -> pd.Series:
+        """The value (or bias) of taking an action once and then following the policy.
+
+        Under `Average`, an action that changes the gain has an infinite Q-value.
+        """
+        return self._by_pair(self.mdp.sign * self.q + 0.0, "q_value")
+
+    def _facts(self) -> dict[str, str]:
+        return {
+            "criterion": self.criterion.describe(self.mdp),
+            "start": self.question.start_description,
+            "objective": number(self.objective, self.error_bound),
+            "error bound": f"{self.error_bound:.1e}",
+        }
+
+    def _table(self, shown: np.ndarray) -> pd.DataFrame:
+        worth = self.value.iloc[shown]
+        actions = [_in_words(action) for action in self.policy.at(0).actions_at(shown)]
+        table = pd.DataFrame({"action": actions}, worth.index)
+        table[str(worth.name)] = [number(value, self.error_bound) for value in worth]
+        if isinstance(self.criterion, Average):
+            table["bias"] = [number(value) for value in self.bias.iloc[shown]]
+            table["share of time"] = [
+                f"{share:.4f}" for share in self.stationary_distribution.iloc[shown]
+            ]
+        return table
+
+    def summary(self, states: int | None = SHOWN_STATES) -> Summary:
+        """The main facts, and a table of at most this many states; None shows them all."""
+        count, facts = len(self.mdp.states), self._facts()
+        shown = np.arange(count if states is None else min(count, states))
+        if isinstance(self.criterion, Average) and self._long_run.classes > 1:
+            facts["recurrent classes"] = f"{self._long_run.classes:,}"
+        facts |= {f"metric {name}": number(value) for name, value in self.metrics.items()}
+        notes = [f"... and {count - len(shown):,} more states."] * (len(shown) < count)
+        if isinstance(self.criterion, FiniteHorizon):
+            notes.append("The table is for the first period, period 0.")
+        return Summary(self._title(), facts, [self._table(shown)], notes)
+
+    def _title(self) -> str:
+        return "Value of a given policy"
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def _in_words(action: Any) -> str:
+    if isinstance(action, dict):
+        return ", ".join(f"{name} ({chance:.4g})" for name, chance in action.items())
+    return "(terminal)" if action is None else str(action)
+
+
+def checked_tolerance(tol: Any) -> float | None:
+    if tol is not None and not (isinstance(tol, int | float | np.number) and 0 < tol < np.inf):
+        raise ModelError(f"tol must be a positive number, not {tol!r}.")
+    return None if tol is None else float(tol)
+
+
+def evaluate(
+    mdp: MDP, criterion: Criterion, policy: Any, *, start: Any = None, tol: float | None = None
+) -> Evaluation:
+    """The value of a given policy.
+
+    Args:
+        policy: a `Policy`; a mapping or Series from states to actions; a function of the state; a
+            list in the states' order; or a table like `Policy.to_frame()`. In place of an action,
+            a dict of actions and probabilities randomises. A finite horizon also takes a list with
+            one of these for each period.
+        start: as in `solve`.
+        tol: as in `solve`.
+
+    Raises:
+        ModelError: the policy leaves out a state, or names an action that the state lacks.
+    """
+    question = ask(mdp, criterion, start)
+    rule: Policy = criterion.read_policy(mdp, policy)
+    result = Evaluation(question, criterion.evaluate(mdp, rule, checked_tolerance(tol)))
+    result.policy = rule
+    return result

@@ -1,0 +1,1 @@
+"""Running a named method on a model: the one table of methods, and their options."""

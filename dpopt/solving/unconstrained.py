@@ -1,0 +1,157 @@
+"""From a question and a method's name to a solution."""
+
+import time
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from dpopt.core.mdp import MDP
+from dpopt.criteria import Criterion, FiniteHorizon
+from dpopt.criteria.criterion import Reduction
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.kernels.base import Ints
+from dpopt.methods.driver import Report, Settings, drive
+from dpopt.methods.policy_iteration import policy_iteration
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.problem import Answer, Problem, Step
+from dpopt.problems.recurrent import Recurrent
+from dpopt.problems.structure import recurrent_classes
+from dpopt.problems.transient import Transient
+from dpopt.results.iterate import Iterate, Question, ask
+from dpopt.results.solution import Run, Solution
+from dpopt.solving.options import METHODS, Options
+
+BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
+LP_ACCURACY = 1e-4  # of the largest value; a solver further off than this did not solve the program
+
+
+def solve_unconstrained(question: Question, options: Options) -> Solution:
+    iterates = _run(question, options, bool(options.history))
+    history = []
+    while True:
+        try:
+            history.append(next(iterates))
+        except StopIteration as end:
+            solution: Solution = end.value
+            solution.history.extend(history)
+            return solution
+        except ConvergenceError as error:
+            if error.solution is not None:
+                error.solution.history.extend(history)
+            raise
+
+
+def iterate(
+    mdp: MDP,
+    criterion: Criterion,
+    method: str = "value_iteration",
+    tol: float | None = None,
+    start: Any = None,
+    **options: Any,
+) -> Iterator[Iterate]:
+    """Step through a method's iterates, each with its value, policy, residual and error bound.
+
+    It takes the options of `solve` and ends where `solve` would; the caller may leave sooner.
+
+    Raises:
+        ConvergenceError: on reaching a limit, as `solve` does.
+    """
+    question = ask(mdp, criterion, start)
+    checked = Options.checked(criterion, method, tol, options)
+    if METHODS[method].steps is None:
+        raise ModelError(f"Method {method!r} has no iterates to show. Use dp.solve.")
+    return _run(question, checked, True)
+
+
+def _run(question: Question, options: Options, watched: bool) -> Generator[Iterate, None, Solution]:
+    started, run = time.perf_counter(), Run(options.method, options.tol)
+    mdp, criterion, steps = question.mdp, question.criterion, METHODS[options.method].steps
+    if isinstance(criterion, FiniteHorizon) and options.method in BACKWARDS:
+        answer, run.iterations = criterion.solve_backwards(mdp), criterion.periods
+        failure = "was stopped by rounding" if answer.bound > (options.tol or np.inf) else None
+        if watched:
+            yield Iterate(question, answer, run.iterations, 0.0)
+    else:
+        reduction = criterion.reduce(mdp)
+        problem, settings = reduction.problem, options.settings(question, reduction)
+        if options.method == "backward_induction" and not (
+            isinstance(problem, Transient) and problem.acyclic
+        ):
+            raise ModelError(
+                "Method 'backward_induction' needs a finite horizon or a model without cycles. "
+                "These work: auto, value_iteration, policy_iteration, primal_lp, dual_lp."
+            )
+        if steps is None:
+            report = _linear_program(question, options, reduction, settings, run)
+        else:
+            for report in drive(problem, steps, settings):
+                if watched:
+                    estimate = reduction.lift(problem.estimate(report.step))
+                    yield Iterate(question, estimate, report.iteration, report.step.sweep.residual)
+            run.iterations = report.iteration
+            if _needs_bias(problem, report):
+                report = _polish(problem, _answer(report).policy, settings, run)
+        answer, failure = reduction.lift(_answer(report)), report.failure
+    run.seconds, run.converged = time.perf_counter() - started, failure is None
+    solution = Solution(question, answer, run)
+    if failure:
+        raise ConvergenceError(_explain(options, failure, answer.bound), solution)
+    return solution
+
+
+def _answer(report: Report) -> Answer:
+    assert report.answer is not None
+    return report.answer
+
+
+def _needs_bias(problem: Problem, report: Report) -> bool:
+    """With several recurrent classes, only policy iteration ends greedy for the policy's bias."""
+    if not isinstance(problem, Recurrent) or report.failure or report.step.final:
+        return False
+    return bool(recurrent_classes(dyn.follow(problem.model, _answer(report).policy)).max() > 0)
+
+
+def _polish(problem: Problem, policy: Ints, settings: Settings, run: Run) -> Report:
+    """Solve the policy's equations in full precision, and improve it for as long as that helps."""
+
+    def last_step(problem: Problem, settings: Settings) -> Iterator[Step]:
+        for step in policy_iteration(problem, settings):
+            if step.final or time.perf_counter() > deadline:
+                yield step
+            run.polishing += 1
+
+    deadline = time.perf_counter() + settings.time_limit
+    return next(drive(problem, last_step, Settings(settings.tol, 1, policy=policy)))
+
+
+def _linear_program(
+    question: Question, options: Options, reduction: Reduction, settings: Settings, run: Run
+) -> Report:
+    from dpopt.lp.basis import optimal_basis  # cvxpy takes half a second to import
+
+    balance = question.criterion.balance(question.mdp)
+    basis = optimal_basis(balance, options.method, options.solver, settings.time_limit)
+    run.iterations = basis.iterations
+    report = _polish(reduction.problem, reduction.policy(basis.choice), settings, run)
+    worth = reduction.lift(_answer(report)).worth.ravel()[: len(basis.worth)]
+    known = ~np.isnan(basis.worth)
+    miss = np.abs(worth[known] - basis.worth[known]).max(initial=0.0)
+    if miss > LP_ACCURACY * np.abs(worth[known]).max(initial=basis.scale) + _answer(report).bound:
+        raise ConvergenceError(
+            f"The solver called the linear program optimal, but its values are off by {miss:.3g}: "
+            "the model is too ill-conditioned for its tolerances. Try method 'auto'."
+        )
+    return report
+
+
+def _explain(options: Options, failure: str, bound: float) -> str:
+    goal = "full accuracy" if options.tol is None else f"tol={options.tol:g}"
+    advice = (
+        "Ask for a larger tol" if "rounding" in failure else "Raise the limit, ask for a larger tol"
+    )
+    other = "policy_iteration" if options.method == "auto" else "auto"
+    return (
+        f"Method {options.method!r} {failure} with an error bound of {bound:.3g}, short of {goal}. "
+        f"{advice} or try method {other!r}. This error's .solution holds the best policy so far."
+    )
