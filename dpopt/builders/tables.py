@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import scipy.sparse as sp
 from pandas.api.types import is_numeric_dtype
 
 from dpopt.builders import labels
+from dpopt.builders.faults import Faults
 from dpopt.builders.labels import show
-from dpopt.builders.parts import Parts, assemble, refuse
+from dpopt.builders.parts import Parts, assemble
 from dpopt.builders.periods import by_period
 from dpopt.builders.rates import assemble_rates
 from dpopt.errors import ModelError
@@ -27,9 +29,14 @@ ALIASES = {name.replace("_", ""): name for name in KNOWN} | {
 }
 
 
+def squeezed(header: Any) -> str:
+    """A name without its case and spacing."""
+    return re.sub(r"[\s_-]", "", str(header)).casefold()
+
+
 def column_name(header: Any) -> str:
     """The standard name of a column, whatever its case and spacing; any other name, trimmed."""
-    return ALIASES.get(re.sub(r"[\s_-]", "", str(header)).casefold(), str(header).strip())
+    return ALIASES.get(squeezed(header), str(header).strip())
 
 
 def from_table(
@@ -56,24 +63,35 @@ def from_table(
     frame's index.
 
     Raises:
-        ModelError: naming the row, state and action at fault.
+        ModelError: listing each fault with its row, state and action.
     """
-    table = _standard(table)
-    ends = labels.one_or_many(terminal)
-    states = _states(table, ends) if states is None else labels.as_index(states, "state")
-    if "period" not in table:
-        return _stage(table, states, ends, start, normalize)
-    period = _numbers(table, "period")
-    first = min(period.min(), 1)
-    if not np.array_equal(found := np.unique(period), first + np.arange(len(found))) or first < 0:
-        raise ModelError("The periods must be numbered 0, 1, 2, ... or 1, 2, 3, ... with no gap.")
-    stages = []
-    for number, rows in table.drop(columns="period").groupby(period):
-        try:
-            stages.append(_stage(rows, states, ends, start, normalize))
-        except ModelError as error:
-            raise ModelError(f"In period {number:g}: {error}") from None
+    table, ends = _standard(table), labels.one_or_many(terminal)
+    with Faults() as faults:
+        rows = _coded(table, states, ends, faults)
+        if "period" not in table:
+            return _stage(rows, start, normalize, faults)
+        stages = []
+        for number, kept in _periods(rows.table).items():
+            with faults.caught(f"In period {number:g}"), Faults() as own:
+                stages.append(_stage(rows.take(kept), start, normalize, own))
     return by_period(stages)
+
+
+@dataclass
+class _Rows:
+    """A table, with each of its labels as a position in `states` or `actions`."""
+
+    table: pd.DataFrame
+    states: pd.Index
+    actions: pd.Index
+    terminal: list[Any]
+    state: Ints
+    action: Ints
+    next_state: Ints
+
+    def take(self, kept: Ints) -> "_Rows":
+        codes = self.state[kept], self.action[kept], self.next_state[kept]
+        return _Rows(self.table.iloc[kept], self.states, self.actions, self.terminal, *codes)
 
 
 def _standard(table: pd.DataFrame) -> pd.DataFrame:
@@ -102,110 +120,172 @@ def _standard(table: pd.DataFrame) -> pd.DataFrame:
         )
     if table.empty:
         raise ModelError("The table has no rows.")
-    for name in LABELS:
-        if len(bad := np.flatnonzero(table[name].isna())):
-            refuse((f"Row {table.index[row]} has no {name}." for row in bad), len(bad))
     return table
 
 
-def _unique(column: pd.Series) -> list[Any]:
+def _factorized(column: pd.Series) -> tuple[Ints, list[Any]]:
+    """Each row's position among the column's distinct labels, or -1 if it has none."""
     try:
-        return column.drop_duplicates().tolist()
-    except TypeError:
+        codes, distinct = pd.factorize(column)
+    except (TypeError, NotImplementedError):
         raise ModelError(f"Column {column.name!r} must hold hashable labels, not lists.") from None
+    return codes.astype(np.int32), distinct.tolist()
 
 
-def _states(table: pd.DataFrame, terminal: list[Any]) -> pd.Index:
-    """States in order of appearance, or in ascending order if they are numbers."""
-    acting, reached = _unique(table["state"]), _unique(table["next_state"])
-    known = set(acting)
+def _coded(
+    table: pd.DataFrame, listed: Iterable[Hashable] | None, terminal: list[Any], faults: Faults
+) -> _Rows:
+    codes, distinct = zip(*(_factorized(table[name]) for name in LABELS), strict=True)
+    if min(column.min() for column in codes) < 0:
+        blank = np.column_stack(codes) < 0
+        bad = np.flatnonzero(blank.any(axis=1))
+        lacks = (
+            f"Row {table.index[row]} has no {' or '.join(np.compress(blank[row], LABELS))}."
+            for row in bad
+        )
+        faults.add(lacks, len(bad), "Each row below the header is one transition, written in full.")
+        if not (whole := ~blank.any(axis=1)).any():
+            raise ModelError("No row has all of state, action and next_state.")
+        return _coded(table[whole], listed, terminal, faults)
+    acting, actions, reached = distinct
+    if listed is None:
+        states, terminal = _states(table, acting, reached, terminal, faults)
+    else:
+        states = labels.as_index(listed, "state")
+        if not states.is_unique:
+            raise ModelError(f"State {show(states[states.duplicated()][0])} is listed twice.")
+    return _Rows(
+        table,
+        states,
+        labels.flat(labels.as_index(actions, "action")),
+        terminal,
+        labels.positions(states, acting).astype(np.int32)[codes[0]],
+        codes[1],
+        labels.positions(states, reached).astype(np.int32)[codes[2]],
+    )
+
+
+def _states(
+    table: pd.DataFrame, acting: list[Any], reached: list[Any], terminal: list[Any], faults: Faults
+) -> tuple[pd.Index, list[Any]]:
+    """All states, in order of appearance or ascending if numbers, and those that end or dangle."""
+    known, ending = set(acting), set(terminal)
     others = [state for state in reached if state not in known]
-    for state in set(terminal).difference(acting, others):
-        near = labels.suggestion(state, [*others, *acting])
-        raise ModelError(f"Terminal state {show(state)} is not in the table.{near}")
-    ending = set(terminal)
+    absent = ending.difference(known, others)
+    strays = (
+        f"Terminal state {show(state)} is not in the table."
+        + labels.suggestion(state, [*others, *acting])
+        for state in absent
+    )
+    faults.add(strays, len(absent))
     if unknown := [state for state in others if state not in ending]:
         firsts = table["next_state"].drop_duplicates()
         row = dict(zip(firsts, firsts.index, strict=True))
-        faults = (
+        dangling = (
             f"Next state {show(state)} (row {row[state]}) has no rows of its own."
             + labels.suggestion(state, [*acting, *terminal])
             for state in unknown
         )
-        refuse(faults, len(unknown), "If the process ends there, list it as terminal (--terminal).")
+        advice = "If the process ends there, list it as terminal (--terminal)."
+        faults.add(dangling, len(unknown), advice)
     states = labels.as_index([*acting, *others], "state")
-    return states.sort_values() if is_numeric_dtype(states) else states
+    ends = [*(state for state in terminal if state not in absent), *unknown]
+    return states.sort_values() if is_numeric_dtype(states) else states, ends
 
 
-def _numbers(table: pd.DataFrame, name: str, *, negative: bool = True) -> Floats:
-    values = pd.to_numeric(table[name], errors="coerce").to_numpy(float, na_value=np.nan)
+def _periods(table: pd.DataFrame) -> dict[float, Ints]:
+    """The rows of each period."""
+    with Faults() as faults:
+        period, _ = numbers_in(table, "period", faults)
+    first = min(period.min(), 1)
+    if not np.array_equal(found := np.unique(period), first + np.arange(len(found))) or first < 0:
+        raise ModelError("The periods must be numbered 0, 1, 2, ... or 1, 2, 3, ... with no gap.")
+    return pd.Series(period).groupby(period).indices
+
+
+def numbers_in(
+    table: pd.DataFrame, name: str, faults: Faults, *, negative: bool = True
+) -> tuple[Floats, Ints]:
+    """A column as floats, and the positions of its faulty entries, which become 1."""
+    column = table[name]
+    if column.dtype.kind in "mMc":
+        raise ModelError(f"Column {name!r} must hold real numbers, not {column.dtype}.")
+    if not is_numeric_dtype(column):
+        column = pd.to_numeric(column.astype(object), errors="coerce")
+    values = column.to_numpy(float, na_value=np.nan)
     if len(bad := np.flatnonzero(~np.isfinite(values) | ((values < 0) & (not negative)))):
-        faults = (
+        entries = (
             f"Row {row.name} (state {show(row['state'])}, action {show(row['action'])}): "
-            f"the {name} is {'missing (NaN)' if pd.isna(row[name]) else show(row[name])}."
+            f"the {name} is {'missing (NaN)' if pd.isna(row[name]) is True else show(row[name])}."
             for _, row in table.iloc[bad[:20]].astype(object).iterrows()
         )
-        refuse(faults, len(bad), f"It must be a finite number{'' if negative else ', 0 or more'}.")
-    return values
+        advice = f"It must be a finite number{'' if negative else ', 0 or more'}."
+        faults.add(entries, len(bad), advice)
+        values = values.copy()
+        values[bad] = 1.0
+    return values, bad
 
 
 def _metric_names(table: pd.DataFrame, timed: bool) -> list[str]:
     """Columns that mostly hold numbers: one typo is then reported, not taken for a note."""
-    special = {*LABELS, "reward", "cost", "duration", "rate" if timed else "probability"}
+    special = {*LABELS, "reward", "cost", "period", "rate" if timed else "probability"}
     names = []
     for name in (name for name in table.columns if name not in special):
         sample = table[name].dropna().head(1000)
-        dated = sample.dtype.kind in "mM"
-        if not dated and 2 * pd.to_numeric(sample, errors="coerce").notna().sum() > len(sample):
+        if name in KNOWN or (
+            sample.dtype.kind not in "mM"
+            and 2 * pd.to_numeric(sample.astype(object), errors="coerce").count() > len(sample)
+        ):
             names.append(name)
     return names
 
 
-def _stage(
-    table: pd.DataFrame, states: pd.Index, terminal: list[Any], start: Any, normalize: bool
-) -> Parts:
-    def located(name: str, index: pd.Index) -> Ints:
-        codes, found = pd.factorize(table[name])
-        return labels.positions(index, found.tolist())[codes]
-
-    actions = labels.flat(labels.as_index(_unique(table["action"]), "action"))
-    pair, keys = pd.factorize(located("state", states) * len(actions) + located("action", actions))
+def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> Parts:
+    table, states, actions = rows.table, rows.states, rows.actions
+    pair, keys = _pairs(rows.state * np.int64(len(actions)) + rows.action)
     owner, codes = np.divmod(keys, len(actions))
     timed = "probability" not in table
-    weight = _numbers(table, "rate" if timed else "probability", negative=False)
-    matrix = sp.csr_array((weight, (pair, located("next_state", states))), (len(keys), len(states)))
+    weight, bad = numbers_in(table, "rate" if timed else "probability", faults, negative=False)
     total = np.bincount(pair, weight)
+    if len(bad):  # already reported, so these pairs' sums should not be as well
+        weight = weight / np.where(np.isin(pair, pair[bad]), total[pair], 1.0)
+    matrix = sp.csr_array((weight, (pair, rows.next_state)), (len(keys), len(states)))
 
     def source(at: int) -> str:
-        rows = [str(row) for row in table.index[pair == at][:6]]
-        return f"row{'s' * (len(rows) > 1)} {', '.join(rows[:5])}{', ...' * (len(rows) > 5)}"
+        found = [str(row) for row in table.index[pair == at].unique()[:6]]
+        return f"row{'s' * (len(found) > 1)} {', '.join(found[:5])}{', ...' * (len(found) > 5)}"
 
     amounts: dict[str, Floats] = {}
-    for name in (
-        *table.columns.intersection(["reward", "cost", "duration"]),
-        *_metric_names(table, timed),
-    ):
-        values = _numbers(table, name)
+    for name in (*table.columns.intersection(["reward", "cost"]), *_metric_names(table, timed)):
+        values, bad = numbers_in(table, name, faults)
         typical: Floats = np.empty(len(keys))
         typical[pair] = values
-        varies = np.bincount(pair, values != typical[pair]) > 0
+        varies = np.zeros(len(keys), bool)
+        varies[pair[values != typical[pair]]] = True
         if timed and name.endswith("_rate"):
-            if varies.any():
-                where = source(int(varies.argmax()))
-                raise ModelError(
-                    f"{name} must be the same on all rows of a state and action: see {where}."
-                )
+            uneven = (
+                f"{name} must be the same on all rows of a state and action: see {source(at)}."
+                for at in np.flatnonzero(varies).tolist()
+            )
+            faults.add(uneven, 0 if len(bad) else int(varies.sum()))
             name = name.removesuffix("_rate") if name in KNOWN else name
         elif timed:
             typical = np.bincount(pair, weight * values)
-        else:  # an amount that does not depend on the next state is kept to the last digit
+        elif varies.any():  # an amount that is the same on all its rows is kept to the last digit
             np.divide(
                 np.bincount(pair, weight * values), total, out=typical, where=varies & (total > 0)
             )
         amounts[name] = amounts.get(name, 0.0) + typical
-    shared: dict[str, Any] = {"terminal": terminal, "start": start, "source": source}
+    shared: dict[str, Any] = {"terminal": rows.terminal, "start": start, "source": source}
     shared |= {"rewards": amounts.pop("reward", None), "costs": amounts.pop("cost", None)}
     if timed:
         return assemble_rates(states, owner, actions, codes, matrix, metrics=amounts, **shared)
     shared |= {"durations": amounts.pop("duration", None), "normalize": normalize}
     return assemble(states, owner, actions, codes, matrix, metrics=amounts, **shared)
+
+
+def _pairs(key: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct keys in order of appearance, hashing each run of equal ones once."""
+    starts = np.flatnonzero(np.concatenate([[True], key[1:] != key[:-1]]))
+    pair, keys = pd.factorize(key[starts])
+    return pair.astype(np.int32).repeat(np.diff(starts, append=len(key))), keys

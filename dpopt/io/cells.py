@@ -1,0 +1,189 @@
+"""Cells as labels and as numbers, however people spell them."""
+
+import datetime
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.types import is_numeric_dtype
+
+from dpopt.errors import ModelError
+
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
+MARKS = {".": "point", ",": "comma"}
+SPELLINGS = {
+    mark: re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other}\s'\u2019]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+SAMPLE = 1000  # cells of a column that tell what it holds
+
+
+def label_text(cell: Any) -> str:
+    """A label as a spreadsheet shows it."""
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return unicodedata.normalize("NFC", str(cell).strip())
+
+
+def as_labels(columns: Sequence[pd.Series]) -> list[pd.Series]:
+    """Columns that share their labels: integers if all are plain integers, else text."""
+    if all(map(is_numeric_dtype, columns)):
+        return list(columns)
+    try:
+        coded = [pd.factorize(_booleans_spelt(column)) for column in columns]
+    except TypeError:
+        raise ModelError("States and actions must be text or numbers, not lists.") from None
+    spelt = [_spelt(distinct) for _, distinct in coded]
+    merged, texts = pd.factorize(pd.concat(spelt))
+    names = texts.astype("int64") if texts.str.fullmatch(INTEGER.pattern).all() else texts
+    places = np.split(merged.astype(np.int32), np.cumsum([len(part) for part in spelt])[:-1])
+    kind = pd.CategoricalDtype(names.tolist())
+    return [
+        pd.Series(pd.Categorical.from_codes(np.append(at, -1)[codes], dtype=kind), column.index)
+        for column, (codes, _), at in zip(columns, coded, places, strict=True)
+    ]
+
+
+def _booleans_spelt(column: pd.Series) -> pd.Series:
+    """Or TRUE would be taken for the label 1."""
+    if column.dtype != object:
+        return column
+    cells = [label_text(cell) if isinstance(cell, bool) else cell for cell in column]
+    return pd.Series(cells, dtype=object)
+
+
+def _spelt(distinct: pd.Index) -> pd.Series:
+    if isinstance(distinct.dtype, pd.ArrowDtype):
+        texts = pa.array(distinct.array)
+        if pc.all(pc.string_is_ascii(texts)).as_py():
+            return pd.Series(distinct, dtype="string[pyarrow]")
+    return pd.Series(list(map(label_text, distinct.tolist())), dtype="string[pyarrow]")
+
+
+def speller(*columns: pd.Series) -> Callable[[Any], Any]:
+    """A function from a label as typed, such as "3", to that label in the columns, such as 3."""
+
+    @cache
+    def known() -> dict[str, Any]:
+        return {label_text(label): label for c in columns for label in c.dropna().unique().tolist()}
+
+    return lambda label: known().get(label_text(label), label)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell that should be a number. Messages quote it with the reason."""
+
+    cell: Any
+    reason: str = ""
+
+    def __repr__(self) -> str:
+        return repr(label_text(self.cell)[:60]) + self.reason
+
+
+def _reading(text: str, mark: str) -> float | None:
+    """The number that a text spells if `mark` is the decimal mark."""
+    text, scale = CURRENCY.sub("", text.strip().replace("−", "-"), 1), 1
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+        text = f"-{text[1:-1]}"
+    if text.endswith("%"):
+        text, scale = text[:-1], 100
+    parts = [part.strip() for part in text.split("/")]
+    if len(parts) > 2 or not all(SPELLINGS[mark].fullmatch(part) for part in parts):
+        return None
+    if len(parts) == 2 and any(re.search(r"\s", part) for part in parts):
+        return None  # 1 100/200 may be a mixed number
+    with suppress(ValueError, ZeroDivisionError):
+        digits = (re.sub(rf"[^\d{mark}eE+-]", "", part).replace(mark, ".") for part in parts)
+        top, bottom, *_ = *map(float, digits), 1
+        return top / (bottom * scale)
+    return None
+
+
+def _sample(column: pd.Series) -> list[Any]:
+    cells = column.iloc[:: len(column) // SAMPLE + 1].dropna().tolist()
+    return cells or column.dropna().head(SAMPLE).tolist()
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether most of the cells that are filled in are numbers."""
+    numeric = [
+        any(_reading(cell, mark) is not None for mark in MARKS)
+        if isinstance(cell, str)
+        else isinstance(cell, int | float) or hasattr(cell, "as_integer_ratio")
+        for cell in _sample(column)
+    ]
+    return 2 * sum(numeric) > len(numeric)
+
+
+def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
+    """The mark that the cells prove: 0,5 proves a comma, but 1,000 proves nothing."""
+    proofs: Counter[str] = Counter()
+    for column in columns:
+        for text in (cell for cell in _sample(column) if isinstance(cell, str)):
+            possible = [mark for mark in MARKS if _reading(text, mark) is not None]
+            proofs.update(possible if len(possible) == 1 else [])
+    return max(MARKS, key=proofs.__getitem__) if proofs else None
+
+
+def as_numbers(column: pd.Series, mark: str | None, separator: str | None) -> pd.Series:
+    """Floats, with NaN for an empty cell and an `Unreadable` for any other fault."""
+    if is_numeric_dtype(column):
+        return column
+    if isinstance(column.dtype, pd.ArrowDtype):
+        with suppress(pa.ArrowInvalid):
+            plain = _plain_numbers(pa.array(column.array), mark or (separator == "," and "."))
+            return pd.Series(plain.to_numpy(zero_copy_only=False), column.index, copy=False)
+    codes, distinct = pd.factorize(column.astype(object))
+    cells = distinct.tolist()
+    signs = {sign.strip() for c in cells if isinstance(c, str) for sign in CURRENCY.findall(c)}
+    numbers = [
+        Unreadable(cell, ", in a column that mixes currencies")
+        if len(signs) > 1 and CURRENCY.search(str(cell))
+        else _number(cell, mark, separator)
+        for cell in cells
+    ]
+    return pd.Series(pd.Series([*numbers, np.nan]).to_numpy()[codes], column.index)
+
+
+def _plain_numbers(texts: Any, mark: Any) -> Any:
+    """Convert a whole column at once. Raises ArrowInvalid unless every cell is a bare number."""
+    if mark != ".":  # a point is not a decimal mark here, so make it fail
+        texts = pc.replace_substring(texts, ".", "?")
+    return pc.cast(pc.replace_substring(texts, ",", ".") if mark == "," else texts, pa.float64())
+
+
+def _number(cell: Any, mark: str | None, separator: str | None) -> float | Unreadable:
+    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
+        return Unreadable(cell, ", a date or time; a spreadsheet needs a fraction typed as =1/4")
+    if not isinstance(cell, str):
+        return float(cell) if hasattr(cell, "__float__") else Unreadable(cell)
+    point, comma = (_reading(cell, either) for either in MARKS)
+    if mark is None and separator == "," and "," not in cell:
+        mark = "."
+    if mark is None and point is not None and comma is not None and point != comma:
+        return Unreadable(
+            cell, f", which may mean {point:g} or {comma:g}; give the decimal mark (--decimal)"
+        )
+    mark = mark or ("," if point is None else ".")
+    number, other = (point, comma) if mark == "." else (comma, point)
+    if number is not None:
+        return number
+    mixed = f", but the table's decimal mark is a {MARKS[mark]}"
+    return Unreadable(cell, "" if other is None else mixed)

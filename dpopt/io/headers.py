@@ -1,0 +1,57 @@
+"""What people call the columns."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dpopt.builders.tables import KNOWN, column_name, squeezed
+from dpopt.errors import ModelError
+
+SYNONYMS = {
+    "state": ("from", "fromstate", "statefrom", "currentstate"),
+    "action": ("decision",),
+    "next_state": ("to", "tostate", "stateto", "next"),
+    "probability": ("prob", "transitionprobability"),
+    "reward": ("rewards",),
+    "cost": ("costs",),
+    "duration": ("durations",),
+}
+CURRENCY_UNIT = re.compile(r"[(\[]\s*([$€£¥₹]|[A-Z]{3})\s*[)\]]\s*$")
+
+
+class Headers:
+    """Turns a row of headers into column names, given the user's own `{name: header}`."""
+
+    def __init__(self, *choices: Mapping[str, str] | None) -> None:
+        self.chosen: dict[str, str] = {}
+        self.unmatched: dict[str, str] = {}
+        for choice in choices:
+            if not isinstance(choice, Mapping | None):
+                raise ModelError('columns maps names to your headers, as in {"state": "Wear"}.')
+            for name, header in (choice or {}).items():
+                if column_name(name) not in KNOWN and column_name(header) in KNOWN:
+                    name, header = header, name  # written the way of DataFrame.rename
+                self.chosen[squeezed(header)] = column_name(name)
+                self.unmatched[squeezed(header)] = header
+
+    def check_used(self, place: str) -> None:
+        if self.unmatched:
+            absent = ", ".join(map(repr, self.unmatched.values()))
+            raise ModelError(f"{place} has no column {absent}.")
+
+    def names(self, row: Iterable[Any]) -> list[str]:
+        """A name for each cell; an empty one for an empty cell."""
+        texts = ["" if cell is None else str(cell) for cell in row]
+        names = [self.chosen.get(squeezed(text)) or column_name(text) for text in texts]
+        for text in texts:
+            self.unmatched.pop(squeezed(text), None)
+        for at, name in enumerate(names):
+            word = squeezed(CURRENCY_UNIT.sub("", name))
+            for standard, others in SYNONYMS.items():
+                if (word == standard or word in others) and standard not in names:
+                    names[at] = standard
+        return names
+
+    def score(self, row: Iterable[Any]) -> int:
+        """How much a row looks like a header."""
+        return len(set(self.names(row)).intersection(KNOWN))

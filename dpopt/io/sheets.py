@@ -1,0 +1,177 @@
+"""CSV, Excel and Parquet files as grids of cells, with no meaning attached yet."""
+
+import csv
+import io
+import warnings
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from dpopt.errors import ModelError
+from dpopt.io.files import reading, text_of
+from dpopt.io.headers import Headers
+
+SEPARATORS = ",;\t|"
+TEXT, WORKBOOKS, PARQUET = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm"), (".parquet",)
+TABLES = (*TEXT, *WORKBOOKS, *PARQUET)
+HEADER_WITHIN = 50  # rows
+MAX_CELLS = 20_000_000  # of one worksheet
+ARROW_TEXT = pd.ArrowDtype(pa.string())
+
+
+@dataclass
+class Sheet:
+    """A grid. `top` holds its first rows, where a header may be, and `rest` the others."""
+
+    name: str
+    place: str  # how messages name it
+    top: list[list[Any]]
+    rest: pd.DataFrame
+    separator: str | None = None
+    first_row: int = 1
+
+    def below(self, header: int) -> pd.DataFrame:
+        """The rows under `top[header]` that are not empty, indexed by row number."""
+        rows = self.top[header + 1 :]
+        if self.separator:
+            self._check_width(rows, header)
+        cells = self.rest
+        if rows:
+            above = _padded(rows, cells.shape[1]).astype(cells.dtypes)
+            cells = pd.concat([above, cells]) if len(cells) else above
+        first = self.first_row + header + 1
+        cells = cells.set_axis(pd.RangeIndex(first, first + len(cells)))
+        empty = cells.isna().all(axis=1)
+        return cells[~empty] if empty.any() else cells
+
+    def _check_width(self, rows: list[list[Any]], header: int) -> None:
+        """A cell beyond the header means that a separator has split another in two."""
+        width, first = len(self.top[header]), self.first_row
+        wide = [first + header + 1 + at for at, row in enumerate(rows) if any(row[width:])]
+        beyond = self.rest.iloc[:, width:].notna().any(axis=1).to_numpy().nonzero()[0]
+        if wide := wide + (first + len(self.top) + beyond).tolist():
+            listed = ", ".join(map(str, wide[:10])) + ", ..." * (len(wide) > 10)
+            raise ModelError(
+                f"{self.place}: there are more cells than the header's {width} in "
+                f"row{'s' * (len(wide) > 1)} {listed}. "
+                f"Put quotes around any number or label that contains {self.separator!r}."
+            )
+
+
+def sheets_of(path: Path, headers: Headers, encoding: str | None = None) -> list[Sheet]:
+    if path.suffix.lower() in WORKBOOKS:
+        return _workbook(path)
+    if path.suffix.lower() in PARQUET:
+        return [_parquet(path)]
+    return [_delimited(path, headers, encoding)]
+
+
+def _trimmed(cell: Any) -> Any:
+    return cell.strip() or None if isinstance(cell, str) else cell
+
+
+def _padded(rows: list[list[Any]], width: int) -> pd.DataFrame:
+    full = [row + [None] * (width - len(row)) for row in rows]
+    return pd.DataFrame(full, columns=range(width), dtype=object)
+
+
+def _workbook(path: Path) -> list[Sheet]:
+    from openpyxl import load_workbook
+
+    with reading(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
+        pages = load_workbook(path, data_only=True, keep_links=False).worksheets
+    sheets = []
+    for page in pages:
+        place = f"{path}, sheet {page.title!r}"
+        if page.max_row * page.max_column > MAX_CELLS:
+            raise ModelError(
+                f"{place} spans {page.dimensions}, more than {MAX_CELLS:,} cells. "
+                "Delete stray cells far from the table, or save it as CSV."
+            )
+        rows = [list(map(_trimmed, row)) for row in page.iter_rows(values_only=True)]
+        for span in page.merged_cells.ranges:
+            if span.min_col == span.max_col:  # a label merged down over its rows
+                for row in rows[span.min_row : span.max_row]:
+                    row[span.min_col - 1] = rows[span.min_row - 1][span.min_col - 1]
+        rest = _padded(rows[HEADER_WITHIN:], page.max_column)
+        sheets.append(Sheet(page.title.strip(), place, rows[:HEADER_WITHIN], rest))
+    return sheets
+
+
+def _parquet(path: Path) -> Sheet:
+    with reading(path, "Parquet"), path.open("rb") as file:
+        table = pd.read_parquet(file)
+    table = table.reset_index(drop=not any(table.index.names), allow_duplicates=True)
+    cells = table.set_axis(range(table.shape[1]), axis=1)
+    return Sheet(path.stem, str(path), [list(table.columns)], cells, first_row=0)
+
+
+def _delimited(path: Path, headers: Headers, encoding: str | None) -> Sheet:
+    data = text_of(path, encoding).encode()
+    if b"\0" in data:
+        line = data.count(b"\n", 0, data.index(b"\0")) + 1
+        raise ModelError(
+            f"{path} is not plain text: line {line} has a NUL character. If it is a workbook, "
+            "name it .xlsx; if it is UTF-16 with no byte-order mark, give the encoding."
+        )
+
+    def records(separator: str, strict: bool = False) -> Any:
+        lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    def fit(separator: str) -> tuple[int, int]:
+        """The right separator shows the header; in a matrix, it at least splits every row."""
+        rows = [row for row in islice(records(separator), HEADER_WITHIN) if row]
+        named = max(map(headers.score, rows), default=0)
+        splits = sum(len(row) > 1 for row in rows) + (separator != ",")
+        return named if named > 1 else 0, splits if splits > 1 else 0
+
+    with reading(path, "CSV"):
+        separator = max(SEPARATORS, key=fit)
+    reader = records(separator, strict=data.count(b'"') % 2 == 1)
+    top: list[list[Any]] = []
+    try:
+        top.extend(list(map(_trimmed, row)) for row in islice(reader, HEADER_WITHIN))
+        width = max(map(len, top), default=0)
+        columns = _rectangle(data, separator, reader.line_num, width)
+        if columns is None:
+            top.extend(list(map(_trimmed, row)) for row in reader)
+            rest = _padded(top[HEADER_WITHIN:], max(map(len, top), default=0)).astype(ARROW_TEXT)
+        else:
+            rest = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))))
+    except csv.Error as error:
+        raise ModelError(f"{path}, row {len(top) + 1}: {error}. Is a quote left open?") from None
+    return Sheet(path.stem, str(path), top[:HEADER_WITHIN], rest, separator)
+
+
+def _rectangle(data: bytes, separator: str, skipped: int, width: int) -> list[Any] | None:
+    """The columns after the first lines, read quickly; None unless each line is one full row."""
+    lines = data.count(b"\n") + (not data.endswith(b"\n"))
+    if not width or lines <= skipped or (b'"' in data and f'{separator} "'.encode() in data):
+        return None
+    names = list(map(str, range(width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != lines - skipped:
+        return None
+    if data.isascii() and not any(space in data for space in {b" ", b"\t"} - {separator.encode()}):
+        return table.columns
+    trimmed = map(pc.utf8_trim_whitespace, table.columns)
+    return [pc.if_else(pc.equal(column, ""), None, column) for column in trimmed]
