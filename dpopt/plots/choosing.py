@@ -1,0 +1,75 @@
+"""The picture that fits a result, on axes or in a file."""
+
+from collections.abc import Callable, Iterator
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dpopt.checking.report import CrossCheck
+from dpopt.core.policy import Policy, TimedPolicy
+from dpopt.errors import ModelError
+from dpopt.graphs.plan import Plan
+from dpopt.plots import style
+from dpopt.plots.flows import flow
+from dpopt.plots.grids import gridworld, is_gridworld
+from dpopt.plots.layout import is_numeric, state_variables
+from dpopt.plots.runs import agreement, convergence
+from dpopt.plots.stages import staged_graph
+from dpopt.plots.states import policy, value
+from dpopt.results.evaluation import Evaluation
+
+FORMATS = (".png", ".svg", ".pdf")
+FLOW_STATES = 6
+
+
+def plot(result: Any, ax: Axes | None = None) -> Axes:
+    """Draw the picture that fits a result, and return its axes.
+
+    It takes a solution, an evaluation, a policy, a history, a cross-check, a plan, a frontier or a
+    simulation. `dp.plots` has each picture by name, with its options.
+    """
+    return _picture(result)(result, ax)
+
+
+def _picture(result: Any) -> Callable[..., Axes]:
+    kinds: dict[Any, Callable[..., Axes]] = {
+        CrossCheck: agreement,
+        Plan: staged_graph,
+        list | dict | Iterator: convergence,
+    }
+    for kind, picture in kinds.items():
+        if isinstance(result, kind):
+            return picture
+    rule = getattr(result, "policy", result)
+    if not isinstance(rule, Policy):
+        raise ModelError(
+            f"There is no picture of a {type(result).__name__}. Plot a solution, an evaluation, a "
+            "policy, a history, a cross-check, a plan, a frontier or a simulation."
+        )
+    mdp, valued = rule.mdp, hasattr(result, "value")
+    if valued and is_gridworld(mdp):
+        return gridworld
+    first, *others = state_variables(mdp).variables
+    if others or is_numeric(first.values) or isinstance(rule, TimedPolicy) or not valued:
+        return policy
+    if len(mdp.states) <= FLOW_STATES and isinstance(result, Evaluation):
+        return flow
+    return value
+
+
+def save_plot(result: Any, path: str | PathLike[str]) -> None:
+    """Write `plot(result)` to a .png, .svg or .pdf file. It needs no display."""
+    path = Path(path)
+    if (suffix := path.suffix.lower()) not in FORMATS:
+        raise ModelError(f"Cannot draw {path}: its name must end in {', '.join(FORMATS)}.")
+    figure, picture = Figure(style.SIZE, layout="constrained"), BytesIO()
+    plot(result, figure.add_subplot())
+    figure.savefig(picture, format=suffix[1:], dpi=150)
+    try:
+        path.write_bytes(picture.getvalue())
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,109 @@
+"""What all pictures share: colours, axes, and users' labels as plain text."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from dpopt.errors import ModelError
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000"]
+BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, _ = COLOURS
+INK, GREY, PALE = "#222222", "#999999", "#E8E8E8"
+MARKERS = "os^Dv<>P"
+RAMP = "viridis"
+SIZE = (7.5, 4.5)
+BACKING = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The axes given, or new ones."""
+    if ax is None:
+        from matplotlib import pyplot  # only here, so that saving a file needs no display
+
+        ax = pyplot.subplots(figsize=SIZE, layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise ModelError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _spelt(label: Any) -> str:
+    if isinstance(label, tuple):
+        return f"({', '.join(map(_spelt, label))})"
+    if isinstance(label, frozenset):
+        return f"{{{', '.join(sorted(map(_spelt, label)))}}}"
+    return f"{label:g}" if isinstance(label, float) else str(label)
+
+
+def text(label: Any, width: int = 28) -> str:
+    """A label, cut to a width, that matplotlib will not read as mathematics."""
+    spelt = _spelt(label)
+    return (spelt if len(spelt) <= width else spelt[: width - 1] + "…").replace("$", r"\$")
+
+
+def short(number: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e7 else f"{number + 0.0:.3g}"
+
+
+def inches(ax: Axes) -> tuple[float, float]:
+    """Roughly how wide and tall the axes will be."""
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def describe(ax: Axes, title: str, x: str | None = None, y: str | None = None) -> Axes:
+    ax.set_title(textwrap.fill(title, max(24, int(12 * inches(ax)[0]))), loc="left", fontsize=11)
+    if x is not None:
+        ax.set_xlabel(x)
+    if y is not None:
+        ax.set_ylabel(y)
+    return ax
+
+
+def legend(ax: Axes, title: str | None = None, handles: Any = None) -> None:
+    """Beside the axes, where it hides nothing."""
+    handles = handles or ax.get_legend_handles_labels()[0]
+    # The space keeps a label that starts with an underscore, which matplotlib would drop.
+    names = [f" {handle.get_label()}" for handle in handles]
+    ax.legend(
+        handles,
+        names,
+        title=title,
+        loc="upper left",
+        bbox_to_anchor=(1.01, 1),
+        frameon=False,
+        fontsize=9,
+        alignment="left",
+    )
+
+
+def name_ticks(axis: Any, names: Sequence[Any]) -> None:
+    """Label positions 0, 1, ... with as many of these names as fit."""
+    sideways = axis.axis_name == "x"
+    room = inches(axis.axes)[0 if sideways else 1]
+    longest = max(len(text(name)) for name in names[:: 1 + len(names) // 100])
+    slanted = sideways and longest > 6 and 0.09 * longest * len(names) > room
+    fit = max(2, int(room / (0.09 * longest + 0.1 if sideways and not slanted else 0.24)))
+    if len(names) <= fit:
+        axis.set_ticks(np.arange(len(names)))
+    else:
+        axis.set_major_locator(MaxNLocator(min(fit, 10), integer=True))
+    axis.set_major_formatter(
+        FuncFormatter(lambda at, _: text(names[int(at)]) if 0 <= at < len(names) else "")
+    )
+    if slanted:
+        axis.set_tick_params(labelrotation=90)
+
+
+def whole_ticks(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def ink_on(colour: Any) -> str:
+    """Black or white, whichever reads better on an RGB colour."""
+    return INK if np.dot(colour[:3], (0.3, 0.59, 0.11)) > 0.5 else "white"
