@@ -1,18 +1,256 @@
-"""Linear expressions in a model's metrics, and limits on them."""
+"""Linear expressions in a model's metrics, ratios of them, and limits on both.
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+These are only names and numbers; `solve` looks the names up in the model that it is given.
+"""
 
-from dpopt.builders.labels import suggestion
-from dpopt.errors import LabelError
+from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, NoReturn
+
+from dpopt.builders.labels import one_or_many, show, suggestion
+from dpopt.builders.parts import MAX_AMOUNT
+from dpopt.errors import LabelError, ModelError
+
+Relation = Literal["<=", ">=", "=="]
 
 
-@dataclass(frozen=True)
-class Expression:
-    terms: Mapping[str, float]
+class Term(NamedTuple):
+    """A metric, or else the time spent in some states; in one period, or over all of them."""
+
+    metric: str | None
+    states: tuple[Any, ...] | Callable[[Any], Any] | None = None  # None is every state
+    period: int | None = None
+
+    def __str__(self) -> str:
+        name = self.metric or "time"
+        if callable(self.states):
+            name = f"time_in({getattr(self.states, '__name__', '...').replace('<lambda>', '...')})"
+        elif self.states is not None:
+            listed = [show(state).strip("'") for state in self.states[:4]]
+            name = f"time_in({', '.join(listed + ['...'] * (len(self.states) > 4))})"
+        return name if self.period is None else f"{name}[{self.period}]"
+
+
+def _number(value: Any, role: str) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) <= MAX_AMOUNT:  # type: ignore[operator]
+        return float(value)
+    raise ModelError(f"{role} must be a finite number, not {value}.")
+
+
+class Quantity:
+    """Something that can be limited with `<=`, `>=` or `==`."""
+
+    __array_ufunc__ = None  # so that a numpy number on the left defers to these operators
+    __pandas_priority__ = 5000
+    __hash__ = None  # type: ignore[assignment]
+
+    def __le__(self, bound: Any) -> "Limit":
+        return self._limit("<=", bound)
+
+    def __ge__(self, bound: Any) -> "Limit":
+        return self._limit(">=", bound)
+
+    def __eq__(self, bound: Any) -> "Limit":  # type: ignore[override]
+        return self._limit("==", bound)
+
+    def __lt__(self, bound: Any) -> NoReturn:
+        raise ModelError("A limit uses <=, >= or ==: under a strict one, no policy need be best.")
+
+    __gt__ = __ne__ = __lt__  # type: ignore[assignment]
+
+    def _limit(self, relation: Relation, bound: Any) -> "Limit":
+        if isinstance(bound, Quantity):
+            if not (isinstance(self, Expression) and isinstance(bound, Expression)):
+                raise ModelError("A ratio can only be compared with a number.")
+            return Limit(self - bound, relation, 0.0)
+        return Limit(self, relation, _number(bound, f"The limit on {self}"))
+
+    def at(self, period: int) -> "Quantity":
+        raise NotImplementedError
+
+    def each_period(self) -> "EachPeriod":
+        """For a finite horizon: compare with one number, or with a list or mapping by period."""
+        return EachPeriod(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expression(Quantity):
+    """A weighted sum of metrics, such as `2 * mdp.metric("fuel") + mdp.metric("wear")`."""
+
+    terms: Mapping[Term, float]
+    constant: float = 0.0
 
     @staticmethod
     def of_metric(name: str, known: Collection[str]) -> "Expression":
         if name not in known:
-            raise LabelError(f"The model has no metric {name!r}.{suggestion(name, known)}")
-        return Expression({name: 1.0})
+            hint = suggestion(name, known) or f" It has {', '.join(map(repr, known))}."
+            raise LabelError(f"The model has no metric {name!r}.{hint}")
+        return Expression({Term(name): 1.0})
+
+    def at(self, period: int) -> "Expression":
+        """The expected amount, not discounted, in one period of a finite horizon, from 0."""
+        if not isinstance(period, Integral) or period < 0:
+            raise ModelError(f"Periods are whole numbers, counted from 0, unlike {period!r}.")
+        if any(term.period is not None for term in self.terms):
+            raise ModelError(f"{self} already names a period.")
+        terms = {term._replace(period=int(period)): w for term, w in self.terms.items()}
+        return Expression(terms, self.constant)
+
+    def minimised(self) -> "Objective":
+        """For `solve(..., objective=...)`."""
+        return Objective(self, "min")
+
+    def maximised(self) -> "Objective":
+        """For `solve(..., objective=...)`."""
+        return Objective(self, "max")
+
+    def __add__(self, other: Any) -> "Expression":
+        if not isinstance(other, Expression):
+            other = Expression({}, _number(other, f"What is added to {self}, if not a metric,"))
+        terms = {t: self.terms.get(t, 0.0) + w for t, w in other.terms.items()}
+        return Expression({**self.terms, **terms}, self.constant + other.constant)
+
+    def __mul__(self, other: Any) -> "Expression":
+        factor = _number(other, f"Limits are linear, so what multiplies {self}")
+        return Expression({t: factor * w for t, w in self.terms.items()}, factor * self.constant)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Expression":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "Expression":
+        return -(-self + other)
+
+    def __rsub__(self, other: Any) -> "Expression":
+        return -self + other
+
+    def __truediv__(self, other: Any) -> Any:
+        if isinstance(other, Expression):
+            return Ratio(self, other)
+        if _number(other, f"What divides {self}, if not a metric,") == 0:
+            raise ModelError(f"{self} is divided by zero.")
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: Any) -> "Ratio":
+        return Ratio(Expression({}) + other, self)
+
+    def __repr__(self) -> str:
+        parts = [(w, f"{abs(w):.12g} * " * (abs(w) != 1) + str(t)) for t, w in self.terms.items()]
+        if self.constant or not parts:
+            parts.append((self.constant, f"{abs(self.constant):.12g}"))
+        text = " ".join(f"{'-' if weight < 0 else '+'} {part}" for weight, part in parts)
+        return text[2:] if text[0] == "+" else "-" + text[2:]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ratio(Quantity):
+    """One expected amount over another, such as units served over units demanded."""
+
+    numerator: Expression
+    denominator: Expression
+
+    def at(self, period: int) -> "Ratio":
+        return Ratio(self.numerator.at(period), self.denominator.at(period))
+
+    def __add__(self, other: Any) -> "Ratio":
+        number = _number(other, f"What is added to the ratio {self}")
+        return Ratio(self.numerator + number * self.denominator, self.denominator)
+
+    def __mul__(self, other: Any) -> "Ratio":
+        return Ratio(self.numerator * other, self.denominator)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Ratio":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "Ratio":
+        return -(-self + other)
+
+    def __rsub__(self, other: Any) -> "Ratio":
+        return -self + other
+
+    def __repr__(self) -> str:
+        texts = map(str, (self.numerator, self.denominator))
+        return " / ".join(f"({t})" if any(f" {s} " in t for s in "+-*") else t for t in texts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EachPeriod(Quantity):
+    quantity: Quantity
+
+    def _limit(self, relation: Relation, bound: Any) -> "Limit":
+        role = f"The limit on {self.quantity} in each period"
+        if isinstance(bound, Quantity):
+            return replace(self.quantity._limit(relation, bound), each_period=True)
+        if isinstance(bound, Real):
+            return Limit(self.quantity, relation, _number(bound, role), True)
+        if hasattr(bound, "items"):
+            bound = {period: _number(value, role) for period, value in bound.items()}
+        else:
+            bound = tuple(_number(value, role) for value in one_or_many(bound))
+        return Limit(self.quantity, relation, bound, True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Limit:
+    """A constraint for `solve(..., subject_to=[...])`."""
+
+    quantity: Quantity
+    relation: Relation
+    bound: Any  # a number; with `each_period`, also a tuple or a dict of numbers
+    each_period: bool = False
+    period: int | None = field(default=None, kw_only=True)  # set by `by_period`
+
+    def by_period(self, periods: int | None) -> list["Limit"]:
+        """The plain limits that this stands for, given the horizon if there is one."""
+        if not self.each_period:
+            return [self]
+        if periods is None:
+            raise ModelError(f"The limit {self} needs dp.FiniteHorizon (--horizon).")
+        bounds = self.bound if isinstance(self.bound, Sized) else (self.bound,) * periods
+        if isinstance(bounds, tuple) and len(bounds) != periods:
+            raise ModelError(
+                f"There are {len(bounds):,} limits on {self.quantity}, but {periods:,} periods."
+            )
+        pairs: Iterable[Any] = bounds.items() if isinstance(bounds, dict) else enumerate(bounds)  # type: ignore[arg-type]
+        return [Limit(self.quantity.at(t), self.relation, b, period=t) for t, b in pairs]
+
+    def __bool__(self) -> NoReturn:
+        raise ModelError(
+            f"{self} is a limit, not a truth value. Write a range, or limits joined by 'and', as "
+            "separate entries of subject_to=[...]."
+        )
+
+    def __repr__(self) -> str:
+        bound = "..." if isinstance(self.bound, Sized) else f"{self.bound:.12g}"
+        return f"{self.quantity} {self.relation} {bound}" + " each period" * self.each_period
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Objective:
+    expression: Expression
+    sense: Literal["max", "min"]
+
+    def __repr__(self) -> str:
+        return f"{self.sense}imise {self.expression}"
+
+
+def time_in(states: Any, *, share: bool = False) -> Any:
+    """The time spent in a state, a list of states, or the states for which a function is true.
+
+    Like a metric it is in the criterion's own terms: a share of time under `Average`, and else an
+    expected (discounted) length of time. With `share=True` it is a share under every criterion.
+
+    Example:
+        >>> time_in(["worn", "broken"]) <= 0.1
+        time_in(worn, broken) <= 0.1
+    """
+    if not callable(states):
+        states = (states,) if isinstance(states, tuple) else tuple(one_or_many(states))
+        if not states or any(isinstance(state, list | dict | set) for state in states):
+            raise ModelError("time_in needs a state, a list of states or a function of the state.")
+    spent = Expression({Term(None, states): 1.0})
+    return Ratio(spent, Expression({Term(None): 1.0})) if share else spent

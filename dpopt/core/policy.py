@@ -148,8 +148,99 @@ class TimedPolicy(Policy):
         return pd.concat(frames, names=["period"]).reset_index("period").reset_index(drop=True)
 
 
+class MixedPolicy(Policy):
+    """A lottery over policies: one is drawn at the start, and then followed for good.
+
+    `components` lists each probability with its policy. `policy[state]` is the action only where
+    they all agree.
+    """
+
+    def __init__(self, components: Sequence[tuple[float, Policy]]) -> None:
+        if not all(isinstance(policy, Policy) for _, policy in components):
+            raise ModelError("A mixture is a list of (probability, dp.Policy) pairs.")
+        chances = labels.numbers([chance for chance, _ in components], "A mixture's probabilities")
+        if not ((chances >= 0).all() and abs(chances.sum() - 1) <= 1e-9):
+            raise ModelError(f"A mixture's probabilities must add to 1, unlike {chances.tolist()}.")
+        self.components: list[tuple[float, Policy]] = [
+            (float(chance * share), rule)
+            for chance, (_, policy) in zip(chances / chances.sum(), components, strict=True)
+            for share, rule in getattr(policy, "components", [(1.0, policy)])
+            if chance > 0
+        ]
+        self.mdp = self.components[0][1].mdp
+
+    @property
+    def randomised(self) -> bool:
+        return True
+
+    @property
+    def weights(self) -> Any:
+        raise ModelError(
+            "This policy is a mixture, drawn once at the start, so it has no single rule. "
+            "Use each of policy.components."
+        )
+
+    choice = weights
+
+    def at(self, period: int) -> Policy:
+        return MixedPolicy([(chance, policy.at(period)) for chance, policy in self.components])
+
+    def actions_at(self, positions: Ints) -> list[Any]:
+        """A list of the components' actions stands for a state in which they differ."""
+        columns = [policy.actions_at(positions) for _, policy in self.components]
+        rows = map(list, zip(*columns, strict=True))
+        return [row[0] if row.count(row[0]) == len(row) else row for row in rows]
+
+    def __getitem__(self, state: Hashable) -> Any:
+        first, *others = (policy[state] for _, policy in self.components)
+        if any(action != first for action in others):
+            raise ModelError(
+                f"The action in state {show(state)} depends on which policy is drawn at the "
+                "start: see policy.components."
+            )
+        return first
+
+    def __contains__(self, state: object) -> bool:
+        return state in self.components[0][1]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MixedPolicy) and self.components == other.components
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def to_series(self) -> pd.Series:
+        """The action by component and state."""
+        parts = {k: policy.to_series() for k, (_, policy) in enumerate(self.components)}
+        return pd.concat(parts, names=["component"])
+
+    def to_frame(self) -> pd.DataFrame:
+        """Columns component and weight, then those of each component's own table."""
+        frames = {
+            (k, chance): policy.to_frame() for k, (chance, policy) in enumerate(self.components)
+        }
+        names = ["component", "weight"]
+        return pd.concat(frames, names=names).reset_index(names).reset_index(drop=True)
+
+    def _side_by_side(self) -> pd.DataFrame:
+        names = [f"drawn with probability {chance:.6g}" for chance, _ in self.components]
+        series = [policy.to_series() for _, policy in self.components]
+        return pd.concat(series, axis=1).set_axis(names, axis=1)
+
+    def __repr__(self) -> str:
+        return self._side_by_side().to_string(max_rows=30)
+
+    def _repr_html_(self) -> str:
+        return self._side_by_side().to_html(max_rows=30)
+
+
 def as_policy(mdp: MDP, given: Any, periods: int | None = None) -> Policy:
     """Read a policy in any of the forms that `evaluate` documents."""
+    if isinstance(given, MixedPolicy):
+        return MixedPolicy([(p, as_policy(mdp, part, periods)) for p, part in given.components])
+    if isinstance(given, pd.DataFrame) and {"component", "weight"} <= set(given.columns):
+        parts = [rows for _, rows in given.groupby("component")]
+        read = (as_policy(mdp, rows.drop(columns="component"), periods) for rows in parts)
+        return MixedPolicy([(rows["weight"].iloc[0], next(read)) for rows in parts])
     if isinstance(given, pd.DataFrame) and "period" in given:
         given = [rows.drop(columns="period") for _, rows in given.groupby("period")]
         timed = True
@@ -170,8 +261,8 @@ def as_policy(mdp: MDP, given: Any, periods: int | None = None) -> Policy:
     if len(rules) != periods:
         raise ModelError(f"The policy has {len(rules)} periods, but the horizon has {periods}.")
     stages = {(id(mdp.at(t)), id(rule)): (mdp.at(t), rule) for t, rule in enumerate(rules)}
-    read = {key: _stationary(*stage) for key, stage in stages.items()}
-    return TimedPolicy([read[id(mdp.at(t)), id(rule)] for t, rule in enumerate(rules)])
+    known = {key: _stationary(*stage) for key, stage in stages.items()}
+    return TimedPolicy([known[id(mdp.at(t)), id(rule)] for t, rule in enumerate(rules)])
 
 
 def _stationary(mdp: MDP, given: Any) -> Policy:
