@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.builders import arrays, graphs, labels, rates, tables
+from dpopt.builders import arrays, equation, events, functions, graphs, labels, rates, tables
 from dpopt.builders.labels import show
 from dpopt.builders.parts import Parts, check_amounts, per_pair, sense_of
 from dpopt.builders.periods import Periods, by_period
@@ -53,6 +53,9 @@ class MDP(Periods):
     from_pairs = staticmethod(_constructor(arrays.from_pairs))
     from_table = staticmethod(_constructor(tables.from_table))
     from_rates = staticmethod(_constructor(rates.from_rates))
+    from_functions = staticmethod(_constructor(functions.from_functions))
+    from_equation = staticmethod(_constructor(equation.from_equation))
+    from_events = staticmethod(_constructor(events.from_events))
     from_graph = staticmethod(_constructor(graphs.from_graph))
     by_period = staticmethod(_constructor(by_period))
 
