@@ -1,0 +1,249 @@
+"""Periodic review with backorders, and lot sizing."""
+
+from functools import lru_cache
+from math import ceil, inf
+from typing import Any
+
+import numpy as np
+
+from dpopt.builders.noise import MAX_OUTCOMES, Distribution, distribution
+from dpopt.core.mdp import MDP
+from dpopt.criteria import FiniteHorizon
+from dpopt.errors import ModelError
+from dpopt.models.parameters import (
+    Amount,
+    AmountEach,
+    Amounts,
+    Count,
+    Positive,
+    Size,
+    Units,
+    UnitsByPeriod,
+    checked,
+    each,
+)
+from dpopt.models.truncation import widened
+
+
+@checked
+def periodic_review(
+    demand: Units,
+    *,
+    holding_cost: Amount,
+    backorder_cost: Positive,
+    fixed_cost: Amount = 0,
+    unit_cost: Amount = 0,
+    lead_time: Count = 0,
+    capacity: Count | None = None,
+    max_order: Size | None = None,
+    max_backlog: Count | None = None,
+) -> MDP:
+    """Periodic review with backorders and a fixed cost per order; (s, S) is optimal.
+
+    See `stock` (negative for a backlog) and order; the order arrives at once; demand follows;
+    holding and backorder costs are paid on what is left. With a lead time, `stock` includes what
+    is on order, and a period is charged for the stock that is left when its order has arrived.
+    Starts with no stock.
+
+    Args:
+        capacity: the most stock after ordering.
+        max_order: the largest order.
+        max_backlog: demand past this backlog is charged once and then lost.
+    """
+    costs = holding_cost, backorder_cost, fixed_cost, unit_cost
+    return _with_backorders([demand], costs, lead_time, capacity, max_order, max_backlog, False)
+
+
+@checked
+def seasonal_inventory(
+    demands: UnitsByPeriod,
+    *,
+    holding_cost: Amount,
+    backorder_cost: Positive,
+    fixed_cost: Amount = 0,
+    unit_cost: Amount = 0,
+    capacity: Count | None = None,
+    max_order: Size | None = None,
+    max_backlog: Count | None = None,
+) -> MDP:
+    """`periodic_review` with a demand for each period; solve with `FiniteHorizon(len(demands))`.
+
+    Stock or backlog after the last period is worth nothing, unless the criterion has a
+    `terminal_value`.
+    """
+    costs = holding_cost, backorder_cost, fixed_cost, unit_cost
+    return _with_backorders(demands, costs, 0, capacity, max_order, max_backlog, True)
+
+
+def _with_backorders(
+    demands: list[Distribution],
+    costs: tuple[float, float, float, float],
+    lead_time: int,
+    capacity: int | None,
+    max_order: int | None,
+    max_backlog: int | None,
+    seasonal: bool,
+) -> MDP:
+    holding, backorder, fixed, unit = costs
+    peak = _envelope(demands)
+    top = useful_stock(peak, lead_time, holding, backorder, fixed) if capacity is None else capacity
+    metrics: dict[str, Any] = {}
+    if capacity is not None:
+        metrics["at_capacity"] = lambda level: level == capacity
+    if max_order is not None:
+        metrics["at_max_order"] = lambda order: order == max_order
+    if max_backlog is not None:
+        metrics["past_max_backlog"] = lambda level, demand: level - demand < -max_backlog
+
+    def period(demand: Distribution, floor: int, least: float, top: int) -> MDP:
+        def left(level: Any, covered: Any) -> Any:
+            return np.maximum(level - covered, 0)
+
+        def backlog(level: Any, covered: Any) -> Any:
+            return np.maximum(covered - level, 0)
+
+        mean = demand.mean or inf
+        return MDP.from_equation(
+            states={"stock": range(floor, top + 1)},
+            actions={"order": range(min(max_order or top - floor, top - floor) + 1)},
+            noise={
+                "demand": demand,
+                "earlier": demand.total(lead_time),
+                "covered": demand.total(lead_time + 1),
+            },
+            post_decision={"level": lambda stock, order: stock + order},
+            feasible=lambda level: (least <= level) & (level <= top),
+            next_state=lambda level, demand: np.maximum(level - demand, floor),
+            cost=[
+                lambda order: fixed * (order > 0) + unit * order,
+                lambda level, covered: (
+                    holding * left(level, covered) + backorder * backlog(level, covered)
+                ),
+            ],
+            metrics={
+                "on_hand": left,
+                "backorders": backlog,
+                "fill_rate": [
+                    lambda level, earlier: left(level, earlier) / mean,
+                    lambda level, covered: -left(level, covered) / mean,
+                ],
+                "orders": lambda order: order > 0,
+                **metrics,
+            },
+            start=0,
+        )
+
+    def build(floor: int, least: float, top: int) -> MDP:
+        models = [period(demand, floor, least, top) for demand in demands]
+        return MDP.by_period(models) if seasonal else models[0]
+
+    if max_order is None and max_backlog is not None:
+        return build(-max_backlog, -inf, top)
+    if max_order is None:
+        least, certain = _least_level(peak, backorder, fixed, unit)
+        if not certain:
+            metrics["forced_order"] = lambda stock: stock < least
+        return build(least - int(peak.values[-1]), least, top)
+    if not seasonal and max_backlog is None and max_order <= peak.mean < peak.values[-1]:
+        raise ModelError(
+            f"max_order={max_order} does not exceed the mean demand of {peak.mean:g}, so the "
+            "backlog grows without end. Raise it, or give max_backlog."
+        )
+
+    def with_room(room: int) -> MDP:
+        floor = -room if max_backlog is None else -max_backlog
+        return build(floor, -inf, top + room * (capacity is None))
+
+    if capacity is not None and max_backlog is not None:
+        return with_room(0)
+    criterion = FiniteHorizon(len(demands)) if seasonal else None
+    return widened(
+        with_room, top + peak.quantile(0.999) + 1, criterion, "capacity= and max_backlog"
+    )
+
+
+def useful_stock(
+    demand: Distribution, lead_time: int, holding: float, shortage: float, fixed: float
+) -> int:
+    """A stock, on hand and on order, past which it never pays to order.
+
+    Without a fixed cost it is the newsvendor's level. With one: m units that n periods' demand is
+    unlikely to reach cost at least n·m·holding/2 to keep, so if that exceeds the fixed cost they
+    are better ordered n periods later.
+    """
+    if holding == 0:
+        raise ModelError("With no holding cost, no stock is too much. Give a capacity.")
+    critical = shortage / (shortage + holding)
+    if fixed == 0:
+        return int(demand.total(lead_time + 1).quantile(critical))
+    best, periods = inf, 1
+    while (reach := demand.total(lead_time + periods).quantile((1 + critical) / 2)) < best:
+        best = min(best, reach + (spare := ceil(2 * fixed / (periods * holding))))
+        if spare == 1 or reach > MAX_OUTCOMES:
+            break
+        periods *= 2
+    return int(best)
+
+
+def _least_level(
+    demand: Distribution, backorder: float, fixed: float, unit: float
+) -> tuple[int, bool]:
+    """A backlog past which it pays to order, and whether that is so under every criterion.
+
+    If a unit costs less than one period's backorder, clearing the backlog pays at once. Otherwise
+    it pays over some periods, so room is left for the backlog that a horizon's last ones gather.
+    """
+    at_once = fixed / (backorder - unit) if backorder > unit else inf
+    if at_once <= 2 * fixed / backorder:
+        return -ceil(at_once), True
+    periods = min(ceil(2 * unit / backorder), MAX_OUTCOMES // (int(demand.values[-1]) + 1))
+    in_time = 2 * fixed / backorder + demand.total(periods + 1).quantile(1 - 1e-12)
+    return -ceil(min(at_once, in_time)), at_once <= in_time
+
+
+def _envelope(demands: list[Distribution]) -> Distribution:
+    """The least distribution that is stochastically no smaller than any of these."""
+    if len(demands) == 1:
+        return demands[0]
+    values = np.unique(np.concatenate([demand.values for demand in demands]))
+    tails = [np.append(d.probabilities[::-1].cumsum()[::-1], 0) for d in demands]
+    tail = np.max(
+        [t[d.values.searchsorted(values)] for t, d in zip(tails, demands, strict=True)], 0
+    )
+    return distribution(dict(zip(values, np.abs(np.diff(tail, append=0)), strict=True)))
+
+
+@checked
+def lot_sizing(
+    demands: Amounts, *, setup_cost: AmountEach, holding_cost: AmountEach, unit_cost: AmountEach = 0
+) -> MDP:
+    """Wagner-Whitin lot sizing for known demands; solve with `Total()`.
+
+    The state is a period, counted from 0, that opens with no stock. The action is the quantity
+    made in it, which lasts for a whole number of periods. Each unit carried out of a period pays
+    that period's holding cost. Costs are single numbers, or lists by period.
+    """
+    setup = each(setup_cost, "setup_cost", demands, "demands")
+    unit = each(unit_cost, "unit_cost", demands, "demands")
+    carried = np.append(0, each(holding_cost, "holding_cost", demands, "demands").cumsum())
+
+    def lots(period: int) -> dict[float, tuple[int, float]]:
+        """For each quantity, the period when it has run out and its cost."""
+        found, quantity, cost = {}, 0.0, setup[period]
+        if demands[period] == 0:
+            found[0.0] = period + 1, 0.0
+        for last in period + np.flatnonzero(demands[period:]):
+            quantity += demands[last]
+            cost += demands[last] * (unit[period] + carried[last] - carried[period])
+            found[quantity] = int(last) + 1, cost
+        return {int(q) if q % 1 == 0 else float(q): lot for q, lot in found.items()}
+
+    options = lru_cache(maxsize=1)(lots)
+    return MDP.from_functions(
+        start=0,
+        actions=options,
+        transitions=lambda period, quantity: {options(period)[quantity][0]: 1},
+        cost=lambda period, quantity: options(period)[quantity][1],
+        metrics={"setups": lambda period, quantity: quantity > 0},
+        terminal=[len(demands)],
+    )

@@ -1,0 +1,212 @@
+"""Control of several queues, with the conventions of `queueing`.
+
+The state counts the customers present at `queue_0`, `queue_1`, ..., and `capacity` bounds each.
+A server may switch at any moment.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.models.parameters import (
+    AmountEach,
+    AmountRows,
+    Positive,
+    Positives,
+    Size,
+    checked,
+    each,
+)
+from dpopt.models.queueing import at_capacity, load, look_up
+from dpopt.models.truncation import bounded_queues
+
+
+def _network(
+    holding: Any, top: int, capacity: int | None, moves: list[Any], cost: Any = 0, **decisions: Any
+) -> MDP:
+    """Each move is (origin, destination, rate), with None for the outside.
+
+    It happens only while its origin has a customer and its destination has room.
+    """
+
+    def event(origin: int | None, destination: int | None, rate: Any) -> dict[str, Any]:
+        def possible(queue: Any) -> Any:
+            waiting = True if origin is None else queue[origin] > 0
+            return waiting & (True if destination is None else queue[destination] < top)
+
+        change = [(k == destination) - (k == origin) for k in range(len(holding))]
+        return {"rate": rate, "when": possible, "change": change}
+
+    return MDP.from_events(
+        states={"queue": [range(top + 1)] * len(holding)},
+        events={f"{move[0]} to {move[1]}": event(*move) for move in moves},
+        cost=[lambda queue: sum(h * n for h, n in zip(holding, queue, strict=True)), cost],
+        metrics={
+            "queue_length": lambda queue: sum(queue),
+            **{f"queue_{k}": lambda queue, k=k: queue[k] for k in range(len(holding))},
+            **at_capacity(capacity, lambda queue: np.max(queue, axis=0) == top),
+        },
+        start=(0,) * len(holding),
+        **decisions,
+    )
+
+
+def _at(queue: Any, chosen: Any) -> Any:
+    """The length of the chosen queue."""
+    return sum(length * (chosen == k) for k, length in enumerate(queue))
+
+
+@checked
+def parallel_queues(
+    arrival_rate: Positive,
+    service_rates: Positives,
+    holding_costs: AmountEach = 1,
+    *,
+    capacity: Size | None = None,
+) -> MDP:
+    """Route each arrival to one of several servers, each with its own queue.
+
+    The action is the queue that the next arrival joins. It is lost only if all are full.
+    """
+    holding = each(holding_costs, "holding_costs", service_rates, "service_rates")
+    queues = range(len(holding))
+    moves: list[Any] = [(None, k, lambda join, k=k: arrival_rate * (join == k)) for k in queues]
+    moves += [(k, None, service_rates[k]) for k in queues]
+
+    def build(top: int) -> MDP:
+        def has_room(queue: Any, join: Any) -> Any:
+            return (_at(queue, join) < top) | ((sum(queue) == top * len(queue)) & (join == 0))
+
+        return _network(holding, top, capacity, moves, actions={"join": queues}, feasible=has_room)
+
+    return bounded_queues(build, capacity, arrival_rate / sum(service_rates), min(holding))
+
+
+@checked
+def priority_queue(
+    arrival_rates: Positives,
+    service_rates: Positives,
+    holding_costs: AmountEach = 1,
+    *,
+    capacity: Size | None = None,
+) -> MDP:
+    """One server and several classes of customer: which to serve? The c-mu rule is optimal.
+
+    The action is the class in service. The server does not idle while anyone waits.
+    """
+    service = each(service_rates, "service_rates", arrival_rates, "arrival_rates")
+    holding = each(holding_costs, "holding_costs", arrival_rates, "arrival_rates")
+    classes = range(len(holding))
+    moves: list[Any] = [(None, k, arrival_rates[k]) for k in classes]
+    moves += [(k, None, lambda serve, k=k: service[k] * (serve == k)) for k in classes]
+
+    def busy(queue: Any, serve: Any) -> Any:
+        return (_at(queue, serve) > 0) | ((sum(queue) == 0) & (serve == 0))
+
+    def build(top: int) -> MDP:
+        return _network(holding, top, capacity, moves, actions={"serve": classes}, feasible=busy)
+
+    return bounded_queues(build, capacity, sum(arrival_rates / service), min(holding))
+
+
+@checked
+def tandem_queues(
+    arrival_rate: Positive,
+    service_rates: AmountRows,
+    service_costs: AmountRows | None = None,
+    holding_costs: AmountEach = 1,
+    *,
+    capacity: Size | None = None,
+) -> MDP:
+    """Stations in series, each of which chooses its rate from its own list.
+
+    The action has a rate for each station; each rate has a cost per unit of time, busy or not. A
+    station stops while the next is full.
+    """
+    holding = each(holding_costs, "holding_costs", service_rates, "service_rates")
+    costs = service_costs or [np.zeros(len(rates)) for rates in service_rates]
+    if list(map(len, costs)) != list(map(len, service_rates)):
+        raise ModelError("service_costs needs an entry for each entry of service_rates.")
+    onward = [*range(1, len(holding)), None]
+    moves: list[Any] = [(None, 0, arrival_rate)]
+    moves += [(k, after, lambda rate, k=k: rate[k]) for k, after in enumerate(onward)]
+
+    def effort(rate: Any) -> Any:
+        return sum(map(look_up, rate, service_rates, costs))
+
+    def build(top: int) -> MDP:
+        actions = {"rate": [rates.tolist() for rates in service_rates]}
+        return _network(holding, top, capacity, moves, effort, actions=actions)
+
+    bottleneck = min(map(max, service_rates))
+    return bounded_queues(build, capacity, load(arrival_rate, bottleneck), min(holding))
+
+
+@checked
+def criss_cross(
+    arrival_rates: Positives,
+    service_rates: Positives,
+    holding_costs: AmountEach = 1,
+    *,
+    capacity: Size | None = None,
+) -> MDP:
+    """The criss-cross network: server A has queues 0 and 2, and queue 0 feeds server B's queue 1.
+
+    The two arrival rates are for queues 0 and 2. Server A chooses "serve_0", "serve_2" or "idle".
+    """
+    first, last = each(arrival_rates, "arrival_rates", range(2), "the list of entrances")
+    service = each(service_rates, "service_rates", range(3), "the list of queues")
+    holding = each(holding_costs, "holding_costs", range(3), "the list of queues")
+    moves = [
+        (None, 0, first),
+        (None, 2, last),
+        (0, 1, lambda action: service[0] * (action == "serve_0")),
+        (1, None, service[1]),
+        (2, None, lambda action: service[2] * (action == "serve_2")),
+    ]
+
+    def has_work(queue: Any, action: Any) -> Any:
+        return np.where(action == "serve_0", queue[0], queue[2]) + (action == "idle") > 0
+
+    def build(top: int) -> MDP:
+        actions = ["serve_0", "serve_2", "idle"]
+        return _network(holding, top, capacity, moves, actions=actions, feasible=has_work)
+
+    busiest = max(first / service[0] + last / service[2], first / service[1])
+    return bounded_queues(build, capacity, busiest, min(holding))
+
+
+@checked
+def n_network(
+    arrival_rates: Positives,
+    service_rates: Positives,
+    help_rate: Positive,
+    holding_costs: AmountEach = 1,
+    *,
+    capacity: Size | None = None,
+) -> MDP:
+    """Two queues with a server each, where server 1 may "help" queue 0 or serve its "own".
+
+    It helps at `help_rate`, and only with a second customer.
+    """
+    arrival = each(arrival_rates, "arrival_rates", range(2), "the list of queues")
+    service = each(service_rates, "service_rates", range(2), "the list of queues")
+    holding = each(holding_costs, "holding_costs", range(2), "the list of queues")
+    moves = [
+        (None, 0, arrival[0]),
+        (None, 1, arrival[1]),
+        (0, None, lambda action: service[0] + help_rate * (action == "help")),
+        (1, None, lambda action: service[1] * (action == "own")),
+    ]
+
+    def possible(queue: Any, action: Any) -> Any:
+        return (action == "own") | (queue[0] > 1)
+
+    def build(top: int) -> MDP:
+        return _network(holding, top, capacity, moves, actions=["own", "help"], feasible=possible)
+
+    own = arrival[1] / service[1]
+    shared = (arrival[0] + help_rate * own) / (service[0] + help_rate)
+    return bounded_queues(build, capacity, max(own, shared), min(holding))

@@ -1,0 +1,110 @@
+"""The kinds of parameter that library models take. `@checked` enforces them from annotations."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sized
+from functools import wraps
+from numbers import Real
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+
+import numpy as np
+
+from dpopt.builders.labels import suggestion
+from dpopt.builders.noise import Distribution, distribution
+from dpopt.errors import ModelError
+
+Model = TypeVar("Model", bound=Callable[..., Any])
+Reader = Callable[[Any, str], Any]  # from a value and its name, to the value in a standard form
+LARGEST = 1e15
+
+
+def _number(wanted: str, low: float, high: float = LARGEST, kind: type = float) -> Reader:
+    def read(value: Any, name: str) -> Any:
+        number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else np.nan
+        if not low <= number <= high or (kind is int and number % 1):
+            raise ModelError(f"{name} must be {wanted}, not {value!r:.60}.")
+        return kind(value)
+
+    return read
+
+
+def _list_of(each: Reader, collect: Callable[[list[Any]], Any] = np.array) -> Reader:
+    def read(values: Any, name: str) -> Any:
+        listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        if not (items := list(values) if listed else []):
+            raise ModelError(f"{name} must be a list with at least one entry, not {values!r:.60}.")
+        return collect([each(value, f"{name}[{k}]") for k, value in enumerate(items)])
+
+    return read
+
+
+def _one_or_list_of(each: Reader) -> Reader:
+    return lambda value, name: (_list_of(each) if np.iterable(value) else each)(value, name)
+
+
+def _units(given: Any, name: str) -> Distribution:
+    found = distribution(given, name)
+    if found.values.dtype.kind != "i" or found.values[0] < 0:
+        raise ModelError(f"{name} must take whole values, none of them negative.")
+    return found
+
+
+_real = _number("a finite number", -LARGEST)
+_amount = _number("a finite number, 0 or more", 0)
+_positive = _number("a finite number above 0", np.finfo(float).tiny)
+_count = _number("a whole number, 0 or more", 0, kind=int)
+_size = _number("a whole number, 1 or more", 1, kind=int)
+_probability = _number("a probability", 0, 1)
+
+Number = Annotated[float, _real]
+Amount = Annotated[float, _amount]
+Positive = Annotated[float, _positive]
+Probability = Annotated[float, _probability]
+Count = Annotated[int, _count]
+Size = Annotated[int, _size]
+Units = Annotated[Any, _units]  # any form that `distribution` reads
+Numbers = Annotated[Any, _list_of(_real)]
+Amounts = Annotated[Any, _list_of(_amount)]
+Positives = Annotated[Any, _list_of(_positive)]
+Probabilities = Annotated[Any, _list_of(_probability)]
+AmountEach = Annotated[Any, _one_or_list_of(_amount)]  # one for all, or a list
+SizeEach = Annotated[Any, _one_or_list_of(_size)]
+AmountRows = Annotated[Any, _list_of(_list_of(_amount), list)]
+UnitsByPeriod = Annotated[Any, _list_of(_units, list)]
+
+
+def each(values: Any, name: str, like: Sized, like_name: str) -> np.ndarray:
+    """One value for each entry of another parameter."""
+    if np.ndim(values) and len(values) != len(like):
+        raise ModelError(f"{name} has {len(values)} entries, but {like_name} has {len(like)}.")
+    return np.broadcast_to(values, len(like))
+
+
+def _read(value: Any, name: str, annotation: Any) -> Any:
+    if type(None) in (options := get_args(annotation)):
+        return None if value is None else _read(value, name, options[0])
+    if get_origin(annotation) is Literal and not (isinstance(value, str) and value in options):
+        raise ModelError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+    if annotation is str and not isinstance(value, str):
+        raise ModelError(f"{name} must be text, not {value!r:.60}.")
+    return options[1](value, name) if get_origin(annotation) is Annotated else value
+
+
+def checked(model: Model) -> Model:
+    """Check a model's arguments, and pass lists as arrays and distributions as tables."""
+    signature = inspect.signature(model)
+    known = signature.parameters
+
+    @wraps(model)
+    def build(*args: Any, **kwargs: Any) -> Any:
+        try:
+            signature.bind_partial(*args, **kwargs)  # a misspelt name comes before a missing one
+            given = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            advice = "".join(suggestion(name, known) for name in kwargs if name not in known)
+            raise ModelError(
+                f"{model.__name__}: {error}.{advice} Its parameters are {', '.join(known)}."
+            ) from None
+        given.apply_defaults()
+        return model(**{n: _read(v, n, known[n].annotation) for n, v in given.arguments.items()})
+
+    return cast(Model, build)

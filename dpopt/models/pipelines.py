@@ -1,0 +1,166 @@
+"""Inventory whose state is a vector: lost sales with a lead time, and perishable stock."""
+
+from functools import partial
+from math import inf
+from typing import Any, Literal
+
+import numpy as np
+
+from dpopt.builders.system import SystemEquation
+from dpopt.core.mdp import MDP
+from dpopt.models.inventory import useful_stock
+from dpopt.models.parameters import Amount, Count, Size, Units, checked
+from dpopt.models.truncation import widened
+
+
+@checked
+def lost_sales(
+    demand: Units,
+    *,
+    holding_cost: Amount,
+    shortage_cost: Amount,
+    lead_time: Count = 0,
+    fixed_cost: Amount = 0,
+    unit_cost: Amount = 0,
+    capacity: Count | None = None,
+    max_order: Count | None = None,
+) -> MDP:
+    """Periodic review with lost sales and a lead time.
+
+    The state is the `stock` on hand after this period's delivery, and the orders in the
+    `pipeline`, of which `pipeline_0` arrives next. An order can be sold `lead_time` periods later.
+    Demand follows the order; each unit left pays the holding cost and each unit lost the shortage
+    cost. Starts empty.
+
+    Args:
+        capacity: the most stock on hand and on order.
+        max_order: the largest order.
+    """
+    describe = partial(lost_sales_system, **locals())
+    system = describe()
+    levels = system.states.shape[0]
+    if capacity is not None or max_order is None or max_order >= levels - 1:
+        return MDP.from_equation(system)
+    # Small orders may make it pay to build up more stock than the usual bound.
+    return widened(lambda top: MDP.from_equation(describe(capacity=top)), levels)
+
+
+@checked
+def lost_sales_system(
+    demand: Units,
+    *,
+    holding_cost: Amount,
+    shortage_cost: Amount,
+    lead_time: Count = 0,
+    fixed_cost: Amount = 0,
+    unit_cost: Amount = 0,
+    capacity: Count | None = None,
+    max_order: Count | None = None,
+) -> SystemEquation:
+    """`lost_sales` as a `SystemEquation`, which can be simulated at any lead time."""
+    top = capacity
+    if top is None:
+        top = useful_stock(demand, lead_time, holding_cost, shortage_cost, fixed_cost)
+    largest, mean = top if max_order is None else min(max_order, top), demand.mean or inf
+    if max_order is None and fixed_cost == 0 and holding_cost > 0:  # Morton's bound on an order
+        largest = min(top, useful_stock(demand, 0, holding_cost, shortage_cost, 0))
+    bounds: dict[str, Any] = {}
+    if capacity is not None:
+        bounds["at_capacity"] = lambda position: position == capacity
+    if max_order is not None:
+        bounds["at_max_order"] = lambda order: order == max_order
+
+    def left(shelf: Any, demand: Any) -> Any:
+        return np.maximum(shelf - demand, 0)
+
+    def lost(shelf: Any, demand: Any) -> Any:
+        return np.maximum(demand - shelf, 0)
+
+    def delivered(shelf: Any, pipeline: Any, order: Any, demand: Any) -> Any:
+        arriving, *later = [*pipeline, order]
+        return left(shelf, demand) + arriving, later
+
+    return SystemEquation(
+        states={"stock": range(top + 1), "pipeline": [range(largest + 1)] * (lead_time - 1)},
+        where=lambda stock, pipeline: stock + sum(pipeline) <= top,
+        actions={"order": range(largest + 1)},
+        noise={"demand": demand.lumped(top)},
+        post_decision={
+            "shelf": (lambda stock: stock) if lead_time else (lambda stock, order: stock + order),
+            "position": lambda stock, pipeline, order: stock + sum(pipeline) + order,
+        },
+        feasible=lambda position: position <= top,
+        next_state=delivered if lead_time else left,
+        cost=[
+            lambda order: fixed_cost * (order > 0) + unit_cost * order,
+            lambda shelf, demand: (
+                holding_cost * left(shelf, demand) + shortage_cost * lost(shelf, demand)
+            ),
+        ],
+        metrics={
+            "on_hand": left,
+            "lost": lost,
+            "fill_rate": lambda shelf, demand: np.minimum(shelf, demand) / mean,
+            "orders": lambda order: order > 0,
+            **bounds,
+        },
+        start=(0,) * max(lead_time, 1),
+    )
+
+
+@checked
+def perishable_inventory(
+    demand: Units,
+    *,
+    shelf_life: Size,
+    holding_cost: Amount,
+    shortage_cost: Amount,
+    waste_cost: Amount,
+    unit_cost: Amount = 0,
+    lead_time: Size = 1,
+    issue: Literal["fifo", "lifo"] = "fifo",
+    max_order: Count | None = None,
+) -> MDP:
+    """Perishable stock with lost sales, sold oldest first (FIFO) or newest first (LIFO).
+
+    The state is the stock by `age`, from `age_0` (fresh), and the orders in the `pipeline`, of
+    which `pipeline_0` arrives next. Order; demand follows; what is left of the oldest age is
+    wasted, and the rest pays the holding cost and ages. An order can be sold `lead_time` periods
+    later. Starts empty.
+    """
+    mean = demand.mean or inf
+
+    def unsold(age: Any, demand: Any) -> list[Any]:
+        left = list(age)
+        for k in range(shelf_life) if issue == "lifo" else reversed(range(shelf_life)):
+            left[k], demand = np.maximum(age[k] - demand, 0), np.maximum(demand - age[k], 0)
+        return left
+
+    def next_state(age: Any, pipeline: Any, order: Any, demand: Any) -> Any:
+        arriving, *later = [*pipeline, order]
+        return arriving, unsold(age, demand)[:-1], later
+
+    def cost(age: Any, demand: Any) -> Any:
+        *kept, wasted = unsold(age, demand)
+        lost = np.maximum(demand - sum(age), 0)
+        return holding_cost * sum(kept) + waste_cost * wasted + shortage_cost * lost
+
+    def build(largest: int) -> MDP:
+        units = range(largest + 1)
+        return MDP.from_equation(
+            states={"age": [units] * shelf_life, "pipeline": [units] * (lead_time - 1)},
+            actions={"order": units},
+            noise={"demand": demand.lumped(shelf_life * largest)},
+            next_state=next_state,
+            cost=[cost, lambda order: unit_cost * order],
+            metrics={
+                "waste": lambda age, demand: unsold(age, demand)[-1],
+                "fill_rate": lambda age, demand: np.minimum(sum(age), demand) / mean,
+                **({} if max_order is None else {"at_max_order": lambda order: order == largest}),
+            },
+            start=(0,) * (shelf_life + lead_time - 1),
+        )
+
+    if max_order is not None:
+        return build(max_order)
+    return widened(build, demand.quantile(0.9) + 1, option="max_order")

@@ -1,0 +1,165 @@
+"""Control of a single queue, in continuous time. Arrivals are Poisson and services exponential.
+
+Holding costs are per customer present, in service too, per unit of time. Each model starts empty.
+An arrival that finds `capacity` customers is lost; with no capacity given, there is room enough
+not to matter.
+"""
+
+from math import ceil, log
+from typing import Any
+
+import numpy as np
+
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.models.parameters import Amount, AmountEach, Amounts, Positive, Size, checked, each
+from dpopt.models.truncation import bounded_queues
+
+RARE = 1e-9
+LONGEST_SPARE = 2_000
+
+
+@checked
+def admission_control(
+    arrival_rate: Positive,
+    service_rate: Positive,
+    reward: Amount,
+    holding_cost: Amount,
+    *,
+    servers: Size = 1,
+    capacity: Size | None = None,
+) -> MDP:
+    """Naor's queue: admit or reject the next arrival, who pays `reward` if admitted.
+
+    The state is the number present. The metric `blocking` is the share of arrivals rejected.
+    """
+    top = capacity
+    if top is None:
+        if holding_cost == 0:
+            raise ModelError("With no holding cost, no queue is too long. Give a capacity.")
+        # Nobody is admitted whose own wait costs more than the reward. A limit on blocking may
+        # ask for more room than that, so there is also enough to make blocking as rare as can be.
+        selfish = ceil(reward * servers * service_rate / holding_cost)
+        decay = abs(log(arrival_rate / (servers * service_rate)))
+        top = max(selfish, servers + ceil(-log(RARE) / max(decay, -log(RARE) / LONGEST_SPARE)))
+    return MDP.from_events(
+        states={"queue": range(top + 1)},
+        actions=["admit", "reject"],
+        feasible=lambda queue, action: (queue < top) | (action == "reject"),
+        events={
+            "arrival": {
+                "rate": lambda action: arrival_rate * (action == "admit"),
+                "change": {"queue": 1},
+                "reward": reward,
+            },
+            "departure": {
+                "rate": lambda queue: service_rate * np.minimum(queue, servers),
+                "change": {"queue": -1},
+            },
+        },
+        cost=lambda queue: holding_cost * queue,
+        metrics={
+            "blocking": lambda action: action == "reject",
+            "queue_length": lambda queue: queue,
+            "throughput": "departure",
+            **at_capacity(capacity, lambda queue: queue == capacity),
+        },
+        start=0,
+    )
+
+
+@checked
+def service_rate_control(
+    arrival_rate: Positive,
+    service_rates: Amounts,
+    service_costs: AmountEach,
+    holding_cost: Amount,
+    *,
+    capacity: Size | None = None,
+) -> MDP:
+    """Choose one server's `rate` from a list; each has a cost per unit of time, busy or not."""
+    costs = each(service_costs, "service_costs", service_rates, "service_rates")
+
+    def build(top: int) -> MDP:
+        return MDP.from_events(
+            states={"queue": range(top + 1)},
+            actions={"rate": service_rates},
+            events={
+                "arrival": {"rate": lambda queue: arrival_rate * (queue < top), "change": 1},
+                "departure": {"rate": lambda queue, rate: rate * (queue > 0), "change": -1},
+            },
+            cost=lambda queue, rate: holding_cost * queue + look_up(rate, service_rates, costs),
+            metrics={
+                "queue_length": lambda queue: queue,
+                "service_cost": lambda rate: look_up(rate, service_rates, costs),
+                **at_capacity(capacity, lambda queue: queue == top),
+            },
+            start=0,
+        )
+
+    return bounded_queues(build, capacity, load(arrival_rate, max(service_rates)), holding_cost)
+
+
+@checked
+def slow_server(
+    arrival_rate: Positive,
+    fast_rate: Positive,
+    slow_rate: Positive,
+    *,
+    holding_cost: Amount = 1,
+    capacity: Size | None = None,
+) -> MDP:
+    """One queue with a fast and a slow server: when is the slow one worth using?
+
+    `queue` counts the customers who wait or are at the fast server. While the slow server is idle,
+    "use_slow" hands it one of them at once. A service is never interrupted.
+    """
+
+    def build(top: int) -> MDP:
+        return MDP.from_events(
+            states={"queue": range(top + 1), "slow_busy": range(2)},
+            actions=["wait", "use_slow"],
+            post_decision={
+                "line": lambda queue, action: queue - (action == "use_slow"),
+                "slow": lambda slow_busy, action: slow_busy + (action == "use_slow"),
+            },
+            feasible=lambda line, slow: (line >= 0) & (slow <= 1),
+            events={
+                "arrival": {
+                    "rate": arrival_rate,
+                    "next_state": lambda line, slow: (np.minimum(line + 1, top), slow),
+                },
+                "fast": {
+                    "rate": lambda line: fast_rate * (line > 0),
+                    "next_state": lambda line, slow: (line - 1, slow),
+                },
+                "slow": {
+                    "rate": lambda slow: slow_rate * slow,
+                    "next_state": lambda line: (line, 0),
+                },
+            },
+            cost=lambda queue, slow_busy: holding_cost * (queue + slow_busy),
+            metrics={
+                "queue_length": lambda queue, slow_busy: queue + slow_busy,
+                "slow_utilisation": lambda slow: slow,
+                **at_capacity(capacity, lambda line: line == top),
+            },
+            start=(0, 0),
+        )
+
+    return bounded_queues(build, capacity, arrival_rate / (fast_rate + slow_rate), holding_cost)
+
+
+def at_capacity(capacity: int | None, full: Any) -> dict[str, Any]:
+    """The metric that shows how much a user's bound matters."""
+    return {} if capacity is None else {"at_capacity": full}
+
+
+def look_up(chosen: Any, options: Any, values: Any) -> Any:
+    """The entry of `values` that goes with each chosen option."""
+    order = np.argsort(options)
+    return values[order][np.searchsorted(options, chosen, sorter=order)]
+
+
+def load(arrival_rate: float, service_rate: float) -> float:
+    return arrival_rate / service_rate if service_rate else np.inf

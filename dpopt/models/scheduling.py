@@ -1,0 +1,224 @@
+"""Sequencing jobs, by dynamic programming over the subsets of them that are done."""
+
+from collections.abc import Callable, Iterable
+from itertools import combinations
+from math import comb
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.models.parameters import (
+    AmountEach,
+    AmountRows,
+    Amounts,
+    Numbers,
+    Positives,
+    Size,
+    checked,
+    each,
+)
+from dpopt.results.evaluation import Evaluation
+
+MAX_JOBS = 62  # a subset is the bits of one integer
+MAX_SUBSETS = 2**22
+MAX_RANDOM_TRANSITIONS = 5_000_000
+
+# A job's cost, from its weight, its completion time and its due date.
+OBJECTIVES: dict[str, Callable[..., Any]] = {
+    "weighted_tardiness": lambda weight, end, due: weight * np.maximum(end - due, 0),
+    "tardy_jobs": lambda weight, end, due: weight * (end > due * (1 + 1e-12)),
+    "earliness_tardiness": lambda weight, end, due: weight * np.abs(end - due),
+    "weighted_completion": lambda weight, end, due: weight * end,
+}
+
+
+class _Layer(NamedTuple):
+    """The states with equally many jobs done."""
+
+    done: np.ndarray  # a bit for each job
+    last: np.ndarray
+    time: np.ndarray
+
+
+@checked
+def single_machine(
+    processing_times: Amounts,
+    weights: AmountEach = 1,
+    due_dates: Numbers | None = None,
+    *,
+    objective: Any = "weighted_tardiness",
+    precedence: Iterable[tuple[int, int]] = (),
+    setup_times: AmountRows | None = None,
+) -> MDP:
+    """Sequence jobs on one machine; solve with `Total()`, and read the order with `sequence`.
+
+    All jobs are ready at time 0, and the machine never idles or interrupts one. Jobs are numbered
+    from 0. The state is the tuple of jobs `done`, and the action is the next job. With setup times
+    the state is `(done, last job, time)`.
+
+    Args:
+        objective: "weighted_tardiness", "tardy_jobs", "earliness_tardiness",
+            "weighted_completion", "makespan", or a function of a job and an array of its
+            completion times.
+        precedence: pairs (i, j), where job i must come before job j.
+        setup_times: `setup_times[i][j]` passes between job i and job j; the diagonal holds each
+            job's setup when it comes first.
+    """
+    jobs = len(processing_times)
+    weights = each(weights, "weights", processing_times, "processing_times")
+    due = each(0 if due_dates is None else due_dates, "due_dates", weights, "processing_times")
+    names = [*OBJECTIVES, "makespan"]
+    if not callable(objective) and objective not in names:
+        raise ModelError(f"objective must be one of {', '.join(names)}, not {objective!r}.")
+    if due_dates is None and objective in names[:3]:
+        raise ModelError(f"The objective {objective!r} needs due_dates.")
+    if setup_times is not None and {len(setup_times), *map(len, setup_times)} != {jobs}:
+        raise ModelError(f"setup_times must be {jobs} rows of {jobs} numbers.")
+    setups = None if setup_times is None else np.vstack([setup_times, np.diag(setup_times)])
+    before = _predecessors(precedence, jobs)
+    # These two are sums over time, whatever the clock shows, so the state need not hold it.
+    timeless = setups is not None and objective in names[3:] and due_dates is None
+
+    layers, first = [_Layer(np.zeros(1, np.int64), np.full(1, -1), np.zeros(1))], 0
+    parts: list[list[np.ndarray]] = []
+    for _ in range(jobs):
+        done, last, time = layers[-1]
+        bits = 1 << np.arange(jobs)
+        state, job = np.nonzero(done[:, None] & (bits | before) == before)
+        if not len(state):
+            raise ModelError("precedence has a cycle, so no order of the jobs satisfies it.")
+        spent = processing_times[job] + (0 if setups is None else setups[last[state], job])
+        end = time[state] + spent
+        if objective == "makespan":
+            cost = spent
+        elif timeless:
+            cost = spent * ((done[:, None] & bits == 0) @ weights)[state]
+        elif callable(objective):
+            cost = np.empty(len(job))
+            for one in np.unique(job):
+                cost[job == one] = objective(int(one), end[job == one])
+        else:
+            cost = OBJECTIVES[objective](weights[job], end, due[job])
+        reached = _Layer(done[state] | bits[job], job, end * (not timeless))
+        target, layer = _distinct(reached, setups is not None)
+        late = OBJECTIVES["tardy_jobs"](1, end, due[job]).astype(bool)
+        parts.append([first + state, job.astype(np.int8), first + len(done) + target, cost, late])
+        layers.append(layer)
+        first += len(done)
+        if (count := first + len(layer.done)) > MAX_SUBSETS:
+            raise _too_many(f"over {count:,}")
+    owner, action, rows, costs, tardy = map(np.concatenate, zip(*parts, strict=True))
+    states = _labels(
+        _Layer(*map(np.concatenate, zip(*layers, strict=True))), jobs, setups, timeless
+    )
+    return MDP.from_pairs(
+        owner,
+        action,
+        sp.eye_array(len(states), format="csr"),
+        costs=costs,
+        rows=rows,
+        states=states,
+        metrics={} if due_dates is None else {"tardy_jobs": tardy},
+        terminal=states[first:],
+        start=states[0],
+    )
+
+
+def _too_many(count: str) -> ModelError:
+    return ModelError(
+        f"These jobs need {count} states, above the limit of {MAX_SUBSETS:,}. Each job fewer, and "
+        "each pair in precedence, makes the model smaller."
+    )
+
+
+def _predecessors(precedence: Any, jobs: int) -> np.ndarray:
+    """For each job, the bits of those that must come before it."""
+    if jobs > MAX_JOBS:
+        raise ModelError(f"There are {jobs} jobs, above the limit of {MAX_JOBS}.")
+    before = np.zeros(jobs, np.int64)
+    for pair in precedence if np.iterable(precedence) else [precedence]:
+        if np.shape(pair) != (2,) or pair[0] == pair[1] or not set(pair) <= set(range(jobs)):
+            raise ModelError(f"precedence must list pairs of jobs 0 to {jobs - 1}, not {pair!r}.")
+        before[int(pair[1])] |= 1 << int(pair[0])
+    if (subsets := 2 ** int((before == 0).sum())) > MAX_SUBSETS:
+        raise _too_many(f"at least {subsets:,}")
+    return before
+
+
+def _distinct(reached: _Layer, with_setups: bool) -> tuple[np.ndarray, _Layer]:
+    """Each entry's number among the distinct states, and those states."""
+    key, found = pd.factorize(reached.done)
+    if with_setups:
+        times, distinct = pd.factorize(reached.time.round(9))
+        key, found = pd.factorize((key * MAX_JOBS + reached.last) * len(distinct) + times)
+    example = np.empty(len(found), int)
+    example[key] = np.arange(len(key))
+    return key, _Layer(*(column[example] for column in reached))
+
+
+def _labels(states: _Layer, jobs: int, setups: Any, timeless: bool) -> pd.Index:
+    """The subsets as tuples, put together from tables of 11 jobs at a time."""
+    done: Any = None
+    for low in range(0, jobs, 11):
+        subsets = (tuple(low + k for k in range(11) if bits >> k & 1) for bits in range(2**11))
+        part = np.fromiter(subsets, object)[states.done >> low & 2**11 - 1]
+        done = part if done is None else done + part
+    if setups is None:
+        return pd.Index(done, name="done", tupleize_cols=False)
+    columns = [done, states.last.tolist(), states.time.round(9).tolist()][: 3 - timeless]
+    return pd.Index(list(zip(*columns, strict=True)), name="state", tupleize_cols=False)
+
+
+@checked
+def stochastic_jobs(
+    rates: Positives,
+    weights: AmountEach = 1,
+    *,
+    machines: Size = 1,
+    objective: Literal["weighted_completion", "makespan"] = "weighted_completion",
+) -> MDP:
+    """Jobs with exponential times on identical machines; solve with `Total()`.
+
+    All jobs are ready at time 0 and numbered from 0. The state is the tuple of jobs done. The
+    action is the job to run, or with several machines a tuple of jobs; it is chosen afresh
+    whenever one ends.
+    """
+    weight, rate = each(weights, "weights", rates, "rates").tolist(), rates.tolist()
+    jobs = range(len(rate))
+    size = sum(comb(len(rate), n) * comb(n, min(n, machines)) for n in range(len(rate) + 1))
+    if size * min(machines, len(rate)) > MAX_RANDOM_TRANSITIONS:
+        raise ModelError(
+            f"{len(rate)} jobs need {2 ** len(rate):,} states and {size:,} state-action pairs, "
+            f"above the limit of {MAX_RANDOM_TRANSITIONS:,} transitions."
+        )
+
+    def choices(done: tuple[int, ...]) -> Iterable[Any]:
+        waiting = [job for job in jobs if job not in done]
+        return waiting if machines == 1 else combinations(waiting, min(machines, len(waiting)))
+
+    def endings(done: tuple[int, ...], action: Any) -> Iterable[Any]:
+        running = [action] if machines == 1 else action
+        pace = sum(rate[job] for job in running)
+        waiting = 1 if objective == "makespan" else sum(weight) - sum(weight[j] for j in done)
+        paid = {"cost": waiting / pace, "duration": 1 / pace, "makespan": 1 / pace}
+        return [(tuple(sorted((*done, job))), rate[job] / pace, paid) for job in running]
+
+    return MDP.from_functions((), choices, endings, terminal=[tuple(jobs)])
+
+
+def sequence(solution: Evaluation) -> list[Any]:
+    """The actions taken from the start, in a model where nothing is left to chance."""
+    mdp, policy = solution.mdp, solution.policy
+    actions: list[Any] = []
+    model, (state, *others) = mdp.dynamics, np.flatnonzero(solution.question.start)
+    while (pair := policy.choice[state]) >= 0:
+        first, end = model.indptr[model.row_of_pair[pair] :][:2]
+        if others or end - first > 1 or policy.randomised or len(actions) >= len(mdp.states):
+            raise ModelError("This policy follows no single path to an end. Try dp.simulate.")
+        actions += policy.actions_at(np.array([state]))
+        state = model.indices[first]
+    return actions

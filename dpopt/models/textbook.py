@@ -1,0 +1,180 @@
+"""Examples from the textbooks, and random models."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.stats import poisson
+
+from dpopt.builders.decisions import MAX_TRANSITIONS
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.models.parameters import (
+    Amount,
+    Amounts,
+    Count,
+    Number,
+    Probability,
+    Size,
+    Units,
+    checked,
+    each,
+)
+
+MAX_CARS = 60
+
+
+@checked
+def puterman_inventory(
+    demand: Units = (0, 1, 1, 2),
+    *,
+    capacity: Count = 3,
+    price: Amount = 8,
+    fixed_cost: Amount = 4,
+    unit_cost: Amount = 2,
+    holding_cost: Amount = 1,
+) -> MDP:
+    """Puterman's shop. Orders arrive at once, holding is paid before demand, and excess is lost."""
+    return MDP.from_equation(
+        states={"stock": range(capacity + 1)},
+        actions={"order": range(capacity + 1)},
+        noise={"demand": demand},
+        post_decision={"level": lambda stock, order: stock + order},
+        feasible=lambda level: level <= capacity,
+        next_state=lambda level, demand: np.maximum(level - demand, 0),
+        reward=lambda level, demand: price * np.minimum(level, demand),
+        cost=lambda order, level: (
+            fixed_cost * (order > 0) + unit_cost * order + holding_cost * level
+        ),
+        metrics={"lost": lambda level, demand: np.maximum(demand - level, 0)},
+        start=0,
+    )
+
+
+@checked
+def car_rental(
+    *,
+    request_means: Amounts = (3, 4),
+    return_means: Amounts = (3, 2),
+    cars: Size = 20,
+    max_move: Count = 5,
+    rental_price: Amount = 10,
+    move_cost: Amount = 2,
+    free_moves: Count = 0,
+    free_parking: Count = 10,
+    parking_cost: Amount = 0,
+) -> MDP:
+    """Jack's car rental, from Sutton and Barto, who discount at 0.9.
+
+    Overnight, move cars from the `first` lot to the `second` (negative for the other way), without
+    overfilling either. Poisson requests follow, and then Poisson returns, which can be rented from
+    the next day; cars that do not fit are lost. Starts with both lots half full.
+
+    Args:
+        free_moves: how many cars go from the first lot to the second for nothing.
+        parking_cost: paid by each lot that holds more than `free_parking` after the move.
+    """
+    if cars > MAX_CARS:
+        raise ModelError(
+            f"cars={cars} needs {(cars + 1) ** 4:,} transitions; the limit is {MAX_CARS}."
+        )
+    counts = np.arange(cars + 1)
+
+    def lot(requests: float, returns: float) -> tuple[Any, Any]:
+        """From cars in the morning: the distribution in the evening, and the expected rentals."""
+        rented, returned = (
+            poisson.pmf(counts[:, None] - counts, requests),
+            poisson.pmf(counts - counts[:, None], returns),
+        )
+        rented[:, 0] = poisson.sf(counts - 1, requests)
+        returned[:, -1] = poisson.sf(cars - counts - 1, returns)
+        return rented @ returned, counts - rented @ counts
+
+    means = {"request_means": request_means, "return_means": return_means}
+    (day, rentals), (other_day, other_rentals) = map(
+        lot, *(each(given, name, range(2), "the list of lots") for name, given in means.items())
+    )
+    moves = np.arange(-min(max_move, cars), min(max_move, cars) + 1)
+    first, second, move = (a.ravel() for a in np.meshgrid(counts, counts, moves, indexing="ij"))
+    fits = np.isin(first - move, counts) & np.isin(second + move, counts)
+    state, move = (first * (cars + 1) + second)[fits], move[fits]
+    first, second = first[fits] - move, second[fits] + move
+    rented = rentals[first] + other_rentals[second]
+    paid_moves = np.where(move > 0, np.maximum(move - free_moves, 0), -move)
+    crowded = np.sum([first > free_parking, second > free_parking], axis=0)
+    return MDP.from_pairs(
+        state,
+        move,
+        np.kron(day, other_day),
+        rental_price * rented - move_cost * paid_moves - parking_cost * crowded,
+        rows=first * (cars + 1) + second,
+        states=pd.MultiIndex.from_product([counts, counts], names=["first", "second"]),
+        metrics={"rentals": rented, "cars_moved": np.abs(move)},
+        start=(cars // 2, cars // 2),
+    )
+
+
+@checked
+def gambler(*, win_probability: Probability = 0.4, goal: Size = 100) -> MDP:
+    """Stake whole amounts on a coin until ruin or the goal; solve with `Total()`.
+
+    The value is the probability of reaching the goal. Starts half way.
+    """
+    return MDP.from_equation(
+        states={"capital": range(goal + 1)},
+        actions={"stake": range(1, goal // 2 + 1)},
+        noise={"luck": {1: win_probability, -1: 1 - win_probability}},
+        feasible=lambda capital, stake: stake <= np.minimum(capital, goal - capital),
+        next_state=lambda capital, stake, luck: capital + luck * stake,
+        reward=lambda capital, stake, luck: capital + luck * stake == goal,
+        terminal=[0, goal],
+        start=goal // 2,
+    )
+
+
+@checked
+def forest(
+    *,
+    ages: Size = 3,
+    fire_probability: Probability = 0.1,
+    wait_reward: Number = 4,
+    cut_reward: Number = 2,
+) -> MDP:
+    """Each year, "wait" or "cut" a forest that a fire may take back to age 0, where it starts.
+
+    At the oldest age, waiting pays `wait_reward` and cutting `cut_reward`. Younger, cutting pays 1,
+    or nothing at age 0.
+    """
+
+    def reward(age: Any, action: Any) -> Any:
+        cut = action == "cut"
+        return np.where(age == ages - 1, np.where(cut, cut_reward, wait_reward), cut & (age > 0))
+
+    return MDP.from_equation(
+        states={"age": range(ages)},
+        actions=["wait", "cut"],
+        noise={"spared": {0: fire_probability, 1: 1 - fire_probability}},
+        next_state=lambda age, action, spared: (
+            np.minimum(age + 1, ages - 1) * (action == "wait") * spared
+        ),
+        reward=reward,
+        start=0,
+    )
+
+
+@checked
+def random_model(
+    states: Size = 100, actions: Size = 4, *, successors: Size = 5, seed: Count = 0
+) -> MDP:
+    """Each pair has a uniform reward in [0, 1), and random chances of a few random successors."""
+    if (size := states * actions * successors) > MAX_TRANSITIONS // 3:
+        raise ModelError(f"{size:,} transitions are above the limit of {MAX_TRANSITIONS // 3:,}.")
+    rng, (state, action) = (
+        np.random.default_rng(seed),
+        np.divmod(np.arange(states * actions), actions),
+    )
+    chances = rng.dirichlet(np.ones(successors), len(state)).ravel()
+    arrays = chances, rng.integers(states, size=size), np.arange(0, size + 1, successors)
+    matrix = sp.csr_array(arrays, (len(state), states))
+    return MDP.from_pairs(state, action, matrix, rng.random(len(state)), start=0)
