@@ -56,7 +56,7 @@ def staged_graph(plan: Plan, ax: Axes | None = None) -> Axes:
     labelled = sizes.max() <= 2.6 * height and len(sizes) <= 1.6 * width
     edges = np.random.default_rng(0).permutation(edges)[:MAX_EDGES]
     boxes = spots[nodes] if labelled else spots[nodes[:1]]
-    arcs = [_arc(*ends, boxes) for ends in spots[edges]]
+    arcs = [_arc(tail, head, boxes) for tail, head in spots[edges]]
     ax.add_collection(LineCollection(arcs, colors=style.GREY, lw=0.8 if labelled else 0.3))
     best = [_arc(tail, head, boxes) for tail, head in pairwise(spots[path])]
     ax.add_collection(LineCollection(best, colors=style.RED, linewidths=3))
