@@ -77,8 +77,8 @@ def lost_sales_system(
         return np.maximum(demand - shelf, 0)
 
     def delivered(shelf: Any, pipeline: Any, order: Any, demand: Any) -> Any:
-        arriving, *later = [*pipeline, order]
-        return left(shelf, demand) + arriving, later
+        due = (*pipeline, order)
+        return left(shelf, demand) + due[0], due[1:]
 
     return SystemEquation(
         states={"stock": range(top + 1), "pipeline": [range(largest + 1)] * (lead_time - 1)},
@@ -137,8 +137,8 @@ def perishable_inventory(
         return left
 
     def next_state(age: Any, pipeline: Any, order: Any, demand: Any) -> Any:
-        arriving, *later = [*pipeline, order]
-        return arriving, unsold(age, demand)[:-1], later
+        due = (*pipeline, order)
+        return due[0], unsold(age, demand)[:-1], due[1:]
 
     def cost(age: Any, demand: Any) -> Any:
         *kept, wasted = unsold(age, demand)
