@@ -10,6 +10,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.core.mdp import MDP
+from dpopt.core.rules import path
+from dpopt.criteria import FiniteHorizon
 from dpopt.errors import ModelError
 from dpopt.models.parameters import (
     AmountEach,
@@ -212,13 +214,8 @@ def stochastic_jobs(
 
 def sequence(solution: Evaluation) -> list[Any]:
     """The actions taken from the start, in a model where nothing is left to chance."""
-    mdp, policy = solution.mdp, solution.policy
-    actions: list[Any] = []
-    model, (state, *others) = mdp.dynamics, np.flatnonzero(solution.question.start)
-    while (pair := policy.choice[state]) >= 0:
-        first, end = model.indptr[model.row_of_pair[pair] :][:2]
-        if others or end - first > 1 or policy.randomised or len(actions) >= len(mdp.states):
-            raise ModelError("This policy follows no single path to an end. Try dp.simulate.")
-        actions += policy.actions_at(np.array([state]))
-        state = model.indices[first]
+    policy, timed = solution.policy, isinstance(solution.criterion, FiniteHorizon)
+    actions = None if timed else path(policy, solution.question.start, len(policy))
+    if actions is None:
+        raise ModelError("This policy follows no single path to an end. Try dp.simulate.")
     return actions

@@ -1,0 +1,1 @@
+"""Further questions about a model and a policy."""

@@ -1,0 +1,154 @@
+"""Running a policy under each criterion."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from dpopt.builders.labels import show
+from dpopt.core.mdp import MDP
+from dpopt.core.policy import Policy
+from dpopt.criteria import Average, Discounted, FiniteHorizon, Total
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.kernels.base import Floats, Ints
+from dpopt.kernels.walks import Course, Diary, Walkers, walk
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.structure import recurrent_classes
+from dpopt.results.iterate import Question
+
+UNTIL_THE_END = 500_000_000  # decisions, over all runs, after which a total is given up
+NONE = np.empty(0)
+
+
+class Runs:
+    """Independent runs. Each has its own generator, so any of them can be replayed alone."""
+
+    def __init__(
+        self,
+        question: Question,
+        policies: list[tuple[float, Policy]],
+        count: int,
+        periods: int | None,
+        warmup: int,
+        seed: int,
+        rows: int,
+    ) -> None:
+        self.question, self.periods, self.warmup = question, periods, warmup
+        mdp, criterion = question.mdp, question.criterion
+        bits = np.random.default_rng(seed).integers(2**64, size=(count, 3), dtype=np.uint64)
+        self.walkers = Walkers(
+            bits[:, 0].copy(),
+            _draw(question.start, bits[:, 1]),
+            np.ones(count, bool),
+            np.zeros(count, np.int64),
+            np.zeros(count),
+            np.ones(count),
+            np.zeros((count, 1 + len(mdp.metrics))),
+        )
+        self.steps = self.walkers.steps
+        run, pair, after = np.empty((3, rows), np.int32)
+        self.diary = Diary(np.zeros(1, np.int64), run, pair, after, np.empty(rows))
+        self._pages: list[tuple[MDP, int]] = []
+        self._amounts: dict[MDP, Floats] = {}
+        drawn = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
+        for part, (_, policy) in enumerate(policies):
+            runs = np.flatnonzero(drawn == part)
+            if isinstance(criterion, FiniteHorizon):
+                self._to_horizon(criterion, policy, runs)
+            elif isinstance(criterion, Average):
+                self._averaged(policy, runs)
+            elif isinstance(criterion, Total) and periods is None:
+                self._to_the_end(criterion, policy, runs)
+            else:
+                self._walk(policy, runs, periods or 2**62)
+
+    def _discount_rate(self) -> float:
+        criterion = self.question.criterion
+        if isinstance(criterion, Discounted) and criterion.rate is not None:
+            return float(criterion.rate)
+        with np.errstate(divide="ignore"):
+            return -float(np.log(getattr(criterion, "discount", 1.0))) + 0.0
+
+    def _paid(self, model: MDP) -> Floats:
+        if model not in self._amounts:
+            metrics = (model.metrics[name] for name in self.question.mdp.metrics)
+            self._amounts[model] = np.stack([model.amounts, *metrics])
+        return self._amounts[model]
+
+    def _walk(self, policy: Policy, runs: Ints, steps: int, choice: Ints | None = None) -> None:
+        model, criterion = policy.mdp, self.question.criterion
+        course = Course(
+            np.array(policy.choice if choice is None else choice, np.int32),
+            policy.weights if policy.randomised else NONE,
+            self._paid(model),
+            NONE if model.durations is None else np.array(model.durations),
+            model.continuous or getattr(criterion, "durations", None) == "exponential",
+            model.continuous,
+            self._discount_rate(),
+            isinstance(criterion, Discounted) and self.periods is None,
+        )
+        walk(model.dynamics, course, self.walkers, runs, steps, self.diary)
+        if len(self.diary.run) or not self._pages:
+            self._pages.append((model, int(self.diary.used[0])))
+
+    def _to_horizon(self, criterion: FiniteHorizon, policy: Policy, runs: Ints) -> None:
+        walkers, mdp = self.walkers, self.question.mdp
+        for period in range(criterion.periods):
+            walkers.time[runs], walkers.weight[runs] = period, float(criterion.discount) ** period
+            self._walk(policy.at(period), runs, 1)
+        last = mdp.sign * criterion.last_value(mdp) * float(criterion.discount) ** criterion.periods
+        walkers.totals[runs, 0] += last[walkers.state[runs]]
+
+    def _averaged(self, policy: Policy, runs: Ints) -> None:
+        walkers = self.walkers
+        self._walk(policy, runs, self.warmup)
+        walkers.totals[runs], began = 0.0, walkers.time[runs]
+        self._walk(policy, runs, self.periods or 0)
+        ended = policy.choice[walkers.state[runs]] < 0  # and earns nothing for ever
+        walkers.totals[runs] /= np.where(ended, np.inf, walkers.time[runs] - began)[:, None]
+
+    def _to_the_end(self, criterion: Total, policy: Policy, runs: Ints) -> None:
+        """A run ends on entering a class of states that the policy never leaves."""
+        walkers, mdp = self.walkers, policy.mdp
+        label = recurrent_classes(criterion.chain(policy))
+        longest = UNTIL_THE_END // len(self.steps)
+        self._walk(policy, runs, longest, np.where(label >= 0, -1, policy.choice))
+        ended_in = label[walkers.state[runs]]
+        if (ended_in < 0).any():
+            raise ConvergenceError(
+                f"A run has not ended after {longest:,} decisions. Lower runs=, or give periods= "
+                "to count only so many decisions."
+            )
+        used = np.flatnonzero((policy.weights > 0) & (label[mdp.owner] >= 0))
+        for column, amounts in enumerate(self._paid(mdp)):
+            gains, losses = (
+                np.isin(ended_in, label[mdp.owner[used[sign * amounts[used] > 0]]])
+                for sign in (1, -1)
+            )
+            stuck = gains | losses
+            if criterion.must_stop:
+                stuck |= ~dyn.terminals(mdp.dynamics)[walkers.state[runs]]
+            if column == 0 and stuck.any():
+                raise ModelError(
+                    f"From state {show(mdp.states[walkers.state[runs][stuck][0]])} this policy "
+                    "never stops, so a run has no total. Give periods=, or use dp.evaluate."
+                )
+            walkers.totals[runs[gains], column] = np.inf
+            walkers.totals[runs[losses], column] = np.where(gains[losses], np.nan, -np.inf)
+
+    def totals(self) -> pd.DataFrame:
+        mdp = self.question.mdp
+        runs = pd.RangeIndex(len(self.steps), name="run")
+        return pd.DataFrame(self.walkers.totals + 0.0, runs, [mdp.amount_name, *mdp.metrics])
+
+    def pages(self) -> Iterator[tuple[MDP, Ints]]:
+        """Each model that was in force, with the rows of the diary that belong to it."""
+        models = {model: k for k, model in enumerate(dict(self._pages))}
+        lengths = np.diff([0, *(end for _, end in self._pages)])
+        in_force = np.repeat([models[model] for model, _ in self._pages], lengths)
+        return ((model, np.flatnonzero(in_force == k)) for model, k in models.items())
+
+
+def _draw(chances: Floats, bits: Ints) -> Ints:
+    possible = np.flatnonzero(chances)
+    return possible[chances[possible].cumsum()[:-1].searchsorted(bits / 2.0**64, "right")]

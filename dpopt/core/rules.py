@@ -1,0 +1,156 @@
+"""Reading a policy: is it one of the rules that people know by name?"""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import dijkstra
+
+from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
+from dpopt.core.shapes import Choices, Rule, order_up_to, priority, switching_curve, threshold
+from dpopt.errors import ModelError
+from dpopt.kernels.base import Mask
+from dpopt.problems import dynamics as dyn
+
+INNER_SHARES = (0.9, 0.75, 0.5)  # of each queue's range, to look away from its truncation
+SHORTEST_QUEUE = 8
+MOST_PERIODS = 60
+MOST_PAIRS = 5_000_000  # over all periods; beyond it only the first is read
+MOST_PHASES = 6
+LONGEST_SEQUENCE = 64
+
+Shape = Callable[[Choices], Rule | None]
+
+
+def policy_rule(policy: Any) -> Rule | None:
+    """The policy in words, if it is an (s, S), base-stock, threshold, switching or priority rule.
+
+    The rule is checked in every state that has a choice. If it holds only away from a queue's
+    bound, or only in the states that the policy reaches from the model's start, it says so.
+
+    Args:
+        policy: a `Policy`, or a result that has one.
+
+    Returns:
+        A string that also has a `kind` and `parameters`; or None.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.models.admission_control(1, 2, reward=5, holding_cost=1)
+        >>> policy_rule(dp.solve(mdp, dp.Average()))
+        'admit when queue is below 5; otherwise reject'
+    """
+    policy = getattr(policy, "policy", policy)
+    if not isinstance(policy, Policy):
+        raise ModelError("policy_rule needs a dp.Policy, or a result of dp.solve or dp.evaluate.")
+    if isinstance(policy, MixedPolicy):
+        return _mixture(policy)
+    if isinstance(policy, TimedPolicy):
+        return _by_period(policy)
+    return _stationary(policy) or _from_start(policy)
+
+
+def _variables(policy: Policy) -> dict[str, np.ndarray]:
+    """The state's variables, if all are numbers."""
+    states = policy.mdp.states
+    levels = [states.get_level_values(level) for level in range(states.nlevels)]
+    if not all(level.dtype.kind in "biuf" for level in levels):
+        return {}
+    names = [str(level.name or f"state[{k}]") for k, level in enumerate(levels)]
+    return {name: level.to_numpy() + 0 for name, level in zip(names, levels, strict=True)}
+
+
+def _first(choices: Choices, shapes: list[Shape], scope: str = "") -> Rule | None:
+    rule = next(filter(None, (s(choices) for s in shapes)), None) if len(choices.states) else None
+    return Rule(f"{rule} ({scope})", rule.kind, **rule.parameters) if rule and scope else rule
+
+
+def _stationary(policy: Policy) -> Rule | None:
+    variables = _variables(policy)
+    everywhere = Choices(policy, variables, np.ones(len(policy), bool))
+
+    def inside(*shapes: Shape) -> Rule | None:
+        rules = (
+            _first(Choices(policy, variables, among), list(shapes), scope)
+            for among, scope in _inner_boxes(policy, variables)
+        )
+        return next(filter(None, rules), None)
+
+    return (
+        _first(everywhere, [order_up_to, threshold, priority])
+        or (inside(priority) if len(everywhere.varying) > 1 else None)
+        or _first(everywhere, [switching_curve])
+        or inside(threshold, switching_curve)
+    )
+
+
+def _inner_boxes(policy: Policy, variables: dict[str, np.ndarray]) -> Iterator[tuple[Mask, str]]:
+    """Near a queue's bound it may pay to lose arrivals, which bends any rule."""
+    queues = {
+        name: column
+        for name, column in variables.items()
+        if (policy.mdp.continuous or "queue" in name) and column.max() >= SHORTEST_QUEUE
+    }
+    for share in INNER_SHARES if queues else ():
+        limits = {name: int(share * column.max()) for name, column in queues.items()}
+        among = np.all([queues[name] <= limit for name, limit in limits.items()], axis=0)
+        yield among, "while " + " and ".join(f"{name} <= {top}" for name, top in limits.items())
+
+
+def _from_start(policy: Policy) -> Rule | None:
+    mdp = policy.mdp
+    if mdp.start is None:
+        return None
+    actions = path(policy, mdp.start, LONGEST_SEQUENCE) or []
+    if len(actions) == len(set(actions)) > 1:
+        return Rule(
+            f"from the start: {', then '.join(map(str, actions))}", "sequence", order=actions
+        )
+    if len(variables := _variables(policy)) != 1:
+        return None
+    mixed = dyn.mix(mdp.dynamics, policy.weights)
+    chain = dyn.row_matrix(dyn.follow(mixed, dyn.only_policy(mixed)))
+    steps = dijkstra(chain, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True)
+    choices = Choices(policy, variables, np.isfinite(steps))
+    return _first(choices, [order_up_to, threshold], "in the states reached from the start")
+
+
+def path(policy: Policy, start: np.ndarray, longest: int) -> list[Any] | None:
+    """The actions from the start to a terminal state, if nothing on the way is left to chance."""
+    if policy.randomised or np.count_nonzero(start) > 1:
+        return None
+    states = [int(start.argmax())]
+    while (pair := policy.choice[states[-1]]) >= 0:
+        model = policy.mdp.dynamics
+        first, end = model.indptr[model.row_of_pair[pair] :][:2]
+        if end - first > 1 or len(states) > longest:
+            return None
+        states.append(model.indices[first])
+    return policy.actions_at(np.array(states[:-1], int))
+
+
+def _by_period(policy: TimedPolicy) -> Rule | None:
+    periods = len(policy.rules)
+    if (first := _stationary(policy.at(0))) is None:
+        return None
+    if periods <= MOST_PERIODS and periods * policy.mdp.dynamics.pairs <= MOST_PAIRS:
+        rules = [first, *map(_stationary, policy.rules[1:])]
+        phases = [(rule, list(at)) for rule, at in groupby(range(periods), rules.__getitem__)]
+        if len(phases) == 1:
+            return first
+        if all(rules) and len(phases) <= MOST_PHASES:
+            spans = (
+                f"period {t[0]}" if len(t) == 1 else f"periods {t[0]}-{t[-1]}" for _, t in phases
+            )
+            texts = (f"in {span}, {rule}" for span, (rule, _) in zip(spans, phases, strict=True))
+            return Rule("; ".join(texts), "by period", rules=rules)
+    return Rule(f"in period 0, {first}", "by period", rules=[first])
+
+
+def _mixture(policy: MixedPolicy) -> Rule | None:
+    rules = [(chance, policy_rule(part)) for chance, part in policy.components]
+    if not all(rule for _, rule in rules):
+        return None
+    text = " or ".join(f"[{rule}] with probability {chance:.3g}" for chance, rule in rules)
+    return Rule(f"draw once: {text}", "mixture", components=rules)
