@@ -57,7 +57,7 @@ class Quantity:
     def __lt__(self, bound: Any) -> NoReturn:
         raise ModelError("A limit uses <=, >= or ==: under a strict one, no policy need be best.")
 
-    __gt__ = __ne__ = __lt__  # type: ignore[assignment]
+    __gt__ = __ne__ = __lt__
 
     def _limit(self, relation: Relation, bound: Any) -> "Limit":
         if isinstance(bound, Quantity):

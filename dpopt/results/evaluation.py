@@ -1,5 +1,6 @@
 """Everything that follows from a policy and its value."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -7,21 +8,30 @@ import numpy as np
 import pandas as pd
 
 from dpopt.builders import labels
+from dpopt.core.constraints import Ratio
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy
+from dpopt.core.parsing import as_quantity
+from dpopt.core.policy import MixedPolicy, Policy
 from dpopt.criteria import Average, Criterion, FiniteHorizon
 from dpopt.criteria.criterion import Stage
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.long_run import LongRun
+from dpopt.problems.problem import Answer
 from dpopt.problems.recurrent import gain_drift
-from dpopt.results.iterate import Estimate, ask
+from dpopt.results.iterate import Estimate, NotDefinedError, Question, ask
+from dpopt.results.measures import rates
 from dpopt.results.summary import SHOWN_STATES, Summary, number
 
 
 class Evaluation(Estimate):
     """A policy's value. Occupancies, metrics and Q-values are computed on first use."""
+
+    parts: Sequence[tuple[float, "Evaluation"]] = ()  # of a mixture, with their probabilities
+
+    def _expected(self, name: str) -> Floats:
+        return np.sum([chance * getattr(part, name) for chance, part in self.parts], axis=0)
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -42,6 +52,8 @@ class Evaluation(Estimate):
 
     @cached_property
     def _bias(self) -> Floats:
+        if self.parts:
+            return self._expected("_bias")
         run = self._long_run
         value = run.evaluate(run.chain.reward).value
         tick = np.min(self.criterion.clock(self.mdp).time)
@@ -55,6 +67,9 @@ class Evaluation(Estimate):
     @property
     def recurrent_classes(self) -> list[list[Any]]:
         """The sets of states that the policy, once inside, never leaves."""
+        if self.parts:
+            found = {tuple(c): c for _, part in self.parts for c in part.recurrent_classes}
+            return list(found.values())
         run = self._long_run
         members = np.flatnonzero(run.recurrent)
         classes: dict[int, list[Any]] = {}
@@ -64,14 +79,22 @@ class Evaluation(Estimate):
             classes.setdefault(label, []).append(state)
         return list(classes.values())
 
+    @cached_property
+    def _shares(self) -> Floats:
+        if self.parts:
+            return self._expected("_shares")
+        return self._long_run.limit(self.question.start)
+
     @property
     def stationary_distribution(self) -> pd.Series:
         """The long-run share of time in each state, from the start distribution."""
-        return pd.Series(self._long_run.limit(self.question.start), self.mdp.states, name="share")
+        return pd.Series(self._shares, self.mdp.states, name="share")
 
     @cached_property
     def flows(self) -> Floats:
         """`occupancy` as a bare array."""
+        if self.parts:
+            return self._expected("flows")
         return self.criterion.occupancy(self.mdp, self.policy, self.question.start)
 
     @property
@@ -86,16 +109,42 @@ class Evaluation(Estimate):
     def total(self, by_stage: list[Floats]) -> float:
         """An amount per pair, for each of `stages`, in the criterion's own terms."""
         stages = zip(self.stages, by_stage, strict=True)
-        rates = np.concatenate(
-            [self.criterion.per_occupancy(s.mdp, amounts) for s, amounts in stages]
+        each = [self.criterion.per_occupancy(s.mdp, amounts) for s, amounts in stages]
+        return _weighted(self.flows, np.concatenate(each))
+
+    @cached_property
+    def _time(self) -> list[tuple[Floats, Floats]]:
+        """For each stage, its flows and the time spent in terminal states."""
+        cuts = np.cumsum([stage.mdp.dynamics.pairs for stage in self.stages])[:-1]
+        reach, spent = np.zeros(len(self.mdp.states)), []
+        if isinstance(self.criterion, Average | FiniteHorizon):
+            reach = self._shares if isinstance(self.criterion, Average) else self.question.start
+        for (mdp, _, _), flows in zip(self.stages, np.split(self.flows, cuts), strict=True):
+            model = mdp.dynamics
+            spent.append((flows, reach * dyn.terminals(model)))
+            if isinstance(self.criterion, FiniteHorizon):
+                moving = np.bincount(model.row_of_pair, flows, model.rows) @ dyn.row_matrix(model)
+                reach = self.criterion.discount * (moving + spent[-1][1])
+        return spent
+
+    def measure(self, quantity: Any) -> float:
+        """What this policy makes of an expression or a ratio, given as in a limit or as text."""
+        mdp, criterion, _, _ = self.question.as_asked
+        quantity = as_quantity(quantity, mdp)
+        if isinstance(quantity, Ratio):
+            whole = self.measure(quantity.denominator)
+            return self.measure(quantity.numerator) / whole if whole else np.nan
+        return quantity.constant + sum(
+            _weighted(self._time[period][0], by_pair) + _weighted(self._time[period][1], resting)
+            for period, by_pair, resting in rates(quantity, mdp, criterion)
         )
-        with np.errstate(invalid="ignore"):
-            return float((self.flows[rates != 0] * rates[rates != 0]).sum())
 
     @property
     def metrics(self) -> pd.Series:
         """Each metric in the criterion's own terms: an expected total, or a long-run average."""
-        totals = {n: self.total([s.mdp.metrics[n] for s in self.stages]) for n in self.mdp.metrics}
+        mdp = self.question.as_asked.mdp
+        names = [mdp.amount_name] * (mdp is not self.mdp) + list(mdp.metrics)
+        totals = {name: self.measure(mdp.metric(name)) for name in names}
         return pd.Series(totals, dtype=float, name="metric")
 
     def _q(self, stage: Stage) -> Floats:
@@ -115,6 +164,8 @@ class Evaluation(Estimate):
     @cached_property
     def q(self) -> Floats:
         """`q_values` as a bare array of rewards."""
+        if self.parts:
+            raise NotDefinedError("A mixture has no Q-values: evaluate each of policy.components.")
         return np.concatenate([self._q(stage) for stage in self.stages])
 
     @property
@@ -127,7 +178,7 @@ class Evaluation(Estimate):
 
     def _facts(self) -> dict[str, str]:
         return {
-            "criterion": self.criterion.describe(self.mdp),
+            "criterion": self.question.goal,
             "start": self.question.start_description,
             "objective": number(self.objective, self.error_bound),
             "error bound": f"{self.error_bound:.1e}",
@@ -135,8 +186,12 @@ class Evaluation(Estimate):
 
     def _table(self, shown: np.ndarray) -> pd.DataFrame:
         worth = self.value.iloc[shown]
-        actions = [_in_words(action) for action in self.policy.at(0).actions_at(shown)]
-        table = pd.DataFrame({"action": actions}, worth.index)
+        rules = {f"policy {k}": part.policy for k, (_, part) in enumerate(self.parts)}
+        actions = {
+            name: list(map(_in_words, policy.at(0).actions_at(shown)))
+            for name, policy in (rules or {"action": self.policy}).items()
+        }
+        table = pd.DataFrame(actions, worth.index)
         table[str(worth.name)] = [number(value, self.error_bound) for value in worth]
         if isinstance(self.criterion, Average):
             table["bias"] = [number(value) for value in self.bias.iloc[shown]]
@@ -149,7 +204,10 @@ class Evaluation(Estimate):
         """The main facts, and a table of at most this many states; None shows them all."""
         count, facts = len(self.mdp.states), self._facts()
         shown = np.arange(count if states is None else min(count, states))
-        if isinstance(self.criterion, Average) and self._long_run.classes > 1:
+        if self.parts:
+            drawn = (f"policy {k} with probability {p:.6g}" for k, (p, _) in enumerate(self.parts))
+            facts["mixture"] = f"draw once at the start: {', '.join(drawn)}"
+        elif isinstance(self.criterion, Average) and self._long_run.classes > 1:
             facts["recurrent classes"] = f"{self._long_run.classes:,}"
         facts |= {f"metric {name}": number(value) for name, value in self.metrics.items()}
         notes = [f"... and {count - len(shown):,} more states."] * (len(shown) < count)
@@ -165,6 +223,12 @@ class Evaluation(Estimate):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def _weighted(flows: Floats, amounts: Floats) -> float:
+    """Their product, in which a flow without end counts for nothing where it is free."""
+    with np.errstate(invalid="ignore"):
+        return float((flows[amounts != 0] * amounts[amounts != 0]).sum())
 
 
 def _in_words(action: Any) -> str:
@@ -188,7 +252,7 @@ def evaluate(
         policy: a `Policy`; a mapping or Series from states to actions; a function of the state; a
             list in the states' order; or a table like `Policy.to_frame()`. In place of an action,
             a dict of actions and probabilities randomises. A finite horizon also takes a list with
-            one of these for each period.
+            one of these for each period. A `MixedPolicy` is a lottery over policies.
         start: as in `solve`.
         tol: as in `solve`.
 
@@ -196,7 +260,26 @@ def evaluate(
         ModelError: the policy leaves out a state, or names an action that the state lacks.
     """
     question = ask(mdp, criterion, start)
-    rule: Policy = criterion.read_policy(mdp, policy)
-    result = Evaluation(question, criterion.evaluate(mdp, rule, checked_tolerance(tol)))
-    result.policy = rule
+    return evaluate_policy(question, criterion.read_policy(mdp, policy), checked_tolerance(tol))
+
+
+def evaluate_policy(question: Question, policy: Policy, tol: float | None = None) -> Evaluation:
+    """`evaluate`, for a policy of this very model."""
+    if isinstance(policy, MixedPolicy):
+        parts = [(p, evaluate_policy(question, part, tol)) for p, part in policy.components]
+        result = Evaluation(question, _expected_answer([(p, part.answer) for p, part in parts]))
+        result.parts = parts
+    else:
+        result = Evaluation(question, question.criterion.evaluate(question.mdp, policy, tol))
+    result.policy = policy
     return result
+
+
+def _expected_answer(parts: list[tuple[float, Answer]]) -> Answer:
+    def expected(name: str) -> Any:
+        with np.errstate(invalid="ignore"):
+            return sum(chance * getattr(answer, name) for chance, answer in parts)
+
+    first = parts[0][1]
+    gain = None if first.gain is None else expected("gain")
+    return Answer(expected("value"), first.policy, expected("bound"), gain)

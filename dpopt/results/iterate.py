@@ -20,13 +20,25 @@ class NotDefinedError(ModelError, AttributeError):
     """A result was asked for something that its criterion does not have."""
 
 
-class Question(NamedTuple):
-    """A model, a criterion that applies to it, and where the process starts."""
-
+class _Asked(NamedTuple):
     mdp: MDP
     criterion: Criterion
     start: Floats
     start_description: str
+
+
+class Question(_Asked):
+    """A model, a criterion that applies to it, and where the process starts."""
+
+    @property
+    def as_asked(self) -> "Question":
+        """The question with the model's own rewards or costs."""
+        return self
+
+    @property
+    def goal(self) -> str:
+        """What the objective measures, in words."""
+        return self.criterion.describe(self.mdp)
 
 
 def ask(mdp: MDP, criterion: Criterion, start: Any = None) -> Question:
