@@ -1,5 +1,5 @@
-"""Reading models from files; one module per format."""
+"""Reading and saving files; one module per format."""
 
-from dpopt.io.reading import read
+from dpopt.io.reading import read, read_states
 
-__all__ = ["read"]
+__all__ = ["read", "read_states"]

@@ -1,6 +1,6 @@
 """From sheets, in either layout, to the one table that `MDP.from_table` takes."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,12 @@ from dpopt.builders.labels import show, suggestion
 from dpopt.builders.tables import AMOUNTS, KNOWN, LABELS, numbers_in, squeezed
 from dpopt.errors import ModelError
 from dpopt.io import cells
-from dpopt.io.cells import label_text
+from dpopt.io.cells import holds_numbers, label_text
 from dpopt.io.headers import Headers
 from dpopt.io.sheets import Sheet
 
 PAIR = ["state", "action"]
 PAID = (*AMOUNTS, "duration")
-SUMS = ("total", "sum", "rowsum", "check")
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Layout:
         named = {position: name for position, name in enumerate(names) if name}
         table = sheet.below(at)[list(named)].rename(columns=named)
         for name in set(table.columns[table.columns.duplicated()]):
-            if name in KNOWN or any(cells.holds_numbers(c) for _, c in table[name].items()):
+            if name in KNOWN or any(holds_numbers(c) for _, c in table[name].items()):
                 raise ModelError(f"{sheet.place}: column {name!r} appears twice.")
             table = table.drop(columns=name)
         if len(named) < len(names) and (empty := table.isna().all(axis=1)).any():
@@ -54,7 +53,7 @@ class Layout:
         numeric = [
             name
             for name in table.columns.difference(LABELS, sort=False)
-            if name in KNOWN or cells.holds_numbers(table[name])
+            if name in KNOWN or holds_numbers(table[name])
         ]
         return table.assign(**self._numbers(sheet, table[numeric]))
 
@@ -145,12 +144,9 @@ class Layout:
         self, sheet: Sheet, down: Collection[str], across: Collection[str]
     ) -> pd.DataFrame | None:
         """Row label, column label and number of each filled cell; None if no row is `across`."""
-        loosely = set(map(squeezed, across))
-        tops = [[None if c is None else label_text(c) for c in row] for row in sheet.top]
-        hits = [
-            {text: at for at, text in enumerate(row) if at and text and squeezed(text) in loosely}
-            for row in tops
-        ]
+        spelt = _loose_speller(across)
+        tops = [["" if c is None else spelt(label_text(c)) for c in row] for row in sheet.top]
+        hits = [{text: at for at, text in enumerate(row) if at and text in across} for row in tops]
         if not any(hits):
             return None
         at = max(range(len(hits)), key=lambda row: len(hits[row]))
@@ -160,9 +156,11 @@ class Layout:
         heads = {
             column: text
             for column, text in enumerate(tops[at])
-            if column > side.name and text and (text in across or squeezed(text) not in SUMS)
+            if column > side.name
+            and (text in across or (text and not _is_sum(text) and holds_numbers(body[column])))
         }
-        body = body[list(heads)].dropna(how="all")
+        sums = side.index[side.map(_is_sum).astype(bool) & ~side.isin(down)] if down else []
+        body = body[list(heads)].drop(sums).dropna(how="all")
         side = side.reindex(body.index)
         for kind, texts in (("row", side.dropna()), ("column", pd.Series(heads))):
             twice = texts[texts.duplicated()]
@@ -176,21 +174,21 @@ class Layout:
     def _matrices(self, sheets: list[Sheet], amounts: pd.DataFrame, place: str) -> pd.DataFrame:
         acting, actions = ([*dict.fromkeys(map(label_text, amounts[n].dropna()))] for n in PAIR)
         states = {*acting, *self.terminal}
-        spelt = {squeezed(action): action for action in actions} | {a: a for a in actions}
+        spelt = _loose_speller(actions)
         tables = []
         for sheet in sheets:
-            action = spelt.get(sheet.name) or spelt.get(squeezed(sheet.name))
+            action = spelt(label_text(sheet.name))
             grid = self._grid(sheet, states, states)
             if grid is None or not grid[0].isin(states).any():
-                if action:
+                if action in actions:
                     raise ModelError(
                         f"{sheet.place} needs the states down its first column and the next "
                         "states along its first row, spelt as in the sheet of amounts."
                     )
-            elif action or grid[2].map(lambda cell: isinstance(cell, float)).any():
+            elif action in actions or grid[2].map(lambda cell: isinstance(cell, float)).any():
                 table = grid[grid[2] != 0].set_axis(["state", "next_state", "probability"], axis=1)
                 rows = [f"{row} of sheet {sheet.name!r}" for row in table.index]
-                tables.append(table.assign(action=action or sheet.name).set_axis(rows))
+                tables.append(table.assign(action=action).set_axis(rows))
         if not tables:
             raise ModelError(
                 f"{place} has neither a sheet with the columns state, action and next_state, nor "
@@ -219,12 +217,25 @@ class Layout:
             texts = (fault.format(row=r, pair=p) for r, p in zip(rows.index, pairs, strict=True))
             faults.add(texts, len(rows))
         for name in amounts.columns.difference([*keys, *LABELS], sort=False):
-            if name in KNOWN or cells.holds_numbers(amounts[name]):
+            if name in KNOWN or holds_numbers(amounts[name]):
                 if name in table:
                     raise ModelError(f"The {name} is given here and on another sheet. Keep one.")
                 values, _ = numbers_in(amounts, name, faults)
                 table[name] = np.append(values, 1.0)[at]
         return table
+
+
+def _is_sum(label: str) -> bool:
+    return squeezed(label) in ("total", "sum", "rowsum", "check")
+
+
+def _loose_speller(known: Collection[str]) -> Callable[[str], str]:
+    """A function that gives a header the case and spacing of the one label that it can mean."""
+    alike: dict[str, list[str]] = {}
+    for label in known:
+        alike.setdefault(label.casefold().replace(" ", "_"), []).append(label)
+    only = {key: labels[0] for key, labels in alike.items() if len(labels) == 1}
+    return lambda text: only.get(text.casefold().replace(" ", "_"), text)
 
 
 def labelled(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:

@@ -11,10 +11,14 @@ from dpopt.builders.faults import Faults
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.io import cells
+from dpopt.io.drn import read_drn
 from dpopt.io.files import Location, as_path
 from dpopt.io.headers import Headers
 from dpopt.io.layouts import Layout, labelled
+from dpopt.io.prism import read_explicit
 from dpopt.io.sheets import TABLES, sheets_of
+
+CHECKERS = {".tra": read_explicit, ".drn": read_drn}
 
 
 def read(
@@ -54,6 +58,12 @@ def read(
     if decimal not in (None, *cells.MARKS):
         raise ModelError(f"The decimal mark is '.' or ',', not {decimal!r}.")
     paths, ends = _files(path), labels.one_or_many(terminal)
+    if (parse := CHECKERS.get(paths[0].suffix.lower())) and len(paths) == 1:
+        if columns or sheet or decimal or encoding:
+            raise ModelError("columns, sheet, decimal and encoding are only for tables.")
+        listed = parse(paths[0])
+        with Faults() as faults, faults.caught(str(paths[0])):
+            return listed.model(ends, start, normalize, reward, cost)
     headers = Headers(columns, {"reward": reward} if reward else {"cost": cost} if cost else {})
     place = str(path) if isinstance(path, str | Path) else ", ".join(map(str, paths))
     sheets = [one for file in paths for one in sheets_of(file, headers, encoding)]
@@ -91,3 +101,11 @@ def read_table(path: Location) -> pd.DataFrame:
     layout = Layout(Headers(), Faults())
     sheets = sheets_of(as_path(path), layout.headers)
     return labelled([layout.table(layout.likeliest(sheets))])[0]
+
+
+def read_states(path: Location) -> pd.DataFrame:
+    """A row for each state of a PRISM or Storm model: its variables, and which labels it has."""
+    file = as_path(path)
+    if file.suffix.lower() not in CHECKERS:
+        raise ModelError(f"Expected a .tra or .drn file, not {file}.")
+    return CHECKERS[file.suffix.lower()](file).describe()

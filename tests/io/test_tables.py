@@ -27,7 +27,12 @@ MOVES = [row[:4] for row in [HEADER, *ROWS]]
 COSTS = [["NA", "run", 0], ["usée", "run", 1250.5], ["usée", "fix", 3000], ["007", "fix", 6000]]
 COST_LIST = [["State", "Action", "Cost"], *COSTS]
 COST_GRID = [["", "run", "fix"], ["NA", 0], ["usée", 1250.5, 3000], ["007", None, 6000]]
-RUN = [["from/to", "NA", "usée", "007"], ["NA", 0.75, "25%", 0], ["usée", None, "1/2", 0.5]]
+RUN = [
+    ["from/to", "NA", "USÉE", "007", "Remarks"],
+    ["NA", 0.75, "25%", 0, "a guess"],
+    ["usée", None, "1/2", 0.5],
+    ["Sum", 0.75, 0.75, 0.5],
+]
 FIX = [["Fixing"], [], [None, None, "NA", "Total"], [None, "usée", 1, 1], [None, "007", 1, 1]]
 
 
@@ -90,8 +95,8 @@ def test_parquet(tmp_path):
         {"notes": [["Pumps"]], "model": [["Title"], [], HEADER, *ROWS]},
         {"moves": MOVES, "money": COST_LIST},
         {"moves": MOVES, "Costs": COST_GRID},
-        {"run": RUN, "Fix": FIX, "costs": COST_GRID, "notes": [["Ask about", "NA"]]},
-        {"run": RUN, "fix": FIX, "money": COST_LIST},
+        {"run": RUN, "fix": FIX, "costs": COST_GRID, "notes": [["Ask about", "NA"]]},
+        {"run": RUN, "Fix": FIX, "money": COST_LIST},
     ],
 )
 def test_workbook_layouts(workbook, sheets):

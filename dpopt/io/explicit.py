@@ -1,0 +1,177 @@
+"""What model checkers' files have in common: numbered states, labels and reward structures."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from dpopt.builders.labels import show, suggestion
+from dpopt.builders.parts import MAX_AMOUNT
+from dpopt.core.mdp import MDP
+from dpopt.errors import LabelError, ModelError
+from dpopt.io.cells import INTEGER
+from dpopt.io.files import text_of
+from dpopt.kernels.base import Floats
+
+REACH = "reach"
+MAX_UNMENTIONED = 1_000_000  # states that a header may declare beyond those that lines could name
+
+
+class Lines:
+    """A file's lines, stripped and without comments. `number` is that of the last one taken."""
+
+    def __init__(self, path: Path, comment: str | None) -> None:
+        self.number, self.comments = 0, list[str]()
+        self._lines = self._read(text_of(path), comment)
+
+    def _read(self, text: str, comment: str | None) -> Iterator[str]:
+        for self.number, line in enumerate(map(str.strip, text.splitlines()), 1):
+            if comment and line.startswith(comment):
+                self.comments.append(line)
+            elif line:
+                yield line
+        self.number = 0
+
+    def __iter__(self) -> Iterator[str]:
+        return self._lines
+
+    def take(self) -> str:
+        """The next line; an empty one at the end."""
+        return next(self._lines, "")
+
+
+@contextmanager
+def parsing(path: Path, comment: str | None = "#") -> Iterator[Lines]:
+    """The file's lines; an error inside the block is blamed on the current one."""
+    lines = Lines(path, comment)
+    try:
+        yield lines
+    except ModelError as error:
+        place = f"{path}, line {lines.number}" if lines.number else path
+        raise ModelError(f"{place}: {error}") from None
+
+
+def whole(text: str, what: str, limit: int = 2**31) -> int:
+    if not (text.isdecimal() and len(text) < 12 and int(text) < limit):
+        raise ModelError(f"{what} must be a whole number below {limit:,}, not {text[:40]!r}.")
+    return int(text)
+
+
+def real(text: str) -> float:
+    top, slash, bottom = text.partition("/")
+    try:
+        if abs(value := float(top) / float(bottom) if slash else float(text)) <= MAX_AMOUNT:
+            return value
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ModelError(f"Expected a number, not {text[:40]!r}.")
+
+
+@dataclass
+class Explicit:
+    """A model as listed. A choice is a state-action pair, and rewards are by choice."""
+
+    states: int = 0
+    owner: list[int] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    choice: list[int] = field(default_factory=list)
+    target: list[int] = field(default_factory=list)
+    chance: list[float] = field(default_factory=list)
+    labels: dict[str, list[int]] = field(default_factory=dict)
+    rewards: dict[str, Floats] = field(default_factory=dict)
+    variables: pd.DataFrame | None = None
+
+    def add_choice(self, state: int, name: str) -> None:
+        self.owner.append(state)
+        self.names.append(name)
+
+    def add_move(self, target: int, chance: float) -> None:
+        """A transition of the latest choice."""
+        self.choice.append(len(self.owner) - 1)
+        self.target.append(target)
+        self.chance.append(chance)
+
+    def loop_deadlocks(self) -> None:
+        """Let each state without a choice stay where it is, as PRISM and Storm do."""
+        if self.states > MAX_UNMENTIONED + 2 * len(self.target):
+            raise ModelError(f"{self.states:,} states are too many for so few transitions.")
+        stuck = np.setdiff1d(np.arange(self.states), self.owner).tolist()
+        self.labels.setdefault("deadlock", []).extend(stuck)
+        for state in stuck:
+            self.add_choice(state, "")
+            self.add_move(state, 1.0)
+
+    def describe(self) -> pd.DataFrame:
+        table = pd.DataFrame(self.variables, pd.RangeIndex(self.states, name="state"))
+        marks = {name: table.index.isin(states) for name, states in self.labels.items()}
+        return pd.concat([table, pd.DataFrame(marks, table.index)], axis=1)
+
+    def _actions(self) -> list[Any]:
+        """Each choice's name; its number within the state if it has none, or shares it."""
+        uses, taken, actions = Counter(zip(self.owner, self.names, strict=True)), Counter[int](), []
+        for state, name in zip(self.owner, self.names, strict=True):
+            alone = name and uses[state, name] == 1
+            actions.append(name if alone else f"{name} {taken[state]}".strip())
+            taken[state] += 1
+        return list(map(int, actions)) if all(map(INTEGER.fullmatch, set(actions))) else actions
+
+    def _members(self, label: Any) -> list[int]:
+        """The states with this label, or the one with this number."""
+        if (text := str(label)) in self.labels:
+            return self.labels[text]
+        if INTEGER.fullmatch(text) and 0 <= int(text) < self.states:
+            return [int(text)]
+        raise LabelError(
+            f"There is no label or state {show(label)}.{suggestion(label, self.labels)} "
+            f"The labels are {', '.join(self.labels)}."
+        )
+
+    def _objective(self, name: str | None, ends: bool) -> str:
+        offered = [*self.rewards, REACH]
+        if name is None and len(self.rewards) > 1:
+            raise ModelError(
+                "Say what to maximise (--reward NAME) or to minimise (--cost NAME): "
+                f"{', '.join(offered)}."
+            )
+        if (name := name or offered[0]) not in offered:
+            raise LabelError(f"There is no reward structure {name!r}, only {', '.join(offered)}.")
+        if name not in self.rewards and not ends:
+            raise ModelError(
+                f"Name the states to reach (--terminal). The labels are {', '.join(self.labels)}."
+            )
+        return name
+
+    def model(
+        self, terminal: list[Any], start: Any, normalize: bool, reward: str | None, cost: str | None
+    ) -> MDP:
+        ends = sorted({state for label in terminal for state in self._members(label)})
+        objective = self._objective(reward or cost, bool(terminal))
+        shape = len(self.owner), self.states
+        matrix = sp.csr_array((self.chance, (self.choice, self.target)), shape, float)
+        totals = matrix.sum(axis=1)
+        reach = matrix[:, ends].sum(axis=1) / np.where(totals > 1e-9, totals, 1.0)
+        metrics = ({REACH: reach} if terminal else {}) | self.rewards
+        if start is None or isinstance(start, str | int):
+            first = self.labels.get("init", []) if start is None else self._members(start)
+            if objective not in self.rewards and not set(first).isdisjoint(ends):
+                raise ModelError("The start is itself terminal, so there is nothing to reach.")
+            start = dict.fromkeys(first, 1 / len(set(first))) if first else None
+        amounts = {"costs" if cost else "rewards": metrics.pop(objective)}
+        for taken in {"reward", "cost"}.intersection(metrics):
+            metrics[f"{taken}_structure"] = metrics.pop(taken)
+        return MDP.from_pairs(
+            np.array(self.owner, int),
+            self._actions(),
+            matrix,
+            metrics=metrics,
+            terminal=ends,
+            start=start,
+            normalize=normalize,
+            **amounts,
+        )
