@@ -1,0 +1,152 @@
+"""The dual program rebuilt in fractions, from the model's own numbers."""
+
+from collections import defaultdict
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dpopt.criteria import FiniteHorizon
+from dpopt.errors import ModelError
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.structure import Graph, recurrent_classes
+from dpopt.results.iterate import Question
+from dpopt.solving.unconstrained import iterate
+from dpopt.teaching.program import Entry, Program
+from dpopt.teaching.rationals import distribution, fraction, typical
+from dpopt.teaching.simplex import Sparse, Standard, dot
+
+MAX_VALUES = 100
+MAX_PAIRS = 2_000
+MAX_DIGITS = 800  # values x the digits of the longest probability: roughly those of the answer
+
+Place = tuple[int | None, int]  # a period, if there are periods, and a state
+
+
+class TooLargeError(ModelError):
+    """Exact arithmetic would take too long."""
+
+
+class Move(NamedTuple):
+    """What a unit of one dual variable does."""
+
+    leaves: Fraction
+    arrives: dict[Place, Fraction]
+    reward: Fraction
+    pay: Fraction  # how often it pays the model's amount
+
+
+class ExactProgram(Program):
+    """Rewards are maximised here, as everywhere inside the package."""
+
+    def __init__(self, question: Question, subject_to: Any = ()) -> None:
+        periods = getattr(question.criterion, "periods", 1)
+        _require_small("values", periods * len(question.mdp.states), MAX_VALUES)
+        super().__init__(question, subject_to)
+        _require_small("state-action pairs", self.height, MAX_PAIRS)
+        _require_small("values and limits", self.width + len(self.sides), MAX_VALUES)
+        self.rows = [self.row(at) for at in range(self.height)]
+        self.columns = [self.column(at) for at in range(self.width)]
+        self.position = {column[:3]: at for at, column in enumerate(self.columns)}
+        self.start = distribution(question.start)
+        self.moves = [self._move(row) for row in self.rows]
+        longest = max((p.denominator for m in self.moves for p in m.arrives.values()), default=1)
+        _require_small("digits in its answer", self.width * len(str(longest)), MAX_DIGITS)
+
+    @cached_property
+    def _size(self) -> float:
+        return typical(self.mdp.dynamics.reward)
+
+    def _move(self, row: Entry) -> Move:
+        mdp, pair = self.mdp.at(row.period or 0), row.pair
+        assert pair is not None
+        _, lost, pay, time = (
+            fraction(float(part[pair] if np.ndim(part) else part))
+            for part in self.criterion.clock(mdp)
+        )
+        if pair >= 0:
+            model = mdp.dynamics
+            reward = fraction(model.reward.item(pair), self._size) * pay
+            own = slice(*model.indptr[model.row_of_pair[pair] :][:2])
+            onward = dict(
+                zip(model.indices[own].tolist(), distribution(model.data[own]), strict=True)
+            )
+        else:  # a rest is a self-loop, except under Total, where it ends the flow
+            reward, time = Fraction(0), Fraction(1)
+            onward = {row.state: Fraction(1)} if self.average or self.timed else {}
+        onward = {state: (1 - lost) * chance / time for state, chance in onward.items()}
+        reward *= (row.kind == "occupancy") / time
+        later = None if row.period is None else row.period + 1
+        if isinstance(self.criterion, FiniteHorizon) and later == self.criterion.periods:
+            reward += dot(onward, self._terminal_values)
+        return Move(
+            1 / time, {(later, state): flow for state, flow in onward.items()}, reward, pay / time
+        )
+
+    @cached_property
+    def _terminal_values(self) -> list[Fraction]:
+        assert isinstance(self.criterion, FiniteHorizon)
+        return list(map(fraction, self.criterion.last_value(self.mdp).tolist()))
+
+    def _coefficients(self, at: int) -> Sparse:
+        row, move, entries = self.rows[at], self.moves[at], defaultdict[Any, Fraction](Fraction)
+        kind = "gain" if row.kind == "transient" else "bias" if self.average else "value"
+        entries[kind, row.period, row.state] += move.leaves
+        for place, flow in move.arrives.items():
+            entries[kind, *place] -= flow
+        if kind == "bias":
+            entries[self.worth(row.state)] += 1
+        placed = {
+            self.position[key]: entry for key, entry in entries.items() if key in self.position
+        }
+        for k, side in enumerate(self.sides, self.width):
+            placed[k] = fraction(float(side.weights[at]))
+        return {k: entry for k, entry in placed.items() if entry}
+
+    def worth(self, state: int) -> tuple[str, int | None, int]:
+        """The key in `position` of the variable that holds a state's value or gain."""
+        if self.average:
+            return "gain", None, state if self.two_blocks else -1
+        return "value", 0 if self.timed else None, state
+
+    @cached_property
+    def standard(self) -> Standard:
+        """After the rows of M comes a slack variable for each inequality among the sides."""
+        columns = [self._coefficients(at) for at in range(self.height)]
+        for at, side in enumerate(self.sides, self.width):
+            if side.relation != "=":
+                columns.append({at: Fraction(1 if side.relation == "<=" else -1)})
+        supply = [Fraction(0)] * self.width + [fraction(side.bound) for side in self.sides]
+        for state, weight in enumerate(self.start):
+            if self.worth(state) in self.position:
+                supply[self.position[self.worth(state)]] += weight
+        slacks = range(len(columns) - self.height)
+        rewards = [move.reward for move in self.moves] + [Fraction(0) for _ in slacks]
+        return Standard(columns, rewards, supply, [*(row[:3] for row in self.rows), *slacks])
+
+    def first_policy(self, given: Any = None) -> list[int]:
+        """The variables of the policy that policy iteration starts from, mended to be a basis."""
+        first = next(iterate(self.mdp, self.criterion, "policy_iteration", initial_policy=given))
+        choice = np.atleast_2d(first.answer.policy)
+        taken = [
+            j for j, row in enumerate(self.rows) if choice[row.period or 0, row.state] == row.pair
+        ]
+        return self.with_one_class(taken) if self.average and not self.two_blocks else taken
+
+    def with_one_class(self, taken: list[int]) -> list[int]:
+        """Under a single gain: keep a recurrent class of these pairs, and lead all states to it."""
+        model, chosen = dyn.with_rests(self.mdp.dynamics)[0], np.zeros(self.height, bool)
+        graph, policy = Graph(model), np.full(model.states, -1, np.int32)
+        policy[graph.owner[taken]], chosen[taken] = taken, True
+        classes = np.where(policy < 0, -1, recurrent_classes(dyn.follow(model, policy)))
+        reaching = graph.distances(classes == classes.max(), chosen) >= 0
+        return np.where(reaching, policy, graph.approach(reaching, np.ones_like(chosen))).tolist()
+
+
+def _require_small(what: str, count: int, most: int) -> None:
+    if count > most:
+        raise TooLargeError(
+            f"The model is too large for exact arithmetic: it has {count:,} {what}, and the limit "
+            f"is {most:,}. dp.solve gives decimals with a proved error bound."
+        )

@@ -1,0 +1,221 @@
+"""The optimum of a small model in fractions, with a proof that involves no rounding."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.core.mdp import MDP
+from dpopt.criteria import Criterion, Total
+from dpopt.criteria.cycles import analyse
+from dpopt.problems.structure import Graph
+from dpopt.results.iterate import NotDefinedError, ask
+from dpopt.teaching.exact_program import ExactProgram, Place
+from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name
+from dpopt.teaching.rationals import decimal, is_short, spell, spell_all
+from dpopt.teaching.simplex import ARTIFICIAL, Basis, Standard, dot
+
+
+class Exact(Page):
+    """What `exact` returns. Every number is a `Fraction`, in the user's sign and units.
+
+    Attributes:
+        flows, prices: the optimal points of the dual and of the primal, the latter as rewards.
+        proof: the conditions for optimality, each of which holds exactly.
+    """
+
+    def __init__(self, program: ExactProgram) -> None:
+        self.program, self.sign = program, int(program.mdp.sign)
+        standard, hint, limits = program.standard, program.first_policy(), list[Fraction]()
+        if program.sides:
+            basis = Basis.optimal(standard, [*hint, *range(program.height, len(standard.reward))])
+            self.flows, limits = basis.solution, basis.prices()[program.width :]
+        basis = Basis.optimal(self._from_everywhere(limits), hint)
+        self.prices, self._taken = basis.prices() + limits, self._policy_of(basis)
+        if not program.sides:
+            self.flows = self._follow()
+        pairs = zip(standard.columns, standard.reward, strict=True)
+        self.slacks = [dot(column, self.prices) - reward for column, reward in pairs]
+        self.optimum = dot(dict(enumerate(standard.reward)), self.flows)
+        self.proof = self._prove()
+        assert self.proof.all(), self.proof
+
+    def _from_everywhere(self, limits: list[Fraction]) -> Standard:
+        """With the limits priced, and flow starting in every state so that each gets its value."""
+        program, full = self.program, self.program.standard
+        columns, prices = full.columns[: program.height], [Fraction(0)] * program.width + limits
+        return Standard(
+            [{at: a for at, a in column.items() if at < program.width} for column in columns],
+            [r - dot(column, prices) for column, r in zip(columns, full.reward, strict=False)],
+            [Fraction(column.kind != "bias") for column in program.columns],
+            full.groups,
+        )
+
+    def _policy_of(self, basis: Basis) -> dict[Place, int]:
+        """Each state's basic variable. Recurrent flow outranks transient flow, and that none."""
+        rows, flows = self.program.rows, basis.solution
+        basic = [j for j in basis.basic if j != ARTIFICIAL]
+        basic.sort(key=lambda j: (flows[j] > 0, rows[j].kind == "occupancy"))
+        taken = {rows[j][1:3]: j for j in basic}
+        if self.program.average and not self.program.two_blocks:
+            # Where a transient state has two basic variables, a cycle of them need not be optimal.
+            settled = [j for j in basic if flows[j]]
+            kept = list(taken.values()) if len(taken) == len(basic) else settled
+            taken = {rows[j][1:3]: j for j in self.program.with_one_class(kept)}
+        return taken
+
+    def _follow(self) -> list[Fraction]:
+        """The flow of the policy from the real start."""
+        rows, standard = self.program.rows, self.program.standard
+        own = {rows[j][1:] for j in self._taken.values()}
+        columns = [
+            c if row[1:] in own else {} for c, row in zip(standard.columns, rows, strict=True)
+        ]
+        hint = [j for j, row in enumerate(rows) if row[1:] in own]
+        return Basis.feasible(standard._replace(columns=columns), hint).solution
+
+    def _prove(self) -> pd.Series:
+        standard = self.program.standard
+        net = [Fraction(0)] * len(standard.supply)
+        for column, flow in zip(standard.columns, self.flows, strict=True):
+            for at, entry in column.items():
+                net[at] += entry * flow
+        primal = dot(dict(enumerate(standard.supply)), self.prices)
+        conditions = {
+            "primal feasibility": min(self.slacks) >= 0,
+            "dual feasibility": min(self.flows) >= 0 and net == standard.supply,
+            "equal objectives": primal == self.optimum,
+        }
+        return pd.Series(conditions, name="holds")
+
+    @cached_property
+    def _infinite(self) -> np.ndarray:
+        mdp, criterion = self.program.mdp, self.program.criterion
+        if not isinstance(criterion, Total):
+            return np.zeros(len(mdp.states))
+        return self.sign * analyse(Graph(mdp.dynamics), mdp.states, criterion.must_stop).infinite
+
+    def price(self, key: Any) -> Fraction:
+        """A variable of the primal; one that the program leaves out is 0."""
+        at = self.program.position.get(key)
+        return Fraction(0) if at is None else self.sign * self.prices[at]
+
+    @property
+    def objective(self) -> Fraction | float:
+        """A float only if the start may be a state of infinite value."""
+        infinite = sum(self._infinite[self.program.question.start > 0].tolist())
+        return infinite or self.sign * self.optimum
+
+    @property
+    def value(self) -> pd.Series:
+        """By state, as `Solution.value`. Under limits, of the amount less their prices."""
+        program = self.program
+        values = [inf or self.price(program.worth(s)) for s, inf in enumerate(self._infinite)]
+        return pd.Series(values, program.mdp.states, object, "gain" if program.average else "value")
+
+    @property
+    def relative_value(self) -> pd.Series:
+        """The h of the average criterion's primal."""
+        if not self.program.average:
+            raise NotDefinedError("Only dp.Average has relative values.")
+        states = self.program.mdp.states
+        values = [self.price(("bias", None, state)) for state in range(len(states))]
+        return pd.Series(values, states, object, "relative_value")
+
+    def index(self, places: list[Place], **more: list[Any]) -> pd.Index:
+        levels = {"period": [period for period, _ in places]} if self.program.timed else {}
+        levels |= {"state": self.program.states[[state for _, state in places]], **more}
+        flat = [pd.Index(list(v), name=key, tupleize_cols=False) for key, v in levels.items()]
+        return flat[0] if len(flat) == 1 else pd.MultiIndex.from_arrays(flat)
+
+    @property
+    def occupancy(self) -> pd.Series:
+        """By (state, action), with the period first if there are periods."""
+        program = self.program
+        rows = [row for row in program.rows if row.kind == "occupancy"]
+        index = self.index([row[1:3] for row in rows], action=list(map(program.action, rows)))
+        return pd.Series(self.flows[: len(rows)], index, object, "occupancy")
+
+    @property
+    def shadow_prices(self) -> pd.Series:
+        """What the objective gains for each unit added to a limit."""
+        prices = [self.sign * price for price in self.prices[self.program.width :]]
+        return pd.Series(prices, [side.name for side in self.program.sides], object, "shadow_price")
+
+    @cached_property
+    def choices(self) -> dict[Place, dict[Any, Fraction]]:
+        """In each state, the actions taken and their probabilities."""
+        program, uses = self.program, defaultdict[Any, dict[Any, Fraction]](dict)
+        for row, move, flow in zip(program.rows, program.moves, self.flows, strict=False):
+            if flow:
+                uses[row[:3]][program.action(row)] = flow * move.leaves
+        choices = {}
+        for place, j in sorted(self._taken.items()):
+            used = uses["occupancy", *place] or uses["transient", *place]
+            used = used or {program.action(program.rows[j]): Fraction(1)}
+            choices[place] = {action: use / sum(used.values()) for action, use in used.items()}
+        return choices
+
+    @property
+    def policy(self) -> pd.Series:
+        """The action, or a dict of actions and probabilities, in each state that has a variable."""
+        actions = [mix if len(mix) > 1 else next(iter(mix)) for mix in self.choices.values()]
+        return pd.Series(actions, self.index(list(self.choices)), object, "action")
+
+    def blocks(self) -> Iterator[Block]:
+        program, places = self.program, list(self.choices)
+        cells = self.index(places).to_frame(index=False).map(name)
+        cells["action"] = [
+            ", ".join(name(a) + f" ({spell(p)})" * (p < 1) for a, p in mix.items())
+            for mix in self.choices.values()
+        ]
+        if not program.average:
+            values = [self.price(("value", *place)) for place in places]
+            cells["value"] = spell_all(values)
+            if all(map(is_short, values)) and any(value.denominator > 1 for value in values):
+                cells["decimal"] = list(map(decimal, values))
+        else:
+            cells["gain"] = spell_all(self.value)
+            cells["relative value"] = spell_all(self.relative_value)
+        yield Heading("The solution, in exact arithmetic")
+        yield Table(cells)
+        yield Paragraph(" ".join(self._verdict()))
+
+    def _verdict(self) -> Iterator[str]:
+        optimum, program = self.sign * self.optimum, self.program
+        about = f", about {decimal(optimum)}" * (optimum.denominator > 1 and is_short(optimum))
+        yield "The values meet every constraint of the primal, the occupancies meet every"
+        yield f"one of the dual, and both objectives equal {spell(optimum)}{about}."
+        yield "By weak duality, that proves both optimal."
+        if not all(map(is_short, self.prices + self.flows)):
+            yield "A number marked ~ is a long fraction, rounded only for printing."
+        if program.sides:
+            yield f"The values are those of the {program.mdp.amount_name} less the limits' prices."
+        for infinite in (np.inf, -np.inf):
+            if len(states := program.states[self._infinite == infinite]):
+                yield f"The programs leave out {listing(map(name, states))}, of value {infinite}."
+        if isinstance(self.objective, float):
+            yield f"Since the process may start there, its own objective is {self.objective}."
+
+
+def exact(mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = ()) -> Exact:
+    """Solve a small model in fractions, and prove the solution optimal without rounding.
+
+    Each number of the model is read as the simplest fraction within rounding of it. The result has
+    `objective`, `value`, `relative_value`, `policy`, `occupancy`, `shadow_prices` and `proof`.
+
+    Raises:
+        ModelError: the model is too large; the message gives the limit.
+        InfeasibleError: no policy meets the constraints.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.MDP.from_arrays([[[0.9, 0.1]], [[0.5, 0.5]]], rewards=[[1], [0]])
+        >>> exact(mdp, dp.Average()).objective
+        Fraction(5, 6)
+    """
+    return Exact(ExactProgram(ask(mdp, criterion, start), subject_to))

@@ -1,0 +1,157 @@
+"""Simplex and policy iteration, step by step on the same dual program.
+
+A deterministic policy is a basis, the basis's multipliers are the policy's values, and a reduced
+cost is an advantage. Simplex lets one action enter at a time; Howard's rule, one in every state.
+"""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dpopt.builders.labels import suggestion
+from dpopt.core.mdp import MDP
+from dpopt.criteria import Criterion
+from dpopt.errors import ModelError
+from dpopt.results.iterate import ask
+from dpopt.teaching.exact_program import ExactProgram
+from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table
+from dpopt.teaching.rationals import decimal, is_short, spell_all
+from dpopt.teaching.simplex import ARTIFICIAL, Basis, Pivot, dot
+
+RULES = {
+    "dantzig": ("Simplex with Dantzig's rule", "The action of largest advantage enters."),
+    "bland": ("Simplex with Bland's rule", "The first action with an advantage enters."),
+    "howard": (
+        "Howard's rule: policy iteration",
+        "In every state at once, the action of largest advantage enters.",
+    ),
+}
+MAX_ROWS = 40
+
+
+class NotABasisError(ModelError):
+    """Howard's rule met a policy with several recurrent classes."""
+
+
+class Step(NamedTuple):
+    pivots: list[Pivot]
+    basic: list[int]
+    prices: list[Fraction]
+
+
+class Trace(Page):
+    """What `pivots` returns. Step 0 is the starting basis, and its tables hold fractions."""
+
+    def __init__(self, program: ExactProgram, rule: str, initial_policy: Any = None) -> None:
+        self.program, self.rule, self._sign = program, rule, int(program.mdp.sign)
+        basis = Basis.feasible(program.standard, program.first_policy(initial_policy))
+        self._steps = [Step([], list(basis.basic), basis.prices())]
+        if rule == "howard":
+            self._steps += self._howard(basis)
+        else:
+            self._steps += (
+                Step([p], list(basis.basic), basis.prices()) for p in basis.pivots(rule)
+            )
+        self.steps = len(self._steps) - 1
+
+    def _howard(self, basis: Basis) -> Iterator[Step]:
+        groups = basis.program.groups
+        while not self.program.two_blocks and ARTIFICIAL not in basis.basic:
+            if not (gains := basis.advantages()):
+                return
+            policy = {groups[j]: j for j in basis.basic}
+            best = {groups[j]: j for j in sorted(gains, key=lambda j: (gains[j], -j))}
+            block = [Pivot(j, policy[groups[j]], gains[j]) for j in sorted(best.values())]
+            basis = basis.after(block)
+            yield Step(block, list(basis.basic), basis.prices())
+        raise NotABasisError(
+            "Howard's rule is a block pivot only while each policy has one recurrent class, and "
+            "this model has a policy with several. Use rule 'dantzig' or 'bland', or see the "
+            "multichain algorithm in iteration_table(..., 'policy_iteration')."
+        )
+
+    def _names(self, variables: list[int]) -> list[str]:
+        return [str(self.program.dual_symbol(j)) for j in variables if j != ARTIFICIAL]
+
+    @property
+    def objectives(self) -> list[Fraction]:
+        """After each step."""
+        supply = dict(enumerate(self.program.standard.supply))
+        return [self._sign * dot(supply, step.prices) for step in self._steps]
+
+    @property
+    def bases(self) -> list[list[str]]:
+        """The basic variables after each step."""
+        return [self._names(sorted(step.basic)) for step in self._steps]
+
+    @property
+    def values(self) -> pd.DataFrame:
+        """Steps x the primal's variables: the multipliers of each basis."""
+        names = [str(self.program.primal_symbol(at)) for at in range(self.program.width)]
+        rows = [[self._sign * price for price in step.prices] for step in self._steps]
+        return pd.DataFrame(rows, columns=names).rename_axis("step")
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each variable that enters: step, enters, leaves, advantage and objective."""
+        rows = [
+            (count, *self._names([pivot.enters, pivot.leaves]), pivot.advantage, objective)
+            for count, (step, objective) in enumerate(
+                zip(self._steps, self.objectives, strict=True)
+            )
+            for pivot in step.pivots
+        ]
+        return pd.DataFrame(rows, columns=["step", "enters", "leaves", "advantage", "objective"])
+
+    def blocks(self) -> Iterator[Block]:
+        (title, how), table, objectives = RULES[self.rule], self.table, self.objectives
+        yield Heading(title)
+        if not self.steps:
+            yield Paragraph("No action has an advantage over the starting basis: it is optimal.")
+            return
+        yield Paragraph(
+            f"{how} After {self.steps} step{'s' * (self.steps > 1)} no action has an advantage, so "
+            "the basis is optimal."
+        )
+        cells = pd.DataFrame(
+            {
+                "step": ["0", *map(str, table["step"])],
+                "enters": ["", *table["enters"]],
+                "leaves": ["", *table["leaves"]],
+                "advantage": ["", *spell_all(table["advantage"])],
+                "objective": spell_all([objectives[0], *table["objective"]]),
+            }
+        )
+        if all(map(is_short, objectives)) and any(o.denominator > 1 for o in objectives):
+            cells["decimal"] = list(map(decimal, [objectives[0], *table["objective"]]))
+        cells.loc[cells["step"].duplicated(), ~cells.columns.isin(table.columns[1:4])] = ""
+        if len(cells) > MAX_ROWS:
+            cells.iloc[MAX_ROWS - 2] = "..."
+            cells = cells.iloc[[*range(MAX_ROWS - 1), -1]]
+        yield Table(cells)
+
+
+def pivots(
+    mdp: MDP,
+    criterion: Criterion,
+    rule: str = "dantzig",
+    *,
+    start: Any = None,
+    initial_policy: Any = None,
+) -> Trace:
+    """Trace the simplex method on the dual program, in fractions.
+
+    Args:
+        rule: "dantzig", "bland", or "howard" for the block pivots of policy iteration.
+        initial_policy: the starting basis; by default the action of best immediate amount. One that
+            is no basis, since it never stops or has several recurrent classes, is mended first.
+
+    Raises:
+        ModelError: the model is too large for `exact`, or Howard's rule meets a multichain policy.
+    """
+    if rule not in list(RULES):
+        hint = suggestion(rule, RULES)
+        raise ModelError(f"There is no rule {rule!r}.{hint} These work: {', '.join(RULES)}.")
+    return Trace(ExactProgram(ask(mdp, criterion, start)), rule, initial_policy)

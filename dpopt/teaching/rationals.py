@@ -1,0 +1,73 @@
+"""From floats back to the fractions that the user meant, and from fractions to text."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+ROUNDING = 2e-15  # what a few operations in floating point may have added, relatively
+SHORT = 12  # digits; a float that needs more was not typed so
+LONGEST_FRACTION = 10**15  # numerator times denominator; a longer one is printed as a decimal
+
+
+@lru_cache(4096)
+def fraction(number: float, size: float = 0.0) -> Fraction:
+    """The decimal or ratio of fewest digits within rounding of a float: 1/10 for 0.1, 1/3 for 1/3.
+
+    `size` is that of any terms that cancelled in making the number, whose rounding it inherits.
+    """
+    exact = Fraction(number)
+    for digits, scale in ((SHORT, abs(number)), (SHORT, size), (17, abs(number))):
+        for count in range(1, digits + 1):
+            rounded = Fraction(f"{number:.{count - 1}e}")
+            ratio = exact.limit_denominator(10 ** (min(count, SHORT) // 2))
+            for candidate in (ratio, rounded) if abs(number) < 10**SHORT else (rounded,):
+                if abs(candidate - exact) <= ROUNDING * scale:
+                    return candidate
+    return exact
+
+
+def typical(rewards: np.ndarray) -> float:
+    """The `size` for expected rewards, in which gains and losses may have cancelled."""
+    sizes = np.abs(rewards[rewards != 0])
+    return min(4 * float(np.median(sizes)), 1000.0) if len(sizes) else 0.0
+
+
+def distribution(chances: np.ndarray) -> list[Fraction]:
+    """Probabilities that add to exactly 1: the largest takes up what rounding left over."""
+    shares = [fraction(chance) for chance in chances.tolist()]
+    shares[int(chances.argmax())] += 1 - sum(shares)
+    return shares
+
+
+def is_short(number: Any) -> bool:
+    return not isinstance(number, Fraction) or (
+        abs(number.numerator or 1) * number.denominator < LONGEST_FRACTION
+    )
+
+
+def decimal(number: Any) -> str:
+    return f"{float(number) + 0.0:.7g}"
+
+
+def spell(number: Fraction) -> str:
+    """As a fraction if that is short enough to read, and else rounded."""
+    return str(number) if is_short(number) else f"~{decimal(number)}"
+
+
+def spell_all(numbers: Iterable[Fraction]) -> list[str]:
+    """Alike down a column: one long fraction turns them all into decimals."""
+    numbers = list(numbers)
+    if all(map(is_short, numbers)):
+        return list(map(str, numbers))
+    return [spell(n) if n.denominator == 1 else f"~{decimal(n)}" for n in numbers]
+
+
+def coefficient(number: float, size: float = 0.0) -> str:
+    """As one would type it: 0.875, but 1/3."""
+    exact = fraction(float(number), size)
+    if Fraction(decimal(exact)) == exact:
+        return decimal(exact)
+    return str(exact) if exact.denominator < 10_000 and is_short(exact) else f"{number:.6g}"

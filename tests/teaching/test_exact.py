@@ -1,0 +1,132 @@
+"""Exact solutions against closed forms, brute force and the floating-point programs."""
+
+from fractions import Fraction as F
+
+import numpy as np
+import pytest
+
+import dpopt as dp
+from dpopt.results.iterate import ask
+from dpopt.teaching import exact, slackness
+from dpopt.teaching.exact_program import ExactProgram
+from dpopt.teaching.rationals import fraction
+from tests import oracle
+
+CASES = {
+    "discounted": (dp.Discounted(0.9), {}),
+    "with a terminal state": (dp.Discounted(0.5), {"terminal": True}),
+    "semi-Markov": (dp.Discounted(rate=0.25, durations="exponential"), {"durations": True}),
+    "fixed durations": (dp.Discounted(0.9, durations="fixed"), {"durations": True}),
+    "average": (dp.Average(), {}),
+    "average with ties": (dp.Average(), {"rewards": [0, 1]}),
+    "average with an end": (dp.Average(), {"terminal": True}),
+    "average over time": (dp.Average(), {"durations": True}),
+    "total": (dp.Total(), {"terminal": True, "rewards": [-2, -1, 0]}),
+    "shortest path": (dp.Total(must_stop=True), {"terminal": True, "rewards": [-2, -1, 0, 1]}),
+    "finite": (dp.FiniteHorizon(3, 0.5, {0: 2.5}), {"terminal": True}),
+}
+
+
+def small_models(case, count=15):
+    criterion, options = CASES[case]
+    for seed in range(count):
+        mdp = oracle.random_model(seed, **options)
+        if criterion.balance(mdp).matrix.shape[1]:
+            yield mdp, criterion, 0 if seed % 2 else None
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_exact_program_is_the_one_that_the_solvers_get(case):
+    for mdp, criterion, start in small_models(case):
+        program = ExactProgram(ask(mdp, criterion, start))
+        columns, reward, supply, _ = program.standard
+        matrix = [[float(column.get(k, 0)) for k in range(program.width)] for column in columns]
+        assert matrix == pytest.approx(program.matrix.toarray(), abs=1e-12)
+        assert np.array(reward, float) == pytest.approx(program.balance.reward)
+        assert np.array(supply, float) == pytest.approx(program.supply)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_values_and_flows_agree_with_floating_point(case):
+    for mdp, criterion, start in small_models(case):
+        found, solution = exact(mdp, criterion, start=start), dp.solve(mdp, criterion, start=start)
+        assert oracle.error(found.value, solution.value) <= solution.error_bound + 1e-11
+        assert float(found.objective) == pytest.approx(solution.objective, abs=1e-7, nan_ok=True)
+        table = slackness(mdp, criterion, start=start)
+        assert not table.table["product"].any()
+        balance = table.balance
+        assert (balance.get("starts", 0) + balance["arrives"] == balance["leaves"]).all()
+        if "y starts" in balance:
+            arriving = balance["y starts"] + balance["y arrives"]
+            assert (arriving == balance["y leaves"] + balance["y settles"]).all()
+        if isinstance(criterion, dp.Discounted | dp.Average):
+            policy = {state: a for state, a in found.policy.items() if state not in mdp.terminal}
+            followed = dp.evaluate(mdp, criterion, policy, start=start)
+            assert oracle.error(followed.value, solution.value) < 1e-7
+            assert oracle.error(found.occupancy[mdp.pairs], followed.occupancy) < 1e-9
+
+
+def test_discounted_values_equal_the_best_of_all_policies_exactly():
+    for mdp, criterion, _ in small_models("discounted"):
+        values = [oracle.exact_value(P, r, F(9, 10)) for _, P, r in oracle.policies(mdp)]
+        assert exact(mdp, criterion).value.tolist() == np.max(values, axis=0).tolist()
+
+
+def test_machine_maintenance(maintenance):
+    found = exact(maintenance, dp.Average())
+    assert found.objective == F(5000, 3)
+    assert found.occupancy[found.occupancy > 0].tolist() == [F(2, 21), F(5, 7), F(2, 21), F(2, 21)]
+    assert found.relative_value.tolist() == [F(-13000, 3), -3000, F(-2000, 3), 0]
+    assert found.policy["major_wear"] == "overhaul"
+    assert "5000/3" in str(found)
+
+
+def test_it_sees_a_difference_far_below_a_solver_s_tolerance():
+    mdp = oracle.model([["s", "a", "s", 1, 1], ["s", "b", "s", 1, 1.00000000001]])
+    found = exact(mdp, dp.Discounted(0.999999))
+    assert (found.policy["s"], found.objective) == ("b", F("1000000.00001"))
+
+
+@pytest.mark.parametrize(
+    ("number", "meant"),
+    [
+        (0.1, F(1, 10)),
+        (0.1 + 0.2, F(3, 10)),
+        (1 / 3, F(1, 3)),
+        (1 / 101, F(1, 101)),
+        (-2 / 21, F(-2, 21)),
+        (0.123456789, F("0.123456789")),
+        (123456789.123, F("123456789.123")),
+        (1e-20, F("1e-20")),
+        (1e30, F("1e30")),
+    ],
+)
+def test_a_float_is_read_as_the_fraction_that_was_meant(number, meant):
+    assert fraction(number, 1.0) == meant
+
+
+def test_gains_and_losses_that_cancel_are_zero():
+    assert fraction(0.4 * 3 - 0.6 * 2, 4.0) == 0
+
+
+def test_long_fractions_are_rounded_only_for_printing():
+    chances = np.sqrt([1, 2, 3, 5, 7]) / np.sqrt([1, 2, 3, 5, 7]).sum()
+    mdp = dp.MDP.from_arrays([[np.roll(chances, s)] for s in range(5)], costs=np.eye(5)[:, :1])
+    found = exact(mdp, dp.Discounted(0.9))
+    assert found.objective == 2  # each column of the matrix adds to 1
+    assert found.value[0].denominator > 10**20
+    assert "marked ~" in str(found)
+
+
+def test_a_large_model_is_refused(maintenance):
+    with pytest.raises(dp.ModelError, match="4,000,000 values, and the limit is 100"):
+        exact(maintenance, dp.FiniteHorizon(1_000_000))
+
+
+def test_the_nearest_miss_is_where_the_policy_changes(maintenance):
+    sentence = slackness(maintenance, dp.Average()).meaning[-1]
+    assert "replace in state major_wear: its cost would have to improve by 2000/3" in sentence
+    pair = maintenance.pairs.isin([("major_wear", "replace")])
+    for saving, action in ((666, "overhaul"), (667, "replace")):
+        cheaper = maintenance.with_amounts(costs=maintenance.amounts - saving * pair)
+        assert dp.solve(cheaper, dp.Average()).policy["major_wear"] == action
