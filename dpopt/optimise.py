@@ -3,8 +3,11 @@
 from typing import Any
 
 from dpopt.core.mdp import MDP
+from dpopt.core.parsing import as_limits, as_objective
 from dpopt.criteria import Criterion
 from dpopt.results.iterate import ask
+from dpopt.results.measures import horizon
+from dpopt.results.restated import restate
 from dpopt.results.solution import Solution
 from dpopt.solving.options import Options
 from dpopt.solving.unconstrained import solve_unconstrained
@@ -16,6 +19,10 @@ def solve(
     method: str = "auto",
     tol: float | None = None,
     start: Any = None,
+    *,
+    subject_to: Any = (),
+    objective: Any = None,
+    deterministic: bool = False,
     **options: Any,
 ) -> Solution:
     """Find a policy that is optimal from every state, with a bound on the error of its value.
@@ -28,6 +35,12 @@ def solve(
             of its own size.
         start: a state, or a mapping of states to probabilities, for the objective and occupancies.
             By default the model's own start, else uniform.
+        subject_to: limits such as `mdp.metric("fuel") <= 40` or `"fuel <= 40"`. They hold from
+            `start`, and the policy, which may have to randomise, is optimal from there. The
+            methods are then "auto", "decomposition", "policy_iteration" and "dual_lp", and `tol`
+            bounds the error of the objective.
+        objective: something else to optimise: `"min fuel"` or `mdp.metric("fuel").minimised()`.
+        deterministic: under limits, allow no randomising, and report what that costs.
         **options: `time_limit` in seconds, `max_iterations`, `initial_value`, `initial_policy`,
             `history=True`, `progress`; `stop="classical"` for value iteration; `order` for
             Gauss-Seidel; `evaluation="direct"` or `"iterative"` for policy iteration; `m` for
@@ -35,6 +48,7 @@ def solve(
 
     Raises:
         ModelError: the method or an option does not apply, or no total exists.
+        InfeasibleError: no policy meets the limits. It says which conflict, and how far.
         ConvergenceError: the accuracy was not reached. It carries the best solution so far.
 
     Example:
@@ -44,5 +58,10 @@ def solve(
         >>> solution.policy[0], float(solution.value[0].round(6))
         (1, 18.0)
     """
-    question = ask(mdp, criterion, start)
-    return solve_unconstrained(question, Options.checked(criterion, method, tol, options))
+    question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
+    if not (limits := as_limits(subject_to, mdp, horizon(criterion))):
+        return solve_unconstrained(question, Options.checked(criterion, method, tol, options))
+    from dpopt.constrained.solve import checked_options, solve_constrained  # loads HiGHS
+
+    checked = checked_options(criterion, method, tol, options)
+    return solve_constrained(question, limits, method, checked, bool(deterministic))

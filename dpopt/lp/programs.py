@@ -9,13 +9,7 @@ import numpy as np
 from dpopt.criteria.balance import Balance
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.kernels.base import Floats
-
-# By default HiGHS drops matrix entries up to 1e-9; these are the tightest values that it takes.
-HIGHS_OPTIONS = {
-    "small_matrix_value": 1e-12,
-    "primal_feasibility_tolerance": 1e-9,
-    "dual_feasibility_tolerance": 1e-9,
-}
+from dpopt.lp.highs import HIGHS_OPTIONS
 
 
 class Program(cp.Problem):

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from dpopt.builders import labels
-from dpopt.core.constraints import Ratio
+from dpopt.core.constraints import Expression, Ratio, Term
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import as_quantity
 from dpopt.core.policy import MixedPolicy, Policy
-from dpopt.criteria import Average, Criterion, FiniteHorizon
+from dpopt.core.rules import policy_rule
+from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon
 from dpopt.criteria.criterion import Stage
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats
@@ -147,6 +148,11 @@ class Evaluation(Estimate):
         totals = {name: self.measure(mdp.metric(name)) for name in names}
         return pd.Series(totals, dtype=float, name="metric")
 
+    @property
+    def metrics_per_period(self) -> pd.Series:
+        """Each metric over the time that it is counted for, which is discounted if it is."""
+        return self.metrics / (self.measure(Expression({Term(None): 1.0})) or np.nan)
+
     def _q(self, stage: Stage) -> Floats:
         """From the model's own transitions, with none of the solvers' arrays or kernels."""
         model, clock = stage.mdp.dynamics, self.criterion.clock(stage.mdp)
@@ -209,7 +215,13 @@ class Evaluation(Estimate):
             facts["mixture"] = f"draw once at the start: {', '.join(drawn)}"
         elif isinstance(self.criterion, Average) and self._long_run.classes > 1:
             facts["recurrent classes"] = f"{self._long_run.classes:,}"
-        facts |= {f"metric {name}": number(value) for name, value in self.metrics.items()}
+        if rule := policy_rule(self.policy):
+            facts["rule"] = rule
+        metrics = self.metrics.map(number)
+        if len(metrics) and isinstance(self.criterion, Discounted | FiniteHorizon):
+            unit = "period" if self.mdp.durations is None else "unit of time"
+            metrics += self.metrics_per_period.map(lambda rate: f" ({rate:.6g} per {unit})")
+        facts |= {f"metric {name}": text for name, text in metrics.items()}
         notes = [f"... and {count - len(shown):,} more states."] * (len(shown) < count)
         if isinstance(self.criterion, FiniteHorizon):
             notes.append("The table is for the first period, period 0.")

@@ -13,6 +13,11 @@ from dpopt.problems.problem import RELATIVE, Answer
 from dpopt.results.evaluation import Evaluation
 from dpopt.results.iterate import History, Question
 
+LIMIT_COLUMNS = [
+    *("constraint", "usage", "limit", "slack", "shadow_price"),
+    *("price_below", "price_above", "valid_from", "valid_to"),
+]
+
 
 @dataclass
 class Run:
@@ -51,7 +56,7 @@ class Solution(Evaluation):
     @property
     def constraints(self) -> pd.DataFrame:
         """A row for each constraint."""
-        return pd.DataFrame(columns=["constraint", "usage", "limit", "slack", "shadow_price"])
+        return pd.DataFrame(columns=LIMIT_COLUMNS)
 
     @cached_property
     def slack(self) -> Floats:

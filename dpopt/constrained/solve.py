@@ -1,0 +1,108 @@
+"""`solve` under limits."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from dpopt.constrained.conflicts import explain
+from dpopt.constrained.decomposition import Budget, StoppedError
+from dpopt.constrained.deterministic import BranchAndBound
+from dpopt.constrained.goals import NoPolicyError
+from dpopt.constrained.ledger import Ledger
+from dpopt.constrained.optimum import METHODS, Solver
+from dpopt.constrained.simplex import UnboundedError
+from dpopt.constrained.solution import ConstrainedSolution, DeterministicSolution, Limited
+from dpopt.core.constraints import Limit
+from dpopt.criteria import Criterion
+from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.results.evaluation import evaluate_policy
+from dpopt.results.iterate import Question
+from dpopt.results.solution import Run
+from dpopt.solving.options import Options
+
+OPTIONS = ("time_limit", "max_iterations", "progress")
+LOOSEST = 1e-5  # of the Lagrangian's size: a larger error bound is no answer
+
+
+def checked_options(criterion: Criterion, method: str, tol: Any, given: dict[str, Any]) -> Options:
+    options = Options.checked(criterion, "auto", tol, {n: given[n] for n in OPTIONS if n in given})
+    if method not in METHODS:
+        raise ModelError(f"Method {method!r} cannot take limits. These can: {', '.join(METHODS)}.")
+    for name, value in given.items():
+        if name not in OPTIONS and value is not None and value is not False:
+            raise ModelError(
+                f"Option {name!r} does not go with limits. These do: {', '.join(OPTIONS)}."
+            )
+    return options
+
+
+@contextmanager
+def explained(solver: Solver) -> Iterator[None]:
+    """Turns what the engines raise into errors in the user's terms."""
+    try:
+        yield
+    except NoPolicyError as proof:
+        raise explain(solver.ledger, solver, proof.prices) from None
+    except UnboundedError:
+        raise ModelError(
+            "The objective is unbounded: a cycle can be repeated at will, and no limit stands in "
+            "its way. Add one, or use dp.Average() or a discount."
+        ) from None
+    except StoppedError as stop:
+        raise ConvergenceError(
+            f"The decomposition {stop.why} before it had a policy that meets the limits."
+        ) from None
+
+
+def solve_constrained(
+    question: Question,
+    limits: Sequence[Limit],
+    method: str,
+    options: Options,
+    deterministic: bool = False,
+) -> Limited:
+    budget, tol = Budget(options.time_limit, options.max_iterations), options.tol
+    ledger = Ledger(question, limits)
+    solver = Solver(ledger, method, budget)
+    with explained(solver):
+        optimum = solver.optimum(ledger.goal, tol, budget)
+    name = "dual_lp" if solver.whole else "decomposition" if method == "auto" else method
+    polishing = solver.decomposition.iterations if solver.whole else 0
+    result = evaluate_policy(question, optimum.policy(ledger), tol and tol / 8)
+    run = Run(name, tol, solver.iterations, time.perf_counter() - budget.started, polishing)
+    solution = ConstrainedSolution(result, ledger, optimum, run)
+    size = optimum.outcome.size(ledger.goal) + abs(ledger.arena.rows[[0]].data).max(initial=1e-300)
+    rounded = not solution.error_bound <= (tol or LOOSEST * size)
+    _require(solution, "The decomposition", optimum.failure or "was stopped by rounding" * rounded)
+    return _deterministic(solution, tol, budget) if deterministic else solution
+
+
+def _deterministic(relaxed: ConstrainedSolution, tol: float | None, budget: Budget) -> Limited:
+    if not relaxed.policy.randomised:
+        return DeterministicSolution(relaxed, relaxed, relaxed.run, relaxed.error_bound)
+    search = BranchAndBound(relaxed.ledger, relaxed.optimum.outcome, tol, budget)
+    best, bound, nodes, failure = search.solve()
+    if best is None and failure:
+        raise ConvergenceError(f"The integer program {failure}, with no policy to show.")
+    if best is None:
+        raise InfeasibleError(
+            "The limits are infeasible for a deterministic policy. One that randomises meets "
+            f"them, with an objective of {relaxed.objective:.9g}: leave out deterministic=True."
+        )
+    gap = max(bound - best.mdp.sign * best.objective, 0.0 if failure else search.tol)
+    run = Run("milp", tol, nodes, time.perf_counter() - budget.started)
+    solution = DeterministicSolution(best, relaxed, run, gap + best.error_bound)
+    _require(solution, "The integer program", failure)
+    return solution
+
+
+def _require(solution: Limited, who: str, failure: str | None) -> None:
+    if failure:
+        solution.converged = solution.run.converged = False
+        raise ConvergenceError(
+            f"{who} {failure} with an error bound of {solution.error_bound:.3g}. Raise the limit, "
+            "or ask for a larger tol. This error's .solution holds the best policy so far, which "
+            "meets the limits.",
+            solution,
+        )
