@@ -59,6 +59,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def summing(function: Function) -> Function:
+    """A kernel that may add its terms in any order, and so use vector instructions."""
+    return cast(Function, numba.njit(cache=True, nogil=True, fastmath={"reassoc"})(function))
+
+
 def inlined(function: Function) -> Function:
     """Compile as part of each kernel that calls it."""
     return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))

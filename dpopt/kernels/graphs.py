@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.kernels.base import Dynamics, Ints, Mask, kernel
+from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, kernel
 
 
 class Reverse(NamedTuple):
@@ -12,6 +12,7 @@ class Reverse(NamedTuple):
 
     row_starts: Ints
     rows: Ints
+    chances: Floats
     pair_starts: Ints
     pairs: Ints
     owner: Ints
@@ -22,7 +23,7 @@ def search_backwards(
     graph: Reverse, usable: Mask, distance: Ints, queue: Ints, size: int, seen: Mask
 ) -> None:
     """Breadth first from `queue[:size]` over usable pairs, filling distances that are -1."""
-    row_starts, rows, pair_starts, pairs, owner = graph
+    row_starts, rows, _, pair_starts, pairs, owner = graph
     head = 0
     while head < size:
         state = queue[head]
@@ -40,7 +41,7 @@ def search_backwards(
 @kernel
 def prune(graph: Reverse, usable: Mask, left: Ints, queue: Ints, size: int, seen: Mask) -> None:
     """Drop every pair that can reach `queue[:size]` or a state whose count `left` falls to 0."""
-    row_starts, rows, pair_starts, pairs, owner = graph
+    row_starts, rows, _, pair_starts, pairs, owner = graph
     while size:
         size -= 1
         state = queue[size]

@@ -1,6 +1,7 @@
 """Prioritized sweeping on an indexed binary heap."""
 
 from dpopt.kernels.base import Dynamics, Floats, Ints, inlined, kernel
+from dpopt.kernels.graphs import Reverse
 from dpopt.kernels.sweeps import best_action
 
 
@@ -28,34 +29,41 @@ def _sink(heap: Ints, place: Ints, priority: Floats, state: int, size: int) -> N
     heap[at], place[state] = state, at
 
 
+@inlined
+def _raise_to(heap: Ints, place: Ints, priority: Floats, state: int, size: int) -> int:
+    """Restore the heap after a state's priority has risen, adding the state if it is not in."""
+    absent = place[state] < 0
+    _rise(heap, place, priority, state, size if absent else place[state])
+    return size + absent
+
+
+@inlined
+def _pop(heap: Ints, place: Ints, priority: Floats, size: int) -> int:
+    state = heap[0]
+    _sink(heap, place, priority, heap[size - 1], size - 1)
+    place[state] = -1
+    return state
+
+
 @kernel
 def sweep_by_priority(
-    model: Dynamics,
-    starts: Ints,
-    predecessors: Ints,
-    influence: Floats,
-    value: Floats,
-    priority: Floats,
-    heap: Ints,
-    place: Ints,
-    updates: int,
+    model: Dynamics, graph: Reverse, value: Floats, priority: Floats, heap: Ints, place: Ints
 ) -> None:
-    """Back up the state of highest priority, and raise its predecessors', `updates` times."""
+    """As many times as there are states: back up the most urgent, and alert its predecessors."""
+    row_starts, rows, chances, pair_starts, pairs, owner = graph
     size = 0
     for state in range(len(value)):
-        place[state] = -1
         if priority[state] > 0:
-            _rise(heap, place, priority, state, size)
-            size += 1
-    while size and updates:
-        state, size, updates = heap[0], size - 1, updates - 1
-        _sink(heap, place, priority, heap[size], size)
-        place[state], priority[state] = -1, 0.0
-        best, _ = best_action(model, state, value, True)
-        change, value[state] = abs(best - value[state]), best
-        for k in range(starts[state], starts[state + 1] if change else 0):
-            source = predecessors[k]
-            priority[source] += influence[k] * change
-            if place[source] < 0:
-                place[source], size = size, size + 1
-            _rise(heap, place, priority, source, place[source])
+            size = _raise_to(heap, place, priority, state, size)
+    for _ in range(len(value)):
+        if not size:
+            break
+        state, size = _pop(heap, place, priority, size), size - 1
+        best = best_action(model, state, value, True)[0]
+        change, value[state], priority[state] = model.discount * abs(best - value[state]), best, 0.0
+        for k in range(row_starts[state], row_starts[state + 1] if change else 0):
+            for j in range(pair_starts[rows[k]], pair_starts[rows[k] + 1]):
+                source = owner[pairs[j]]
+                if source != state and chances[k] * change > priority[source]:
+                    priority[source] = chances[k] * change
+                    size = _raise_to(heap, place, priority, source, size)

@@ -1,8 +1,18 @@
 """Bellman backups, synchronous and in place."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dpopt.kernels.base import Dynamics, Floats, Ints, inlined, kernel, signed, unsigned
+
+
+class Screen(NamedTuple):
+    """Pair p cannot be best in state s if `ceiling[p] + rise < floor[s]`. Empty for no test."""
+
+    ceiling: Floats
+    floor: Floats
+    rise: float
 
 
 @inlined
@@ -25,6 +35,7 @@ def maximise(
     model: Dynamics,
     value: Floats,
     expected: Floats,
+    screen: Screen,
     out: Floats,
     policy: Ints,
     first: int,
@@ -35,22 +46,28 @@ def maximise(
     `expected` holds each row's expectation where rows are shared, and is empty otherwise.
     """
     offsets, row_of_pair, indptr, indices, data, reward, discount, _ = model
-    shared = len(expected) > 0
+    ceiling, floor, rise = screen
+    shared, screened = len(expected) > 0, len(ceiling) > 0
     low, high, largest = np.inf, -np.inf, 0.0
     for state in range(unsigned(first), unsigned(last)):
         begin, end = unsigned(offsets[state]), unsigned(offsets[unsigned(state + 1)])
         best, chosen = (-np.inf if end > begin else discount * value[state]), -1
         for pair in range(begin, end):
             if shared:
-                ahead = expected[unsigned(row_of_pair[pair])]
+                worth = reward[pair] + discount * expected[unsigned(row_of_pair[pair])]
+            elif screened and ceiling[pair] + rise < floor[state]:
+                continue
             else:
                 ahead = expectation(indptr, indices, data, row_of_pair[pair], value)
-            worth = reward[pair] + discount * ahead
+                worth = reward[pair] + discount * ahead
+                if screened:
+                    ceiling[pair] = worth - rise
             chosen = signed(pair) if worth > best else chosen
             best = worth if worth > best else best
         out[state], policy[state] = best, chosen
         change = best - value[state]
-        low, high, largest = min(low, change), max(high, change), max(largest, abs(best))
+        low, high = (change if change < low else low), (change if change > high else high)
+        largest = abs(best) if abs(best) > largest else largest
     return low, high, largest
 
 
@@ -65,7 +82,7 @@ def advance(
         worth = reward[state] + discount * expectation(indptr, indices, data, state, value)
         change = worth - value[state]
         out[state] = worth - damping * change
-        low, high = min(low, change), max(high, change)
+        low, high = (change if change < low else low), (change if change > high else high)
     return low, high
 
 

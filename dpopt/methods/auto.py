@@ -1,28 +1,71 @@
-"""The default method: cheap sweeps for as long as they make fast progress, then linear solves."""
+"""The default method. It looks only at the model's structure and at its own progress.
 
-from collections.abc import Iterator
+1. Without cycles, one backward pass is enough.
+2. A small model goes straight to policy iteration.
+3. Otherwise it sweeps each greedy policy, while sweeps shrink the span or keep changing the policy.
+4. When they do neither, policy iteration takes over, with rough evaluations until it settles.
+"""
+
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
+import numpy as np
+
+from dpopt.kernels.base import Dynamics, Floats
 from dpopt.methods.backward_induction import backward_induction
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
-from dpopt.problems.linear import DENSE_STATES
+from dpopt.problems.multigrid import DENSE_STATES
 from dpopt.problems.problem import Problem, Step
 from dpopt.problems.transient import Transient
+
+ROUNDS = 500  # of sweeping, at most
+WINDOW, WORTHWHILE = 8, 0.7  # this many sweeps should shrink the span to this share
+RESTLESS = 0.01  # while this share of states changes action, no policy deserves a linear solve
 
 
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
     if isinstance(problem, Transient) and problem.acyclic:
         yield from backward_induction(problem, settings)
-    if problem.model.states > DENSE_STATES:
-        value = starting_value(problem, settings)
-        for _ in range(30):
-            sweep = dyn.backup(problem.model, value)
-            value = problem.next_value(sweep)
-            yield Step(value, sweep.policy, sweep)
-            chain = dyn.follow(problem.model, sweep.policy)
-            for _ in range(20):
-                value, _ = dyn.advance(chain, value, problem.damping)
+    large = problem.model.states > DENSE_STATES
+    if large:
+        value = yield from _sweep_while_it_pays(problem, settings)
         settings = replace(settings, value=value, policy=None)
-    yield from policy_iteration(problem, settings)
+    yield from policy_iteration(problem, settings, rough=large)
+
+
+def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
+    model, value, policy, wasted = problem.model, starting_value(problem, settings), None, 0
+    needed = 0.5 * (settings.tol or 0.0) * (model.leak or 1.0 * bool(problem.damping))
+    for done in range(ROUNDS):
+        sweep = problem.backup(value)
+        value, span = problem.next_value(sweep), sweep.high - sweep.low
+        yield Step(value, sweep.policy, sweep)
+        changed = 1.0 if policy is None else np.count_nonzero(sweep.policy != policy) / len(policy)
+        if changed:
+            policy, chain = sweep.policy, dyn.follow(model, sweep.policy)
+        # The fewer states changed their action, the longer this policy is likely to last.
+        goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed)
+        value, reached = _sweep(chain, value, span, goal, problem.damping)
+        if not reached and not done and settings.cold:
+            value = problem.outward_start(value)
+        wasted += not reached and changed < RESTLESS
+        if 4 * wasted > done:
+            break
+    return value
+
+
+def _sweep(
+    chain: Dynamics, value: Floats, span: float, goal: float, damping: float
+) -> tuple[Floats, bool]:
+    """Sweep until the span falls below the goal or stops falling fast; say whether it got there."""
+    for window in range(100):
+        before = span
+        for _ in range(WINDOW):
+            value, span = dyn.advance(chain, value, damping)
+            if span < goal:
+                return value, True
+        if window and span >= WORTHWHILE * before:
+            break
+    return value, False

@@ -34,6 +34,10 @@ class Settings:
     policy: Ints | None = None
     progress: bool | None = None
 
+    @property
+    def cold(self) -> bool:
+        return self.value is None and self.policy is None
+
 
 Method = Callable[[Problem, Settings], Iterator[Step]]
 

@@ -7,23 +7,36 @@ multichain algorithm. It ends when the policy stays, or sooner if the bound is a
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from dpopt.methods.driver import Settings
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import Problem, Step
 
+ROUGH_POLICIES = 200  # only exact evaluation is sure to end
 
-def policy_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
+
+def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) -> Iterator[Step]:
+    """With `rough`, a policy that is still changing is evaluated only as well as it deserves."""
     model, policy, value = problem.model, settings.policy, settings.value
     if policy is None and value is not None:
         policy = dyn.backup(model, value).policy
     elif policy is None:
         policy = dyn.best_pairs(model, model.reward)
-    policy, seen = problem.complete(policy), set()
+    policy, reduction = problem.complete(policy), 0.03 * rough
+    seen: set[int] = set()
     while True:
         seen.add(hash(policy.tobytes()))
-        valuation = problem.evaluate(policy, settings.evaluation, value)
+        valuation = problem.evaluate(policy, settings.evaluation, value, reduction)
         value = valuation.value
-        sweep = dyn.backup(model, value)
+        sweep = problem.backup(value)
         better = problem.improve(policy, valuation, sweep)
-        yield Step(value, policy, sweep, valuation.gain, final=hash(better.tobytes()) in seen)
+        repeated = hash(better.tobytes()) in seen
+        yield Step(value, policy, sweep, valuation.gain, final=repeated and not reduction)
+        if reduction:
+            better = problem.complete(better)
+            if (repeated and reduction < 1e-3) or len(seen) > ROUGH_POLICIES:
+                reduction, seen = 0.0, set()
+            else:
+                reduction = float(np.clip(10 * (better != policy).mean(), 1e-4, 0.03))
         policy = better

@@ -18,7 +18,7 @@ from dpopt.problems.problem import Problem, Step
 def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
     value = starting_value(problem, settings)
     while True:
-        sweep = dyn.backup(problem.model, value)
+        sweep = problem.backup(value)
         value = problem.next_value(sweep)
         yield Step(value, sweep.policy, sweep)
 
@@ -27,7 +27,7 @@ def modified_policy_iteration(problem: Problem, settings: Settings) -> Iterator[
     """Apply each greedy policy m times. A policy that repeats is no reason to stop."""
     value = starting_value(problem, settings)
     while True:
-        sweep = dyn.backup(problem.model, value)
+        sweep = problem.backup(value)
         value = problem.next_value(sweep)
         yield Step(value, sweep.policy, sweep)
         if settings.m > 1:

@@ -7,8 +7,10 @@ import scipy.sparse as sp
 
 from dpopt.kernels import chains, residuals, sweeps
 from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, threaded
+from dpopt.kernels.sweeps import Screen
 
-_NOT_SHARED = np.empty(0)
+_NONE = np.empty(0)
+_NO_SCREEN = Screen(_NONE, _NONE, 0.0)
 
 
 class Sweep(NamedTuple):
@@ -83,13 +85,17 @@ def expected_by_row(model: Dynamics, value: Floats) -> Floats:
     return expected
 
 
-def backup(model: Dynamics, value: Floats) -> Sweep:
-    """Apply the Bellman operator."""
-    shared = model.rows < model.pairs
-    expected = expected_by_row(model, value) if shared else _NOT_SHARED
+def backup(
+    model: Dynamics, value: Floats, screen: Screen = _NO_SCREEN, expected: Floats = _NONE
+) -> Sweep:
+    """Apply the Bellman operator. `expected` is each row's expectation, if the caller has it."""
+    if model.rows < model.pairs and not len(expected):
+        expected = expected_by_row(model, value)
     out, policy = np.empty(model.states), np.empty(model.states, np.int32)
-    work = model.pairs if shared else len(model.data)
-    parts = threaded(sweeps.maximise, model.states, work, model, value, expected, out, policy)
+    work = 2 * model.pairs if len(expected) else len(model.data)
+    parts = threaded(
+        sweeps.maximise, model.states, work, model, value, expected, screen, out, policy
+    )
     lows, highs, sizes = zip(*parts, strict=True)
     low, high = min(lows), max(highs)
     return Sweep(value, out, policy, low, high, max(sizes) + max(-low, high))
@@ -97,10 +103,8 @@ def backup(model: Dynamics, value: Floats) -> Sweep:
 
 def best_pairs(model: Dynamics, score: Floats) -> Ints:
     """Each state's first pair of highest score; -1 where none scores above -inf."""
-    zeros, policy = np.zeros(model.states), np.empty(model.states, np.int32)
-    scored = model._replace(reward=score)
-    sweeps.maximise(scored, zeros, np.zeros(model.rows), zeros.copy(), policy, 0, model.states)
-    return policy
+    zeros, scored = np.zeros(model.states), model._replace(reward=score)
+    return backup(scored, zeros, expected=np.zeros(model.rows)).policy
 
 
 def advantages(model: Dynamics, value: Floats) -> tuple[Floats, Floats]:

@@ -67,7 +67,7 @@ class LongRun:
         return value - self.stationary @ value
 
     def evaluate(
-        self, reward: Floats, guess: Floats | None = None, enough: float = 0.0
+        self, reward: Floats, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
         """Solve g = Pg and g + h = r + Ph. With several classes h is the bias itself."""
         system = self._anchored
@@ -77,7 +77,7 @@ class LongRun:
                 anchor = system.anchor[0]
                 ahead = dyn.advantages(self.chain._replace(reward=reward), guess)[0]
                 guess = guess - guess[anchor] + ahead[anchor]
-            value = system.values(reward, None if system.direct else guess, enough)
+            value = system.values(reward, None if system.direct else guess, reduction)
             return Valuation(value, value[system.anchor])
         value = system.values(reward * self.recurrent)
         gain = self.passage.values(np.zeros_like(reward), dyn.of_policy(value, system.anchor))

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints
 from dpopt.problems import dynamics as dyn
+from dpopt.problems.backups import Backups
 from dpopt.problems.dynamics import Sweep
 from dpopt.problems.linear import Evaluation
 from dpopt.problems.structure import Graph
@@ -84,6 +85,18 @@ class Problem(ABC):
         size = np.abs(self.model.reward)
         return float(size.min(where=size > 0, initial=size.max(initial=0.0)))
 
+    def backup(self, value: Floats) -> Sweep:
+        """Apply the Bellman operator, as one of a series of backups."""
+        return self._backups(value)
+
+    @cached_property
+    def _backups(self) -> Backups:
+        return Backups(self.model, self.rounding)
+
+    def outward_start(self, otherwise: Floats) -> Floats:
+        """A start from which good news spreads outward from the goals, if there are any."""
+        return otherwise
+
     def next_value(self, sweep: Sweep) -> Floats:
         """Where value iteration goes from here."""
         return sweep.backed_up
@@ -98,9 +111,9 @@ class Problem(ABC):
 
     @abstractmethod
     def evaluate(
-        self, policy: Ints, how: Evaluation, guess: Floats | None = None, enough: float = 0.0
+        self, policy: Ints, how: Evaluation, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
-        """Solve the policy's equations, to a residual of `enough` or as far as rounding allows."""
+        """Solve the policy's equations, in full or until the residual falls by `reduction`."""
 
     @abstractmethod
     def glance(self, step: Step, tol: float | None, span: bool) -> Answer | None:

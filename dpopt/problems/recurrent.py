@@ -49,10 +49,10 @@ class Recurrent(Problem):
         return super().complete(policy)
 
     def evaluate(
-        self, policy: Ints, how: Evaluation, guess: Floats | None = None, enough: float = 0.0
+        self, policy: Ints, how: Evaluation, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
         chain = dyn.follow(self.model, policy)
-        return LongRun(chain, how).evaluate(chain.reward, guess, enough)
+        return LongRun(chain, how).evaluate(chain.reward, guess, reduction)
 
     def improve(self, policy: Ints, valuation: Valuation, sweep: Sweep) -> Ints:
         """Improve the gain if any state can; if none can, the bias, at no loss of gain."""

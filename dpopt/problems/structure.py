@@ -35,11 +35,12 @@ class Graph:
         self.owner = dyn.owners(model)
 
     @cached_property
-    def _reverse(self) -> graphs.Reverse:
+    def reverse(self) -> graphs.Reverse:
         rows = dyn.row_matrix(self.model).tocsc()
         pairs = dyn.selector(self.model.row_of_pair, self.model.rows).tocsc()
-        arrays = rows.indptr, rows.indices, pairs.indptr, pairs.indices, self.owner
-        return graphs.Reverse(*(array.astype(np.int32, copy=False) for array in arrays))
+        arrays = rows.indptr, rows.indices, pairs.indptr, pairs.indices
+        row_starts, into, pair_starts, users = (a.astype(np.int32, copy=False) for a in arrays)
+        return graphs.Reverse(row_starts, into, rows.data, pair_starts, users, self.owner)
 
     @cached_property
     def self_loops(self) -> Mask:
@@ -64,7 +65,7 @@ class Graph:
     def distances(self, targets: Mask, usable: Mask) -> Ints:
         """The fewest steps in which each state may, with luck, reach a target; -1 if it cannot."""
         distance = targets.astype(np.int32) - 1
-        graphs.search_backwards(self._reverse, usable, distance, *self._queue(targets))
+        graphs.search_backwards(self.reverse, usable, distance, *self._queue(targets))
         return distance
 
     def approach(self, targets: Mask, usable: Mask) -> Ints:
@@ -85,7 +86,7 @@ class Graph:
         left = np.bincount(self.owner[usable], minlength=self.model.states)
         if safe is not None:
             left += safe
-        graphs.prune(self._reverse, usable, left, *self._queue(left == 0))
+        graphs.prune(self.reverse, usable, left, *self._queue(left == 0))
         return usable
 
     def surely_reaching(self, targets: Mask) -> tuple[Mask, Mask]:

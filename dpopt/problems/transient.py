@@ -42,6 +42,15 @@ class Transient(Problem):
         chosen[policy[policy >= 0]] = True
         return chosen
 
+    def outward_start(self, otherwise: Floats) -> Floats:
+        """Absorbing states at their true value, and all others as low as they could be."""
+        model = self.model
+        absorbing = ~self.graph.having(~self.graph.self_loops)
+        best = dyn.of_policy(model.reward, dyn.best_pairs(model, model.reward))
+        if not absorbing.any() or best[absorbing].max() < np.median(best):
+            return otherwise
+        return np.where(absorbing, best, min(best.min(), 0.0)) / (model.leak or 1 / model.states)
+
     def complete(self, policy: Ints) -> Ints:
         if self.model.leak:
             return super().complete(policy)
@@ -52,12 +61,12 @@ class Transient(Problem):
         return np.where(stopping, policy, way_out)
 
     def evaluate(
-        self, policy: Ints, how: Evaluation, guess: Floats | None = None, enough: float = 0.0
+        self, policy: Ints, how: Evaluation, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
         chain = dyn.follow(self.model, policy)
         system = System(chain, how)
         # From zero, an LU returns a value of zero exactly.
-        value = system.values(chain.reward, None if system.direct else guess, enough)
+        value = system.values(chain.reward, None if system.direct else guess, reduction)
         value[self.terminal] = 0.0
         return Valuation(value)
 
