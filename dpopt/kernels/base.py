@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar, cast
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 
 EPSILON = float(np.finfo(float).eps)
 THREADED_WORK = 200_000  # below this many multiply-adds, waking a thread costs more than it saves
+THREAD_LIMIT: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 
 unsigned: Any = np.uint32  # an unsigned index spares numba its test for negative positions
 signed: Any = np.int64
@@ -84,7 +86,7 @@ def threaded(function: Callable[..., Result], count: int, work: int, *args: Any)
     Plain threads, unlike numba's `prange`, survive a fork, may be used from several threads at
     once and need no second compilation. `NUMBA_NUM_THREADS` caps their number.
     """
-    threads = min(numba.config.NUMBA_NUM_THREADS, 2 * work // THREADED_WORK)
+    threads = min(THREAD_LIMIT.get(), 2 * work // THREADED_WORK)
     if threads < 2:
         return [function(*args, 0, count)]
     mine, *others = pairwise(count * part // threads for part in range(threads + 1))

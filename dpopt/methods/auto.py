@@ -4,6 +4,7 @@
 2. A small model goes straight to policy iteration.
 3. Otherwise it sweeps each greedy policy, while sweeps shrink the span or keep changing the policy.
 4. When they do neither, policy iteration takes over, with rough evaluations until it settles.
+   For the average criterion those evaluations are discounted, less and less.
 """
 
 from collections.abc import Generator, Iterator
@@ -16,11 +17,13 @@ from dpopt.methods.backward_induction import backward_induction
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
+from dpopt.problems.linear import System
 from dpopt.problems.multigrid import DENSE_STATES
 from dpopt.problems.problem import Problem, Step
+from dpopt.problems.recurrent import Recurrent
 from dpopt.problems.transient import Transient
 
-ROUNDS = 500  # of sweeping, at most
+ROUNDS, CORRECTIONS, LONGEST_HORIZON = 500, 50, 1e10
 WINDOW, WORTHWHILE = 8, 0.7  # this many sweeps should shrink the span to this share
 RESTLESS = 0.01  # while this share of states changes action, no policy deserves a linear solve
 
@@ -28,11 +31,13 @@ RESTLESS = 0.01  # while this share of states changes action, no policy deserves
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
     if isinstance(problem, Transient) and problem.acyclic:
         yield from backward_induction(problem, settings)
-    large = problem.model.states > DENSE_STATES
-    if large:
-        value = yield from _sweep_while_it_pays(problem, settings)
-        settings = replace(settings, value=value, policy=None)
-    yield from policy_iteration(problem, settings, rough=large)
+    if problem.model.states <= DENSE_STATES:
+        yield from policy_iteration(problem, settings)
+    value = yield from _sweep_while_it_pays(problem, settings)
+    if isinstance(problem, Recurrent):
+        value = yield from _lengthen_the_horizon(problem, value)
+    settings = replace(settings, value=value, policy=None)
+    yield from policy_iteration(problem, settings, rough=isinstance(problem, Transient))
 
 
 def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
@@ -48,8 +53,12 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         # The fewer states changed their action, the longer this policy is likely to last.
         goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed)
         value, reached = _sweep(chain, value, span, goal, problem.damping)
-        if not reached and not done and settings.cold:
-            value = problem.outward_start(value)
+        if (
+            not (reached or done)
+            and settings.cold
+            and (start := problem.outward_start()) is not None
+        ):
+            value, policy = start, None
         wasted += not reached and changed < RESTLESS
         if 4 * wasted > done:
             break
@@ -69,3 +78,24 @@ def _sweep(
         if window and span >= WORTHWHILE * before:
             break
     return value, False
+
+
+def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, None, Floats]:
+    """Approach the average criterion through ever less discounted corrections.
+
+    An early policy may trap the chain for 1e100 steps, and have a bias that no solver can find.
+    Discounting only the correction keeps each system tame, and leaves the fixed point alone.
+    """
+    horizon, previous, anchor = 100.0, np.inf, np.zeros(problem.model.states, int)
+    for _ in range(CORRECTIONS):
+        sweep = problem.backup(value)
+        yield Step(value, sweep.policy, sweep)
+        span = sweep.high - sweep.low
+        horizon, previous = horizon * (4 if span < 1.5 * previous else 1), span
+        if horizon > LONGEST_HORIZON:
+            break
+        chain = dyn.follow(problem.model, sweep.policy)
+        system = System(chain._replace(discount=1 - 1 / horizon, leak=1 / horizon), anchor=anchor)
+        value = value + system.solve(sweep.backed_up - value, reduction=0.02)
+        value -= value.max()
+    return value

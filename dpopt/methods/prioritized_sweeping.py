@@ -19,8 +19,8 @@ from dpopt.problems.problem import Problem, Step
 
 def prioritized_sweeping(problem: Problem, settings: Settings) -> Iterator[Step]:
     model, value = problem.model, starting_value(problem, settings)
-    if settings.cold:
-        value = problem.outward_start(value)
+    if settings.cold and (start := problem.outward_start()) is not None:
+        value = start
     sweep = dyn.backup(model, value)
     while True:
         value, priority = value.copy(), np.abs(sweep.backed_up - value)

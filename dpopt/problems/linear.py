@@ -18,7 +18,7 @@ from dpopt.problems.multigrid import DENSE_STATES, Level
 
 Evaluation = Literal["auto", "direct", "iterative"]
 
-ITERATIVE_STEPS = {"auto": 150, "iterative": 5_000}
+ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
 REFINEMENTS = 10
 
 
@@ -79,27 +79,26 @@ class System:
 
     def _iterate(self, b: Floats, transposed: bool, reduction: float) -> Floats | None:
         """None if it does not get there."""
-        # The preconditioner sees only the anchors' own 1s, which keeps it an M-matrix.
-        pinned = (
-            [] if self.anchor is None else np.flatnonzero(self.anchor == self.chain.row_of_pair)
-        )
+        matrix = multigrid.transposed(self._matrix) if transposed else self._matrix
+        relative = bool(self.anchor is not None and np.ptp(self.anchor) == 0 and not transposed)
         if transposed not in self._levels:
-            matrix = multigrid.transposed(self._matrix) if transposed else self._matrix
-            if len(pinned):
-                matrix = matrix._replace(data=matrix.data.copy())
-                matrix.data[matrix.pivots[pinned]] += 1
-            self._levels[transposed] = Level(matrix)
+            near = matrix
+            if self.anchor is not None:  # the preconditioner needs a regular M-matrix
+                near = matrix._replace(data=matrix.data.copy())
+                if relative:
+                    near.data[near.pivots] += 1e-9
+                else:
+                    near.data[near.pivots[self.anchor[self._anchored]]] += 1
+            self._levels[transposed] = Level(near)
         level, scale = self._levels[transposed], np.abs(b).max() or 1.0
 
         def apply(x: Floats) -> Floats:
-            image = multigrid.multiply(level.matrix, x)
-            if len(pinned):
-                image += self._anchoring(x, transposed)
-                image[pinned] -= x[pinned]
-            return image
+            return multigrid.multiply(matrix, x) + self._anchoring(x, transposed)
 
         with np.errstate(all="ignore"):
-            x = level.solve(apply, b := b / scale, reduction, ITERATIVE_STEPS[self.how])
+            x = level.solve(apply, b := b / scale, reduction, ITERATIVE_STEPS[self.how], relative)
+            if relative:
+                x += (b - apply(x)).mean() / (1 + self.chain.leak)
             missed = apply(x) - b
         return (
             x * scale if dot(missed, missed) <= max(2 * reduction, 1e-4) ** 2 * dot(b, b) else None

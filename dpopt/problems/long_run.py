@@ -66,9 +66,7 @@ class LongRun:
         """A sole class's relative values, shifted to the bias: their long-run mean becomes 0."""
         return value - self.stationary @ value
 
-    def evaluate(
-        self, reward: Floats, guess: Floats | None = None, reduction: float = 0.0
-    ) -> Valuation:
+    def evaluate(self, reward: Floats, guess: Floats | None = None) -> Valuation:
         """Solve g = Pg and g + h = r + Ph. With several classes h is the bias itself."""
         system = self._anchored
         assert system.anchor is not None
@@ -77,7 +75,7 @@ class LongRun:
                 anchor = system.anchor[0]
                 ahead = dyn.advantages(self.chain._replace(reward=reward), guess)[0]
                 guess = guess - guess[anchor] + ahead[anchor]
-            value = system.values(reward, None if system.direct else guess, reduction)
+            value = system.values(reward, None if system.direct else guess)
             return Valuation(value, value[system.anchor])
         value = system.values(reward * self.recurrent)
         gain = self.passage.values(np.zeros_like(reward), dyn.of_policy(value, system.anchor))

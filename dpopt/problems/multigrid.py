@@ -1,7 +1,7 @@
 """An iterative solver for a chain's matrix: conjugate residuals, preconditioned on demand.
 
 ILU(0) alone solves chains that mix fast or run one way. A chain that diffuses slowly, as queues do,
-gets aggregation multigrid: groups of states are solved as one, level by level (Notay's K-cycle).
+gets aggregation multigrid: groups of states are solved as one, level by level (a W-cycle).
 """
 
 from collections import deque
@@ -19,7 +19,7 @@ from dpopt.kernels.sparse import Matrix, add_multiple, dot
 Operator = Callable[[Floats], Floats]
 
 DENSE_STATES = 200  # up to here a dense LU is the quickest of all
-DIRECTIONS = 8  # how many earlier search directions are kept
+DIRECTIONS = 30  # how many earlier search directions are kept
 PLAIN_STEPS = 25  # multigrid costs about this many steps of ILU(0)
 ELIMINATION_WORK = 5_000_000  # multiply-adds that ILU(0) may spend, beyond four per entry
 PAIRINGS = 3  # each level is about 2**PAIRINGS times smaller
@@ -58,7 +58,7 @@ def conjugate_residuals(
     x: Floats,
     goal: float,
     steps: int,
-    patient: bool = True,
+    patient: bool,
 ) -> bool:
     """Update x and its residual in place until the residual's squared norm is at most `goal`.
 
@@ -66,12 +66,13 @@ def conjugate_residuals(
     """
     kept: deque[tuple[Floats, Floats, float]] = deque(maxlen=DIRECTIONS)
     first = size = dot(residual, residual)
+    before = np.inf
     for step in range(steps):
-        if size <= goal or not (
-            patient or step < 3 or size <= first * (goal / first) ** (step / steps)
-        ):
+        on_course = patient or step < 3 or size <= first * (goal / first) ** (step / steps)
+        if size <= goal or not on_course:
             break
-        direction = precondition(residual)
+        # A residual that has hardly moved would only give the same direction again.
+        direction = precondition(residual if size < 0.8 * before else kept[-1][1])
         image = apply(direction)
         for old_direction, old_image, old_length in kept:
             overlap = dot(image, old_image) / old_length
@@ -83,7 +84,7 @@ def conjugate_residuals(
         distance = dot(image, residual) / length
         add_multiple(x, distance, direction)
         add_multiple(residual, -distance, image)
-        size = dot(residual, residual)
+        before, size = size, dot(residual, residual)
     return size <= goal
 
 
@@ -97,27 +98,41 @@ class Level:
         sparse.factor_incompletely(self._factors, widest, np.full(self.size, -1, np.int32))
         self._needs_groups = False
 
-    def solve(self, apply: Operator, b: Floats, reduction: float, steps: int) -> Floats:
-        """Try to cut the residual of `apply(x) = b`, a system close to this one, by `reduction`."""
-        residual, x, goal = b.copy(), np.zeros(self.size), reduction**2 * dot(b, b)
-        if not self._needs_groups:
-            quick = conjugate_residuals(apply, self._smooth, residual, x, goal, PLAIN_STEPS, False)
-            self._needs_groups = not quick
-        if self._needs_groups:
-            conjugate_residuals(apply, self._cycle, residual, x, goal, steps)
-        return x
+    def solve(
+        self, apply: Operator, b: Floats, reduction: float, steps: int, relative: bool
+    ) -> Floats:
+        """Try to cut the residual of `apply(x) = b`, a system close to this one, by `reduction`.
 
-    def _apply(self, x: Floats) -> Floats:
-        return multiply(self.matrix, x)
+        If `relative`, vectors that differ by a constant count as equal.
+        """
+
+        def centred(vector: Floats) -> Floats:
+            return np.subtract(vector, vector.mean(), out=vector) if relative else vector
+
+        def run(precondition: Operator, steps: int, patient: bool) -> bool:
+            operators = (lambda v: centred(apply(v)), lambda v: centred(precondition(v)))
+            return conjugate_residuals(*operators, residual, x, goal, steps, patient)
+
+        residual, x = centred(b.copy()), np.zeros(self.size)
+        goal = reduction**2 * dot(residual, residual)
+        if goal and (self._needs_groups or not run(self._smooth, PLAIN_STEPS, False)):
+            self._needs_groups = True
+            run(self._cycle, steps, True)
+        return x
 
     def _smooth(self, b: Floats) -> Floats:
         x = np.empty(self.size)
         sparse.apply_factors(self._factors, b, x)
         return x
 
+    def _then(self, x: Floats, b: Floats, correct: Operator) -> Floats:
+        """Improve x, an approximate solution, by solving approximately for what it misses."""
+        missed = multiply(self.matrix, x)
+        x += correct(np.subtract(b, missed, out=missed))
+        return x
+
     @cached_property
-    def _coarse(self) -> tuple[Ints, int, Operator]:
-        """Each state's group (one past the last if it has none), their number, and a solver."""
+    def _by_groups(self) -> Operator:
         matrix, group = self.matrix, np.arange(self.size)
         for _ in range(PAIRINGS):
             matrix, pairs = _halved(matrix)
@@ -125,23 +140,23 @@ class Level:
         count = len(matrix.pivots)
         group[group < 0] = count
         if not 0 < count < 0.7 * self.size:
-            return group, count, np.zeros_like
+            return np.zeros_like
         if count <= DENSE_STATES:
             lu, swaps, _ = dgetrf(as_dense(matrix))
-            return group, count, lambda b: dgetrs(lu, swaps, b)[0]
-        below, steps = Level(matrix), 2 if 3 * len(matrix.data) < len(self.matrix.data) else 1
+        else:
+            below, twice = Level(matrix), 3 * len(matrix.data) < len(self.matrix.data)
 
         def solve(b: Floats) -> Floats:
-            x = np.zeros(count)
-            conjugate_residuals(below._apply, below._cycle, b, x, 0.01 * dot(b, b), steps)
-            return x
+            b = np.bincount(group, b, count + 1)[:count]
+            x = dgetrs(lu, swaps, b)[0] if count <= DENSE_STATES else below._cycle(b)
+            if count > DENSE_STATES and twice:
+                x = below._then(x, b, below._cycle)
+            return np.append(x, 0.0).take(group)
 
-        return group, count, solve
+        return solve
 
     def _cycle(self, b: Floats) -> Floats:
-        group, count, solve = self._coarse
-        x = np.append(solve(np.bincount(group, b, count + 1)[:count]), 0.0).take(group)
-        return x + self._smooth(b - self._apply(x))
+        return self._then(self._then(self._smooth(b), b, self._by_groups), b, self._smooth)
 
 
 def _halved(matrix: Matrix) -> tuple[Matrix, Ints]:

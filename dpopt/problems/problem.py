@@ -31,6 +31,7 @@ class Step(NamedTuple):
     sweep: Sweep
     gain: Floats | None = None
     final: bool = False  # the method can get no further
+    shiftable: bool = True  # the answer may be the value moved to the middle of its bounds
     bound: float = np.inf  # on the error of `value`, if the method knows one itself
 
     @property
@@ -93,9 +94,9 @@ class Problem(ABC):
     def _backups(self) -> Backups:
         return Backups(self.model, self.rounding)
 
-    def outward_start(self, otherwise: Floats) -> Floats:
+    def outward_start(self) -> Floats | None:
         """A start from which good news spreads outward from the goals, if there are any."""
-        return otherwise
+        return None
 
     def next_value(self, sweep: Sweep) -> Floats:
         """Where value iteration goes from here."""

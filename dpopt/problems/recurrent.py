@@ -52,7 +52,7 @@ class Recurrent(Problem):
         self, policy: Ints, how: Evaluation, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
         chain = dyn.follow(self.model, policy)
-        return LongRun(chain, how).evaluate(chain.reward, guess, reduction)
+        return LongRun(chain, how).evaluate(chain.reward, guess)
 
     def improve(self, policy: Ints, valuation: Valuation, sweep: Sweep) -> Ints:
         """Improve the gain if any state can; if none can, the bias, at no loss of gain."""

@@ -42,13 +42,13 @@ class Transient(Problem):
         chosen[policy[policy >= 0]] = True
         return chosen
 
-    def outward_start(self, otherwise: Floats) -> Floats:
+    def outward_start(self) -> Floats | None:
         """Absorbing states at their true value, and all others as low as they could be."""
         model = self.model
         absorbing = ~self.graph.having(~self.graph.self_loops)
         best = dyn.of_policy(model.reward, dyn.best_pairs(model, model.reward))
         if not absorbing.any() or best[absorbing].max() < np.median(best):
-            return otherwise
+            return None
         return np.where(absorbing, best, min(best.min(), 0.0)) / (model.leak or 1 / model.states)
 
     def complete(self, policy: Ints) -> Ints:
@@ -93,7 +93,7 @@ class Transient(Problem):
         options = [(0.0, self._bound(sweep, sweep.residual))]
         if not span:  # the classical rule halves the tolerance, so that it covers the policy too
             tol = tol and tol / 2
-        elif model.leak:
+        elif model.leak and step.shiftable:
             shift = model.discount / model.leak * (sweep.low + sweep.high) / 2
             spread = (sweep.high - sweep.low) / 2 + 2 * EPSILON * sweep.residual
             options.append((shift, self._bound(sweep, spread)))
