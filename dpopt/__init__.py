@@ -41,6 +41,8 @@ _ON_FIRST_USE = {
     "save": "io.storage",
     "load": "io.storage",
     "write": "reporting",
+    "reporting": "reporting",
+    "SystemEquation": "builders.system",
     "interop": "interop",
 }
 

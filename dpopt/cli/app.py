@@ -8,10 +8,12 @@ import typer
 
 import dpopt as dp
 from dpopt.cli.check import check
+from dpopt.cli.explain import explain
+from dpopt.cli.models import models
 from dpopt.cli.solve import solve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (solve, check):
+for command in (solve, check, explain, models):
     app.command()(command)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from typer import Exit, Option
 
 import dpopt as dp
+from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
 from dpopt.io.json import crosscheck_json
 from dpopt.io.reading import read_table
@@ -16,14 +17,19 @@ from dpopt.io.reading import read_table
 def check(
     asked: Asked,
     method: Annotated[list[str] | None, Option(help="Compare only these; repeatable.")] = None,
-    tol: Annotated[float | None, Option(help="Largest error allowed in any value.")] = None,
+    tol: output.Tolerance = None,
+    limit: output.Limits = None,
+    objective: output.Objective = None,
     time_limit: Annotated[float, Option(help="Seconds for each method.")] = 30.0,
     value: Annotated[Path | None, Option(help="Your own table of state, value to test.")] = None,
     policy: Annotated[Path | None, Option(help="Your own table of state, action to test.")] = None,
-    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    json: output.Json = False,
+    out: output.Out = None,
+    plot: output.Plot = None,
 ) -> None:
     """Solve by every method, and test that they agree."""
-    mdp = asked.mdp
+    mdp, inputs = asked.mdp, [*asked.inputs, *filter(None, (value, policy))]
+    output.check_files(out, inputs)
     if method and len(set(method)) == 1:  # one method alone has nothing to agree with
         method = [*method, "dual_lp" if "policy_iteration" in method else "policy_iteration"]
     report = dp.crosscheck(
@@ -35,8 +41,10 @@ def check(
         value=value and _table(value, mdp, "value").set_index("state")["value"],
         policy=policy and _table(policy, mdp, "action"),
         time_limit=time_limit,
+        **asked.goals(limit, objective),
     )
     print(crosscheck_json(report) if json else report)
+    output.write_files(report, out, plot, inputs)
     raise Exit(0 if report.agree else 1)
 
 

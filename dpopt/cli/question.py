@@ -1,6 +1,7 @@
 """The arguments that say which model to solve, and for what. Every such command shares them."""
 
 import inspect
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
@@ -12,8 +13,10 @@ from typer import Argument, Option
 import dpopt as dp
 from dpopt.builders import labels
 
-CRITERION = "Criterion"
-MODEL = "Model"
+CRITERION, MODEL, FILE = "Criterion", "Model", "Reading a table"
+FILE_OPTIONS = ("terminal", "normalize", "reward", "cost", "sheet", "decimal", "encoding")
+
+Texts = list[str] | None
 
 
 def _option(text: str, panel: str, *names: str, **settings: Any) -> Any:
@@ -22,7 +25,9 @@ def _option(text: str, panel: str, *names: str, **settings: Any) -> Any:
 
 @dataclass
 class Asked:
-    file: Annotated[Path, Argument(help="The model.", show_default=False)]
+    file: Annotated[
+        Path, Argument(help="A table, a model file or a .toml scenario.", show_default=False)
+    ]
     discount: Annotated[float | None, _option("Discount factor per period.", CRITERION)] = None
     rate: Annotated[float | None, _option("Continuous discount rate.", CRITERION)] = None
     durations: Annotated[
@@ -37,27 +42,69 @@ class Asked:
         None
     )
     terminal: Annotated[
-        list[str] | None,
-        _option("A state where the process ends; repeatable.", MODEL, metavar="STATE"),
+        Texts, _option("A state where the process ends; repeatable.", MODEL, metavar="STATE")
     ] = None
     start: Annotated[str | None, _option("The starting state.", MODEL, metavar="STATE")] = None
-    normalize: Annotated[bool, _option("Rescale rounded probabilities.", MODEL, "--normalize")] = (
+    changes: Annotated[
+        Texts,
+        _option("Change a scenario's parameter; repeatable.", MODEL, "--set", metavar="NAME=VALUE"),
+    ] = None
+    normalize: Annotated[bool, _option("Rescale rounded probabilities.", FILE, "--normalize")] = (
         False
     )
+    reward: Annotated[str | None, _option("The column to maximise.", FILE)] = None
+    cost: Annotated[str | None, _option("The column to minimise.", FILE)] = None
+    columns: Annotated[
+        Texts, _option("The file's header for a column; repeatable.", FILE, metavar="NAME=HEADER")
+    ] = None
+    sheet: Annotated[str | None, _option("The sheet of transitions.", FILE)] = None
+    decimal: Annotated[str | None, _option("The decimal mark, if it is ambiguous.", FILE)] = None
+    encoding: Annotated[str | None, _option("The text encoding, if it is unusual.", FILE)] = None
+
+    @property
+    def _reading(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in FILE_OPTIONS}
+        given["columns"] = assignments(self.columns, "--columns")
+        return {name: value for name, value in given.items() if value}
+
+    @cached_property
+    def scenario(self) -> Any:
+        """None unless the file is a scenario."""
+        changes = {name: _toml(text) for name, text in assignments(self.changes, "--set").items()}
+        if self.file.suffix.lower() == ".toml":
+            return dp.read_scenario(self.file).with_parameters(self._reading | changes)
+        if changes:
+            raise dp.ModelError(f"--set changes a .toml scenario, but {self.file} is not one.")
+        return None
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that are read, which no output may replace."""
+        tables = labels.one_or_many(self.scenario.settings.get("table")) if self.scenario else []
+        return [self.file, *(self.file.parent / str(table) for table in tables)]
 
     @cached_property
     def mdp(self) -> dp.MDP:
-        return dp.read(self.file, terminal=self.terminal, normalize=self.normalize)
+        return self.scenario.mdp if self.scenario else dp.read(self.file, **self._reading)
 
     @property
     def start_state(self) -> Any:
-        return None if self.start is None else typed(self.start, self.mdp.states)
+        if self.start is None:
+            return self.scenario.start if self.scenario else None
+        spelt = {_bare(labels.show(state)): state for state in self.mdp.states}
+        return (
+            self.start if self.start in spelt.values() else spelt.get(_bare(self.start), self.start)
+        )
 
     @cached_property
     def criterion(self) -> dp.Criterion:
+        """The one on the command line, else the scenario's."""
         discounted = self.rate is not None or (self.discount is not None and self.horizon is None)
         total = self.total or self.must_stop
-        if discounted + self.average + total + (self.horizon is not None) != 1:
+        chosen = discounted + self.average + total + (self.horizon is not None)
+        if not chosen and self.scenario and self.scenario.criterion:
+            return self.scenario.criterion
+        if chosen != 1:
             raise dp.ModelError(
                 "Choose one criterion: --discount G, --average, --total or --horizon N."
             )
@@ -68,10 +115,35 @@ class Asked:
             return dp.Discounted(self.discount, rate=self.rate, durations=durations)
         return dp.Total(self.must_stop) if total else dp.Average()
 
+    def goals(self, limits: Texts, objective: str | None) -> dict[str, Any]:
+        """The arguments for constraints and an objective: the scenario's, and those given."""
+        if self.scenario:
+            limits, objective = (
+                [*self.scenario.limits, *(limits or [])],
+                objective or self.scenario.objective,
+            )
+        given = {"subject_to": limits, "objective": objective}
+        return {name: value for name, value in given.items() if value}
 
-def typed(text: Any, known: Any) -> Any:
-    """The label that this text spells, such as the number 3 for "3"; else the text itself."""
-    return {str(label): label for label in labels.flat(known)}.get(str(text), text)
+
+def _bare(text: str) -> str:
+    """A state as it is typed, so that 3,0 and (3, 0) are the same."""
+    return "".join(character for character in text if character not in "()' ")
+
+
+def assignments(texts: Texts, flag: str) -> dict[str, str]:
+    parts = [text.partition("=") for text in texts or []]
+    for name, equals, _ in parts:
+        if not equals:
+            raise dp.ModelError(f"{flag} takes NAME=VALUE, not {name!r}.")
+    return {name.strip(): value.strip() for name, _, value in parts}
+
+
+def _toml(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text
 
 
 def asking(command: Callable[..., None]) -> Callable[..., None]:

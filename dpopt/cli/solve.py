@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 import dpopt as dp
+from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
 from dpopt.io.json import solution_json
 from dpopt.results.summary import SHOWN_STATES
@@ -14,15 +15,25 @@ from dpopt.results.summary import SHOWN_STATES
 def solve(
     asked: Asked,
     method: Annotated[str, Option(help="For example value_iteration or dual_lp.")] = "auto",
-    tol: Annotated[float | None, Option(help="Largest error allowed in any value.")] = None,
+    tol: output.Tolerance = None,
     time_limit: Annotated[float | None, Option(help="Seconds.")] = None,
+    limit: output.Limits = None,
+    objective: output.Objective = None,
+    deterministic: Annotated[
+        bool, Option("--deterministic", help="Meet the limits without randomising.")
+    ] = False,
     every_state: Annotated[bool, Option("--all", help="List every state.")] = False,
-    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    json: output.Json = False,
+    out: output.Out = None,
+    plot: output.Plot = None,
 ) -> None:
     """Find the optimal policy and its value."""
+    output.check_files(out, asked.inputs)
+    options = asked.goals(limit, objective) | ({"deterministic": True} if deterministic else {})
     solution = dp.solve(
-        asked.mdp, asked.criterion, method, tol, asked.start_state, time_limit=time_limit
+        asked.mdp, asked.criterion, method, tol, asked.start_state, time_limit=time_limit, **options
     )
     print(
         solution_json(solution) if json else solution.summary(None if every_state else SHOWN_STATES)
     )
+    output.write_files(solution, out, plot, asked.inputs)

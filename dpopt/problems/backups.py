@@ -1,8 +1,8 @@
 """A series of Bellman backups that skips actions which cannot be best (Hastings' test).
 
 If the value has moved by between a and b since the last backup, each Q-value has moved by between
-γa and γb. An action whose Q-value is then still below the least that its state can be worth need not
-be computed. The result is that of a full backup.
+γa and γb. An action whose Q-value is then still below the least that its state can be worth need
+not be computed. The result is that of a full backup.
 """
 
 from collections.abc import Callable

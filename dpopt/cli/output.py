@@ -1,0 +1,30 @@
+"""The options that `solve` and `check` share, and the files that they write."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import dpopt as dp
+
+Tolerance = Annotated[float | None, Option(help="Largest error allowed in any value.")]
+Limits = Annotated[list[str] | None, Option(help='As in "blocking <= 0.05"; repeatable.')]
+Objective = Annotated[str | None, Option(help='Another objective, as in "min blocking".')]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Out = Annotated[
+    list[Path] | None, Option(help="Write a .csv, .json, .xlsx, .html or .dpopt file; repeatable.")
+]
+Plot = Annotated[Path | None, Option(help="Draw the result in a .png, .svg or .pdf file.")]
+
+
+def check_files(out: list[Path] | None, inputs: list[Path]) -> None:
+    """Refuse a bad file name before the work is done."""
+    for path in out or []:
+        dp.reporting.check_output(path, inputs=inputs)
+
+
+def write_files(result: Any, out: list[Path] | None, plot: Path | None, inputs: list[Path]) -> None:
+    for path in out or []:
+        dp.write(result, path, inputs=inputs)
+    if plot:
+        dp.plots.save_plot(result, plot)
