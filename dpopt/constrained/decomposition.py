@@ -113,10 +113,8 @@ class Decomposition:
 
     def _generate(self, weights: Floats, gap: float | None = None) -> Priced:
         """Warm-started from the pool's best policy. A gap allows an answer that is only close."""
-        worth = [
-            -np.inf if c.ray else weights @ t
-            for c, t in zip(self.columns, self.totals, strict=True)
-        ]
+        known = zip(self.columns, self.totals, strict=True)
+        worth = [-np.inf if column.ray else float(weights @ totals) for column, totals in known]
         warm = self.columns[int(np.argmax(worth))].choice if worth else None
         priced = self.arena.best(weights, warm, None if self.exact or not gap else gap / 100)
         self.iterations += 1

@@ -87,7 +87,11 @@ class Realiser:
             for (chance, column), flow in zip(points, flows, strict=True)
         ]
         real = [chance * f for chance, w in mixture if (f := arena.flows(w)) is not None]
-        return mixture if real and len(real) == len(mixture) and self._passes(sum(real)) else None
+        return (
+            mixture
+            if real and len(real) == len(mixture) and self._passes(np.sum(real, 0))
+            else None
+        )
 
     def _passes(self, flows: Floats) -> bool:
         totals, gross = self.arena.rows @ flows, self.arena.sizes @ flows
@@ -135,7 +139,7 @@ class Realiser:
         # What is left are ties. An objective drawn at random has one optimum, at a vertex.
         totals, rng = self.arena.rows @ rule.flows, np.random.default_rng(0)
         held = self.goal.admitting(totals)
-        for row in np.flatnonzero(self.outcome.prices):
+        for row in np.flatnonzero(self.outcome.prices).tolist():
             held = held.bounding(row, totals[row], totals[row])
         for goal in (held, held, held.bounding(0, totals[0]), held.bounding(0, totals[0])):
             penalty = np.zeros(len(used))

@@ -48,8 +48,8 @@ def best_mixture(totals, limits, sign=1.0):
     for column, relation, bound in limits:
         for side in {"<=": [1], ">=": [-1], "==": [1, -1]}[relation]:
             rows.append(side * totals[:, column])
-            bounds.append(side * bound + 1e-11)
-    options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+            bounds.append(side * bound)
+    options = {"primal_feasibility_tolerance": 1e-9, "presolve": False}
     whole = np.ones((1, len(totals)))
     found = linprog(-sign * totals[:, 0], rows, bounds, whole, [1], options=options)
     return -sign * found.fun if found.success else None

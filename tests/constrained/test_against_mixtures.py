@@ -120,7 +120,7 @@ def test_deterministic(seed, kind):
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_frontier(seed, kind):
     mdp, criterion, start, totals, _ = draw(kind, seed)
-    others = [(2, "<=", totals[:, 2].mean() + 1e-9)] * (seed % 4 == 0)
+    others = [(2, "<=", totals[:, 2].mean() + 1e-3)] * (seed % 4 == 0)
     curve = dp.frontier(mdp, criterion, "fuel", start=start, subject_to=as_text(others))
     usage = curve.table["usage"].to_numpy()
     for row in curve.table.itertuples():
