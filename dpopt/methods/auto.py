@@ -17,8 +17,7 @@ from dpopt.methods.backward_induction import backward_induction
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
-from dpopt.problems.linear import System
-from dpopt.problems.multigrid import DENSE_STATES
+from dpopt.problems.linear import DIRECT_STATES, System
 from dpopt.problems.problem import Problem, Step
 from dpopt.problems.recurrent import Recurrent
 from dpopt.problems.transient import Transient
@@ -31,7 +30,7 @@ RESTLESS = 0.01  # while this share of states changes action, no policy deserves
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
     if isinstance(problem, Transient) and problem.acyclic:
         yield from backward_induction(problem, settings)
-    if problem.model.states <= DENSE_STATES:
+    if problem.model.states <= DIRECT_STATES:
         yield from policy_iteration(problem, settings)
     value = yield from _sweep_while_it_pays(problem, settings)
     if isinstance(problem, Recurrent):
@@ -46,7 +45,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
     for done in range(ROUNDS):
         sweep = problem.backup(value)
         value, span = problem.next_value(sweep), sweep.high - sweep.low
-        yield Step(value, sweep.policy, sweep)
+        yield Step(value, sweep.policy, sweep, provisional=True)
         changed = 1.0 if policy is None else np.count_nonzero(sweep.policy != policy) / len(policy)
         if changed:
             policy, chain = sweep.policy, dyn.follow(model, sweep.policy)
@@ -89,7 +88,7 @@ def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, 
     horizon, previous, anchor = 100.0, np.inf, np.zeros(problem.model.states, int)
     for _ in range(CORRECTIONS):
         sweep = problem.backup(value)
-        yield Step(value, sweep.policy, sweep)
+        yield Step(value, sweep.policy, sweep, provisional=True)
         span = sweep.high - sweep.low
         horizon, previous = horizon * (4 if span < 1.5 * previous else 1), span
         if horizon > LONGEST_HORIZON:

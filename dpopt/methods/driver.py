@@ -70,7 +70,7 @@ def drive(problem: Problem, method: Method, settings: Settings) -> Iterator[Repo
                     next_examination = 1.2 * iteration  # proofs are dear, so space them out
                     if verdict.accurate:
                         answer = verdict.answer
-                    elif verdict.hopeless:
+                    elif verdict.hopeless and not step.provisional:
                         yield Report(iteration, step, verdict.answer, "was stopped by rounding")
                         return
             if answer is not None:

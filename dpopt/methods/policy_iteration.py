@@ -32,9 +32,8 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         sweep = problem.backup(value)
         better = problem.improve(policy, valuation, sweep)
         repeated = hash(better.tobytes()) in seen
-        yield Step(
-            value, policy, sweep, valuation.gain, repeated and not reduction, shiftable=rough
-        )
+        final = repeated and not reduction
+        yield Step(value, policy, sweep, valuation.gain, final, not final, shiftable=rough)
         if reduction:
             better = problem.complete(better)
             if (repeated and reduction < 1e-3) or len(seen) > ROUGH_POLICIES:

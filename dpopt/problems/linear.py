@@ -11,13 +11,15 @@ from scipy.sparse.linalg import splu
 from dpopt.errors import ConvergenceError
 from dpopt.kernels import chains, residuals
 from dpopt.kernels.base import Dynamics, Floats, Ints
-from dpopt.kernels.sparse import Matrix, dot
+from dpopt.kernels.sparse import Matrix
 from dpopt.problems import dynamics as dyn
 from dpopt.problems import multigrid
 from dpopt.problems.multigrid import DENSE_STATES, Level
 
 Evaluation = Literal["auto", "direct", "iterative"]
 
+DIRECT_STATES = 200  # up to here an LU is the quickest of all
+GROUPED_STATES = 3_000  # on fewer, a chain too local for ILU(0) is quicker by LU than by multigrid
 ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
 REFINEMENTS = 10
 
@@ -43,13 +45,13 @@ class System:
     def __init__(self, chain: Dynamics, how: Evaluation = "auto", anchor: Ints | None = None):
         self.chain, self.how, self.anchor = chain, how, anchor
         self.size = size = chain.states
-        self.direct = how == "direct" or (how == "auto" and size <= DENSE_STATES)
+        self.direct = how == "direct" or (how == "auto" and size <= DIRECT_STATES)
         self._anchored = np.zeros(size, bool) if anchor is None else anchor >= 0
         indptr, pivots = np.empty(size + 1, np.int32), np.empty(size, np.int32)
         indices, data = np.empty(len(chain.data) + size, np.int32), np.empty(len(chain.data) + size)
         chains.balance_rows(chain, self._anchored, indptr, pivots, indices, data)
         self._matrix = Matrix(indptr, indices[: indptr[-1]], data[: indptr[-1]], pivots)
-        self._levels: dict[bool, Level] = {}
+        self._levels: dict[bool, tuple[Matrix, Level]] = {}
 
     @cached_property
     def _factors(self) -> Callable[[Floats, bool], Floats]:
@@ -77,32 +79,33 @@ class System:
             return np.bincount(self.anchor[self._anchored], x[self._anchored], self.size)
         return dyn.of_policy(x, self.anchor)
 
+    def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
+        matrix = near = multigrid.transposed(self._matrix) if transposed else self._matrix
+        if self.anchor is not None:  # the preconditioner needs a regular M-matrix
+            near = matrix._replace(data=matrix.data.copy())
+            if relative:
+                near.data[near.pivots] += 1e-9
+            else:
+                near.data[near.pivots[self.anchor[self._anchored]]] += 1
+        return matrix, Level(near)
+
     def _iterate(self, b: Floats, transposed: bool, reduction: float) -> Floats | None:
-        """None if it does not get there."""
-        matrix = multigrid.transposed(self._matrix) if transposed else self._matrix
+        """None if it does not get there. With a single anchor it works modulo constants."""
         relative = bool(self.anchor is not None and np.ptp(self.anchor) == 0 and not transposed)
         if transposed not in self._levels:
-            near = matrix
-            if self.anchor is not None:  # the preconditioner needs a regular M-matrix
-                near = matrix._replace(data=matrix.data.copy())
-                if relative:
-                    near.data[near.pivots] += 1e-9
-                else:
-                    near.data[near.pivots[self.anchor[self._anchored]]] += 1
-            self._levels[transposed] = Level(near)
-        level, scale = self._levels[transposed], np.abs(b).max() or 1.0
+            self._levels[transposed] = self._level(transposed, relative)
+        (matrix, level), scale = self._levels[transposed], np.abs(b).max() or 1.0
 
         def apply(x: Floats) -> Floats:
-            return multigrid.multiply(matrix, x) + self._anchoring(x, transposed)
+            image = multigrid.multiply(matrix, x)
+            return image if self.anchor is None else image + self._anchoring(x, transposed)
 
+        steps = ITERATIVE_STEPS[self.how] * (self.how != "auto" or self.size > GROUPED_STATES)
         with np.errstate(all="ignore"):
-            x = level.solve(apply, b := b / scale, reduction, ITERATIVE_STEPS[self.how], relative)
+            x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
             if relative:
                 x += (b - apply(x)).mean() / (1 + self.chain.leak)
-            missed = apply(x) - b
-        return (
-            x * scale if dot(missed, missed) <= max(2 * reduction, 1e-4) ** 2 * dot(b, b) else None
-        )
+        return x * scale if missed <= max(2 * reduction, 1e-6) else None
 
     def solve(self, b: Floats, *, transposed: bool = False, reduction: float = 1e-9) -> Floats:
         """An iterative solve cuts the residual by `reduction`; under "auto" an LU backs it up."""
@@ -119,10 +122,8 @@ class System:
 
         A state that nothing leaves keeps its entry of `guess`.
         """
-        chain, value = (
-            self.chain._replace(reward=reward),
-            np.zeros(self.size) if guess is None else guess,
-        )
+        chain = self.chain._replace(reward=reward)
+        value = np.zeros(self.size) if guess is None else guess
 
         def residual(value: Floats) -> Floats:
             return dyn.advantages(chain, value)[0] - self._anchoring(value, False)
@@ -135,16 +136,12 @@ class System:
     def flows(self, inflow: Floats) -> Floats:
         """Solve the transposed system, whose solution is never negative."""
         chain = self.chain
-        stays = (np.diff(chain.indptr) == 1) & (
-            chain.indices[chain.indptr[:-1]] == chain.row_of_pair
-        )
+        stays = (self._matrix.indptr[1:] - self._matrix.indptr[:-1]) == 1
         holding = stays & ~self._anchored & (chain.leak == 0)  # such a state counts what enters it
 
         def residual(flow: Floats) -> Floats:
-            total, carried = (
-                inflow - holding * flow - self._anchoring(flow, True),
-                np.zeros(self.size),
-            )
+            total = inflow - holding * flow - self._anchoring(flow, True)
+            carried = np.zeros(self.size)
             residuals.net_inflow(chain, flow, total, carried)
             return total + carried
 
@@ -156,9 +153,12 @@ class System:
         for _ in range(REFINEMENTS):
             correction = self.solve(residual(x), transposed=transposed, reduction=1e-7)
             x, size = x + correction, np.abs(correction)
-            if (size <= 1e-10 * np.abs(x)).all() or size.max() > previous / 2:
+            largest = size.max() / (np.abs(x).max() or 1.0)
+            if (size <= 1e-10 * np.abs(x)).all() or (largest <= 1e-15 and not self.direct):
                 break
-            if not self.direct and size.max() <= 1e-15 * np.abs(x).max():
-                break
-            previous = size.max()
+            if largest > previous / 2:  # stalled: at rounding, or too ill-conditioned to iterate on
+                if largest < 1e-12:
+                    break
+                self.direct = self.how != "iterative"
+            previous = largest
         return x

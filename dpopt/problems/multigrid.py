@@ -18,7 +18,7 @@ from dpopt.kernels.sparse import Matrix, add_multiple, dot
 
 Operator = Callable[[Floats], Floats]
 
-DENSE_STATES = 200  # up to here a dense LU is the quickest of all
+DENSE_STATES = 99  # for a larger dense LU, BLAS wakes threads, and stalls if the cores are busy
 DIRECTIONS = 30  # how many earlier search directions are kept
 PLAIN_STEPS = 25  # multigrid costs about this many steps of ILU(0)
 ELIMINATION_WORK = 5_000_000  # multiply-adds that ILU(0) may spend, beyond four per entry
@@ -100,10 +100,11 @@ class Level:
 
     def solve(
         self, apply: Operator, b: Floats, reduction: float, steps: int, relative: bool
-    ) -> Floats:
+    ) -> tuple[Floats, float]:
         """Try to cut the residual of `apply(x) = b`, a system close to this one, by `reduction`.
 
-        If `relative`, vectors that differ by a constant count as equal.
+        If `relative`, vectors that differ by a constant count as equal. Returns x, and the
+        share of the residual that is left.
         """
 
         def centred(vector: Floats) -> Floats:
@@ -114,11 +115,11 @@ class Level:
             return conjugate_residuals(*operators, residual, x, goal, steps, patient)
 
         residual, x = centred(b.copy()), np.zeros(self.size)
-        goal = reduction**2 * dot(residual, residual)
+        goal = reduction**2 * (first := dot(residual, residual))
         if goal and (self._needs_groups or not run(self._smooth, PLAIN_STEPS, False)):
             self._needs_groups = True
             run(self._cycle, steps, True)
-        return x
+        return x, (dot(residual, residual) / first) ** 0.5 if first else 0.0
 
     def _smooth(self, b: Floats) -> Floats:
         x = np.empty(self.size)

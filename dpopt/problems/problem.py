@@ -31,6 +31,7 @@ class Step(NamedTuple):
     sweep: Sweep
     gain: Floats | None = None
     final: bool = False  # the method can get no further
+    provisional: bool = False  # a final step will follow, and may get past rounding
     shiftable: bool = True  # the answer may be the value moved to the middle of its bounds
     bound: float = np.inf  # on the error of `value`, if the method knows one itself
 

@@ -1,0 +1,141 @@
+"""`auto` on models large enough for its sweeps and iterative solvers, against an LU."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import dpopt as dp
+from benchmarks import workloads
+from dpopt.kernels import base
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.transient import Transient
+from tests import oracle
+
+WORK = {
+    "inventory": lambda: workloads.inventory(220, 8),
+    "lost_sales": lambda: workloads.lost_sales(3, 6, 12),
+    "tandem": lambda: workloads.tandem(56),
+    "garnet": lambda: workloads.garnet(400),
+    "maze": lambda: workloads.maze(30),
+    "replacement": lambda: workloads.replacement(3000),
+}
+
+
+def build(work, reward=None, **options):
+    reward = work.reward if reward is None else reward
+    return dp.MDP.from_pairs(work.state, work.action, work.transitions, rewards=reward, **options)
+
+
+def check(mdp, criterion, tol=None):
+    exact = dp.solve(mdp, criterion, "policy_iteration", evaluation="direct")
+    found = dp.solve(mdp, criterion, tol=tol)
+    bound = found.error_bound + exact.error_bound
+    assert oracle.error(found.value, exact.value) <= bound
+    followed = dp.evaluate(mdp, criterion, found.policy)
+    assert oracle.error(followed.value, exact.value) <= 2 * bound + followed.error_bound
+    if tol is None:
+        np.testing.assert_allclose(found.value, exact.value, rtol=2e-7, atol=1e-20)
+    assert found.error_bound <= (tol or np.inf)
+    return found
+
+
+@pytest.mark.parametrize("tol", [None, 1e-4])
+@pytest.mark.parametrize("family", WORK)
+def test_families(family, tol):
+    work = WORK[family]()
+    mdp = build(work)
+    found = check(mdp, dp.Discounted(work.discount), tol)
+    q = work.reward + work.discount * (work.transitions @ found.value.to_numpy())
+    backed_up = np.maximum.reduceat(q, np.flatnonzero(np.diff(work.state, prepend=-1)))
+    assert oracle.error(backed_up, found.value) <= 2 * found.error_bound
+    assert found.occupancy.to_numpy() @ work.reward == pytest.approx(found.objective, abs=2e-4)
+    average = check(mdp, dp.Average(), tol)
+    assert average.occupancy.to_numpy() @ work.reward == pytest.approx(average.objective, abs=2e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_the_unit_of_money_does_not_matter(scale):
+    work = WORK["tandem"]()
+    plain, scaled = (check(build(work, work.reward * s), dp.Discounted(0.999)) for s in (1, scale))
+    np.testing.assert_allclose(scaled.value / scale, plain.value, rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["garnet", "tandem", "maze"])
+def test_a_ruinous_state_and_a_worthless_one_spoil_nothing(family):
+    work = WORK[family]()
+    count = work.transitions.shape[1]
+    ends = dyn.selector(np.arange(count + 2).clip(count), count + 2)
+    ends.indices[:count] += np.arange(count) % 2
+    mdp = dp.MDP.from_pairs(
+        np.concatenate([work.state, np.arange(count + 2)]),
+        np.concatenate([work.action, np.full(count + 2, 99)]),
+        sp.vstack([sp.hstack([work.transitions, sp.csr_array((len(work.state), 2))]), ends]),
+        rewards=np.concatenate([work.reward, np.full(count, -500.0), [0, -1e12]]),
+    )
+    assert check(mdp, dp.Discounted(0.99)).value[count] == 0
+
+
+def test_values_that_fade_with_distance_keep_their_digits():
+    state, step = workloads.all_pairs(600, 2)
+    ahead = np.clip(state + 2 * step - 1, 0, 599)
+    work = workloads.pack(state, step, 1.0 * (ahead == 599), ahead[:, None], 1.0, 0.9)
+    for method in ("auto", "value_iteration", "prioritized_sweeping"):
+        found = dp.solve(build(work, terminal=[599]), dp.Discounted(0.9), method)
+        np.testing.assert_allclose(found.value[:599], 0.9 ** np.arange(599)[::-1], rtol=1e-7)
+        assert set(found.policy.to_series()[:599]) == {1}
+
+
+@pytest.mark.parametrize("must_stop", [False, True])
+def test_shortest_path_in_a_maze(must_stop):
+    check(build(WORK["maze"](), terminal=[10 * 30 + 20]), dp.Total(must_stop))
+
+
+@pytest.mark.parametrize("copies", [10, 150])
+def test_many_slow_ladders(copies):
+    """A climb ends once in 7e10 tries, and three in four climbs are on a winning ladder."""
+    rows = [["hub", "settle", "end", 1, 0.625]]
+    for ladder in range(4 * copies):
+        rows.append(["hub", "climb", f"{ladder}.0", 1 / (4 * copies), 0])
+        for rung in range(12):
+            above, prize = (f"{ladder}.{rung + 1}", 0) if rung < 11 else ("end", ladder % 4 > 0)
+            rows.append([f"{ladder}.{rung}", "step", above, 0.125, int(prize)])
+            rows.append([f"{ladder}.{rung}", "step", "hub", 0.875, 0])
+    solution = dp.solve(oracle.model(rows, terminal=["end"]), dp.Total())
+    assert abs(solution.value["hub"] - 0.75) <= solution.error_bound + 1e-15 < 1e-8
+
+
+def test_a_long_queue_has_the_gain_of_a_short_one():
+    def queue(size):
+        state, speed = workloads.all_pairs(size, 3)
+        serve = 0.2 + 0.2 * speed
+        moves = np.stack([np.minimum(state + 1, size - 1), np.maximum(state - 1, 0), state], 1)
+        chances = np.stack([np.full(len(state), 0.35), serve, 0.65 - serve], 1)
+        return build(workloads.pack(state, speed, -(state + 5.0 * speed**2), moves, chances, 0))
+
+    short, long = (dp.solve(queue(size), dp.Average()) for size in (150, 20_000))
+    assert long.objective == pytest.approx(short.objective, rel=1e-8)
+    np.testing.assert_allclose(
+        long.stationary_distribution[:20], short.stationary_distribution[:20], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_large_multichain_models(seed):
+    rng = np.random.default_rng(seed)
+    state, action = workloads.all_pairs(500, 2)
+    moves = np.clip(state[:, None] + rng.integers(-2, 3, (1000, 2)), 0, 499)
+    work = workloads.pack(state, action, rng.integers(10, size=1000) * 1.0, moves, 0.5, 0)
+    assert check(build(work), dp.Average()).gain.round(6).nunique() > 3
+
+
+def test_screened_and_threaded_backups_equal_plain_ones(monkeypatch):
+    model = dp.Discounted(0.95).dynamics(build(WORK["garnet"]()))
+    problem, value = Transient(model), np.zeros(model.states)
+    for step in range(30):
+        plain = dyn.backup(model, value)
+        with monkeypatch.context() as patch:
+            patch.setattr(base, "THREADED_WORK", 1)
+            quick = problem.backup(value)
+        assert np.array_equal(quick.backed_up, plain.backed_up)
+        assert np.array_equal(quick.policy, plain.policy)
+        value = plain.backed_up + np.random.default_rng(step).normal(0, 0.5**step, model.states)
