@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from dpopt.builders.labels import suggestion
 from dpopt.errors import DpoptError, ModelError
 
 Location = str | os.PathLike[str]
+SAVED = ".dpopt"
+SOURCES = WeakKeyDictionary[object, list[Path]]()  # the files that each model was read from
 
 
 def as_path(path: Location) -> Path:
@@ -24,7 +27,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Blame the file for whatever goes wrong: libraries raise all sorts on a damaged one."""
     try:
         yield
-    except (DpoptError, MemoryError):
+    except DpoptError:
         raise
     except FileNotFoundError:
         near = suggestion(path.name, (other.name for other in path.parent.glob("*")))

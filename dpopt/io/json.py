@@ -8,8 +8,12 @@ import numpy as np
 import pandas as pd
 
 from dpopt.checking.report import CrossCheck
+from dpopt.core.rules import policy_rule
 from dpopt.criteria import Average
+from dpopt.results.evaluation import Evaluation
 from dpopt.results.solution import Solution
+
+SOLVED = ("method", "converged", "iterations", "polishing", "seconds", "constraints")
 
 
 def _plain(item: Any) -> Any:
@@ -24,22 +28,23 @@ def _plain(item: Any) -> Any:
     return list(map(_plain, item)) if isinstance(item, list | tuple) else item
 
 
-def _dumps(document: dict[str, Any]) -> str:
+def _dumps(document: Any) -> str:
     return json.dumps(_plain(document), indent=2, allow_nan=False, default=str)
 
 
-def solution_json(solution: Solution) -> str:
+def table_json(table: pd.DataFrame) -> str:
+    return _dumps(table.reset_index(drop=not any(table.index.names)))
+
+
+def solution_json(solution: Evaluation) -> str:
     document = {
         "objective": solution.objective,
         "error_bound": solution.error_bound,
-        "criterion": solution.criterion.describe(solution.mdp),
+        "criterion": solution.question.goal,
         "start": solution.question.start_description,
-        "method": solution.method,
-        "iterations": solution.iterations,
-        "polishing": solution.polishing,
-        "seconds": solution.seconds,
+        **{name: getattr(solution, name) for name in SOLVED if isinstance(solution, Solution)},
         "metrics": solution.metrics,
-        "constraints": solution.constraints,
+        "rule": policy_rule(solution),
         str(solution.value.name): solution.value,
         "policy": solution.policy.to_frame(),
     }

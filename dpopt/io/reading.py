@@ -1,6 +1,7 @@
 """Reading a model from a file, whatever its format."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ import pandas as pd
 
 from dpopt.builders import labels
 from dpopt.builders.faults import Faults
+from dpopt.builders.tables import LABELS
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
-from dpopt.io.files import Location, as_path
+from dpopt.io.files import SAVED, SOURCES, Location, as_path
 from dpopt.io.headers import Headers
 from dpopt.io.layouts import Layout, labelled
 from dpopt.io.prism import read_explicit
@@ -58,29 +60,51 @@ def read(
     if decimal not in (None, *cells.MARKS):
         raise ModelError(f"The decimal mark is '.' or ',', not {decimal!r}.")
     paths, ends = _files(path), labels.one_or_many(terminal)
-    if (parse := CHECKERS.get(paths[0].suffix.lower())) and len(paths) == 1:
-        if columns or sheet or decimal or encoding:
-            raise ModelError("columns, sheet, decimal and encoding are only for tables.")
-        listed = parse(paths[0])
-        with Faults() as faults, faults.caught(str(paths[0])):
-            return listed.model(ends, start, normalize, reward, cost)
-    headers = Headers(columns, {"reward": reward} if reward else {"cost": cost} if cost else {})
     place = str(path) if isinstance(path, str | Path) else ", ".join(map(str, paths))
-    sheets = [one for file in paths for one in sheets_of(file, headers, encoding)]
-    with Faults() as faults:
-        layout = Layout(headers, faults, decimal, set(map(cells.label_text, ends)))
-        table, place = layout.transitions(layout.narrowed(sheets, sheet, place), place)
-        del sheets
-        headers.check_used(place)
-        spelt = cells.speller(table["state"], table["next_state"])
-        if isinstance(start, Mapping):
-            start = {spelt(state): chance for state, chance in start.items()}
-        elif isinstance(start, str | int):
-            start = spelt(start)
-        with faults.caught(place):
-            ends = list(map(spelt, ends))
-            mdp = MDP.from_table(table, terminal=ends, start=start, normalize=normalize)
+    suffix = paths[0].suffix.lower() if len(paths) == 1 else ""
+    if suffix in (*CHECKERS, SAVED) and (columns or sheet or decimal or encoding):
+        raise ModelError("columns, sheet, decimal and encoding are only for tables.")
+    if suffix == SAVED:
+        if ends or normalize or reward or cost:
+            raise ModelError(f"{place} is a finished model: only its start can be changed.")
+        mdp = _saved(paths[0], start)
+    elif suffix in CHECKERS:
+        listed = CHECKERS[suffix](paths[0])
+        with Faults() as faults, faults.caught(place):
+            mdp = listed.model(ends, start, normalize, reward, cost)
+    else:
+        objective = {"reward": reward} if reward else {"cost": cost} if cost else {}
+        headers = Headers(columns, objective)
+        layout = Layout(headers, Faults(), decimal, set(map(cells.label_text, ends)))
+        with layout.faults:
+            sheets = [one for file in paths for one in sheets_of(file, headers, encoding)]
+            table, place = layout.transitions(layout.narrowed(sheets, sheet, place), place)
+            del sheets
+            headers.check_used(place)
+            with layout.faults.caught(place):
+                mdp = _from_table(table, ends, start, normalize)
+    SOURCES[mdp] = [file.absolute() for file in paths]
     return mdp
+
+
+def _saved(path: Path, start: Any) -> MDP:
+    from dpopt.io.storage import (
+        load,
+        model_of,
+    )  # it needs every kind of solution, and their solvers
+
+    mdp = model_of(load(path))
+    return mdp if start is None else replace(mdp, start=labels.distribution(mdp.states, start))
+
+
+def _from_table(table: pd.DataFrame, terminal: list[Any], start: Any, normalize: bool) -> MDP:
+    """States may be named as they were typed, such as "3" for 3."""
+    spelt = cells.speller(table["state"], table["next_state"])
+    if isinstance(start, Mapping):
+        start = {spelt(state): chance for state, chance in start.items()}
+    elif isinstance(start, str | int):
+        start = spelt(start)
+    return MDP.from_table(table, terminal=map(spelt, terminal), start=start, normalize=normalize)
 
 
 def _files(given: Location | Iterable[Location]) -> list[Path]:
@@ -91,6 +115,8 @@ def _files(given: Location | Iterable[Location]) -> list[Path]:
     if not paths:
         raise ModelError(f"There is no table in {given}: expected {', '.join(TABLES)}.")
     for path in paths:
+        if path.suffix.lower() == ".toml":
+            raise ModelError(f"{path} is a scenario: use dp.read_scenario(path).mdp.")
         if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
             raise ModelError(f"Cannot read {path}: save it as .xlsx or .csv first.")
     return paths
@@ -100,7 +126,10 @@ def read_table(path: Location) -> pd.DataFrame:
     """Any table with a header: labels and numbers read, and indexed by row number."""
     layout = Layout(Headers(), Faults())
     sheets = sheets_of(as_path(path), layout.headers)
-    return labelled([layout.table(layout.likeliest(sheets))])[0]
+    table = layout.table(layout.likeliest(sheets))
+    for name in table.columns.intersection(LABELS):  # as a CSV report marks text such as =1+1
+        table[name] = table[name].astype(object).replace(r"^'(?=[=+@-])", "", regex=True)
+    return labelled([table])[0]
 
 
 def read_states(path: Location) -> pd.DataFrame:

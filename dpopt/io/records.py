@@ -1,0 +1,236 @@
+"""The fields that are saved of each object, and the checks that they pass when loaded.
+
+These names are the file format: change one only together with `storage.VERSION`. The kernels
+trust their indices, so every index from a file is tested here.
+"""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.builders import labels
+from dpopt.builders.parts import MAX_AMOUNT, ROW_SUM_SLACK
+from dpopt.constrained.solution import DeterministicSolution, Limited
+from dpopt.core.constraints import Expression, Limit, Objective, Ratio, Term
+from dpopt.core.mdp import MDP
+from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
+from dpopt.criteria import Average, Discounted, FiniteHorizon, Total
+from dpopt.io.archive import Kind, attributes
+from dpopt.kernels.base import Dynamics, Floats, Ints
+from dpopt.problems.problem import Answer
+from dpopt.results.evaluation import Evaluation
+from dpopt.results.iterate import History, Iterate, NotDefinedError, Question
+from dpopt.results.restated import Restated
+from dpopt.results.solution import Run, Solution
+
+ARRAYS = ("offsets", "row_of_pair", "indptr", "indices", "data", "reward")
+LABELS = ("states", "action_labels", "action_codes")
+MODEL = (*LABELS, "sense", "metrics", "durations", "continuous", "start", "periods", "repeat")
+RUN = ("method", "tol", "iterations", "seconds", "polishing", "converged")
+
+
+def _require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"it has invalid {what}")
+
+
+def _indices(array: Ints, size: int, below: int, what: str) -> None:
+    shaped = array.shape == (size,) and array.dtype.kind == "i"
+    _require(shaped and array.min(initial=0) >= 0 and array.max(initial=0) < below, what)
+
+
+def _amounts(array: Floats, size: int, what: str, least: float = -MAX_AMOUNT) -> None:
+    shaped = array.shape == (size,) and array.dtype == float
+    _require(shaped and least <= array.min() and array.max() <= MAX_AMOUNT, what)
+
+
+def _model(**fields: Any) -> MDP:
+    model = Dynamics(**{name: fields.pop(name) for name in ARRAYS})
+    mdp = MDP(dynamics=model, **fields)
+    for starts, count, end, step in (
+        (model.offsets, len(mdp.states), model.pairs, 0),
+        (model.indptr, model.rows, len(model.data), 1),
+    ):
+        _indices(starts, count + 1, end + 1, "offsets")
+        _require((starts[0], starts[-1]) == (0, end) and np.diff(starts).min() >= step, "offsets")
+    _indices(model.row_of_pair, model.pairs, model.rows, "rows")
+    _indices(model.indices, len(model.data), model.states, "next states")
+    _indices(mdp.action_codes, model.pairs, len(mdp.action_labels), "actions")
+    _amounts(model.data, len(model.data), "probabilities", 0.0)
+    totals = np.add.reduceat(model.data, model.indptr[:-1])
+    _require(np.abs(totals - 1).max() <= ROW_SUM_SLACK, "probabilities")
+    for amounts in (model.reward, *mdp.metrics.values()):
+        _amounts(amounts, model.pairs, "amounts")
+    for amounts in mdp.metrics.values():
+        amounts.flags.writeable = False
+    if mdp.durations is not None:
+        mdp.durations.flags.writeable = False
+        _amounts(mdp.durations, model.pairs, "durations", np.finfo(float).tiny)
+    if mdp.start is not None:
+        _amounts(mdp.start, model.states, "start", 0.0)
+    _require(mdp.sense in ("max", "min") and mdp.states.is_unique, "labels")
+    _require(all(period.dynamics.states == model.states for period in mdp.periods), "periods")
+    return mdp
+
+
+def _check_choice(mdp: MDP, choice: Ints) -> None:
+    first, last = mdp.dynamics.offsets[:-1], mdp.dynamics.offsets[1:]
+    own = (choice == -1) | ((first <= choice) & (choice < last))
+    _require(choice.shape == first.shape and choice.dtype.kind == "i" and own.all(), "policy")
+
+
+def _policy(mdp: MDP, choice: Ints, weights: Floats | None) -> Policy:
+    _check_choice(mdp, choice)
+    if weights is not None:
+        _amounts(weights, mdp.dynamics.pairs, "policy", 0.0)
+    return Policy(mdp, choice, weights)
+
+
+def _question_fields(question: Question) -> dict[str, Any]:
+    mdp, criterion = question.mdp, question.criterion
+    if isinstance(criterion, FiniteHorizon) and not isinstance(criterion.terminal_value, Real):
+        criterion = replace(criterion, terminal_value=mdp.sign * criterion.last_value(mdp))
+    fields = question._asdict() | {"criterion": criterion}
+    if isinstance(question, Restated):
+        objective, original = question.objective, question.original
+        expression = _resolved(objective.expression, mdp)
+        fields |= {"original": original, "objective": Objective(expression, objective.sense)}
+    return fields
+
+
+def _question(original: Any = None, objective: Any = None, **fields: Any) -> Question:
+    question = (Question if original is None else Restated)(**fields)
+    question.criterion.check(question.mdp)
+    _amounts(question.start, len(question.mdp.states), "start", 0.0)
+    if isinstance(question, Restated):
+        question.original, question.objective = original, objective
+    return question
+
+
+def _resolved(quantity: Any, mdp: MDP) -> Any:
+    """With each function of the state replaced by the states for which it is true."""
+    if isinstance(quantity, Ratio):
+        return Ratio(_resolved(quantity.numerator, mdp), _resolved(quantity.denominator, mdp))
+    terms: dict[Term, float] = {}
+    for term, weight in quantity.terms.items():
+        if callable(term.states):
+            term = term._replace(states=tuple(filter(term.states, labels.as_list(mdp.states))))
+        terms[term] = terms.get(term, 0.0) + weight
+    return Expression(terms, quantity.constant)
+
+
+def _checked(question: Question, answer: Answer) -> tuple[Question, Answer]:
+    mdp, criterion, states = question.mdp, question.criterion, len(question.mdp.states)
+    timed = isinstance(criterion, FiniteHorizon)
+    shape = (criterion.periods + 1, states) if isinstance(criterion, FiniteHorizon) else (states,)
+    _require(answer.value.shape == answer.worth.shape == shape, "values")
+    for period, choice in enumerate(answer.policy if timed else [answer.policy]):
+        _check_choice(mdp.at(period), choice)
+    return question, answer
+
+
+def _evaluation(question: Question, answer: Answer, policy: Policy, parts: Any) -> Evaluation:
+    _require(policy.mdp.action_codes is question.mdp.action_codes, "policy")
+    result = Evaluation(*_checked(question, answer))
+    result.policy, result.parts = policy, parts
+    return result
+
+
+class SavedLimited(Limited):
+    """A solution under limits, with the prices that it had when it was saved."""
+
+    table: pd.DataFrame
+
+    @property
+    def constraints(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def price_ranges(self) -> pd.DataFrame:
+        """The ranges that were known when it was saved; the others are NaN."""
+        return self.constraints
+
+    @property
+    def shadow_prices(self) -> Floats:
+        return self.table["shadow_price"].to_numpy()
+
+
+def _limited_fields(solution: Limited) -> dict[str, Any]:
+    mdp = solution.mdp
+    fields = attributes("question", "answer", "policy", "parts", "run", "error_bound")(solution)
+    fields["limits"] = [replace(c, quantity=_resolved(c.quantity, mdp)) for c in solution.limits]
+    try:
+        fields["slack"] = solution.slack
+    except NotDefinedError:
+        fields["slack"] = None
+    optional = {name: getattr(solution, name, None) for name in ("gap", "relaxed")}
+    return fields | optional | {"constraints": solution.constraints}
+
+
+def _limited(
+    run: Run,
+    error_bound: float,
+    limits: list[Limit],
+    slack: Floats | None,
+    gap: float | None,
+    relaxed: Limited | None,
+    constraints: pd.DataFrame,
+    **evaluation: Any,
+) -> Limited:
+    result = _evaluation(**evaluation)
+    if relaxed is not None:
+        return DeterministicSolution(result, relaxed, run, error_bound)
+    solution = SavedLimited(result, limits, run, error_bound)
+    vars(solution).update(table=constraints, gap=gap)
+    if slack is not None:
+        vars(solution).update(slack=slack, _ties=np.zeros(len(slack)))
+    return solution
+
+
+def _simple(kind: type, *names: str) -> Kind:
+    return Kind(kind, attributes(*names), kind)
+
+
+# A subclass comes before its base.
+KINDS = {
+    "model": Kind(MDP, lambda m: attributes(*MODEL)(m) | attributes(*ARRAYS)(m.dynamics), _model),
+    "discounted": _simple(Discounted, "discount", "rate", "durations"),
+    "average": _simple(Average),
+    "total": _simple(Total, "must_stop"),
+    "finite_horizon": _simple(FiniteHorizon, "periods", "discount", "terminal_value"),
+    "question": Kind(Question, _question_fields, _question),
+    "answer": _simple(Answer, "value", "policy", "bound", "gain"),
+    "run": Kind(
+        Run,
+        attributes(*RUN, "history"),
+        lambda history, **fields: Run(**fields, history=History(history)),
+    ),
+    "mixed_policy": _simple(MixedPolicy, "components"),
+    "timed_policy": _simple(TimedPolicy, "rules"),
+    "policy": Kind(
+        Policy,
+        lambda p: {
+            "mdp": p.mdp,
+            "choice": p.choice,
+            "weights": p.weights if p.randomised else None,
+        },
+        _policy,
+    ),
+    "iterate": _simple(Iterate, "question", "answer", "iteration", "residual"),
+    "limited": Kind(Limited, _limited_fields, _limited),
+    "solution": Kind(
+        Solution,
+        attributes("question", "answer", "run"),
+        lambda question, answer, run: Solution(*_checked(question, answer), run),
+    ),
+    "evaluation": Kind(
+        Evaluation, attributes("question", "answer", "policy", "parts"), _evaluation
+    ),
+    "term": _simple(Term, "metric", "states", "period"),
+    "expression": _simple(Expression, "terms", "constant"),
+    "ratio": _simple(Ratio, "numerator", "denominator"),
+    "limit": _simple(Limit, "quantity", "relation", "bound", "each_period", "period"),
+    "objective": _simple(Objective, "expression", "sense"),
+}

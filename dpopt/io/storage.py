@@ -1,0 +1,52 @@
+"""Saving models and solutions in dpopt's own format, which holds no code."""
+
+from typing import Any
+from zipfile import ZipFile
+
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.io.archive import Reader, Writer
+from dpopt.io.files import SAVED, SOURCES, Location, as_path, reading, replacing
+from dpopt.io.records import KINDS
+from dpopt.results.evaluation import Evaluation
+
+VERSION = 1
+
+
+def model_of(item: MDP | Evaluation) -> MDP:
+    return item if isinstance(item, MDP) else item.question.as_asked.mdp
+
+
+def save(item: MDP | Evaluation, path: Location) -> None:
+    """Save a model, or a solution or evaluation with its model, to a .dpopt file.
+
+    The file appears whole or not at all, and never replaces one that `read` took the model from.
+
+    Raises:
+        ModelError: the path cannot be written, or a label is an object of the user's own class.
+    """
+    if not isinstance(item, MDP | Evaluation):
+        raise ModelError(f"Only models, solutions and evaluations can be saved, not {item!r:.60}.")
+    if as_path(path).suffix.lower() != SAVED:
+        raise ModelError(f"Cannot save {path}: its name must end in {SAVED}. See also dp.write.")
+    with replacing(path, SOURCES.get(model_of(item), ())) as new, ZipFile(new, "w") as archive:
+        Writer(archive, KINDS).write(item, version=VERSION)
+
+
+def load(path: Location) -> Any:
+    """The model, solution or evaluation that `save` wrote.
+
+    Raises:
+        ModelError: the file is damaged, or comes from a later version of dpopt.
+    """
+    file = as_path(path)
+    with reading(file, "a saved model or solution"), ZipFile(file) as archive:
+        reader = Reader(archive, KINDS)
+        if (version := reader.manifest["version"]) != VERSION:
+            raise ModelError(
+                f"{path} is in version {version} of the format, but this dpopt reads version "
+                f"{VERSION}. Upgrade dpopt."
+            )
+        if not isinstance(item := reader.read(), MDP | Evaluation):
+            raise ValueError("it holds neither")
+    return item
