@@ -34,9 +34,10 @@ class Case(NamedTuple):
 
 def case(source, reported, setting, reference, model, criterion, large=False, slack=0.0, **given):
     start = given.pop("start", None)
+    tol = 1e-10 if len(reference.partition(".")[2]) > 6 else None
 
     def compute():
-        return dp.solve(model(**given), criterion, start=start).objective
+        return dp.solve(model(**given), criterion, start=start, tol=tol).objective
 
     return Case(source, reported, model.__name__, setting, reference, compute, large, slack)
 

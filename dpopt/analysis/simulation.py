@@ -38,7 +38,7 @@ class Simulation:
 
     def __init__(self, run: Callable[..., Runs], confidence: float) -> None:
         self._run, self._runs, self.confidence = run, run(), confidence
-        self.totals = self._runs.totals()
+        self.question, self.totals = self._runs.question, self._runs.totals()
         count, mean = len(self.totals), self.totals.mean()
         with np.errstate(invalid="ignore"):
             error = self.totals.std() / np.sqrt(count)

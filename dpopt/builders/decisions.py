@@ -215,11 +215,15 @@ class Pairs:
             key *= size
             key += codes
             span *= size
-        if span > self.count:
+        if span > max(4 * self.count, CHUNK):
             key, span = pd.factorize(key)[0], self.count
-        example = np.full(span, -1, np.int32)
-        example[key] = np.arange(self.count, dtype=np.int32)
-        return example[example >= 0], (np.cumsum(example >= 0, dtype=np.int32) - 1)[key]
+        table = np.full(span, -1, np.int32)
+        table[key] = np.arange(self.count, dtype=np.int32)
+        examples = np.sort(table[table >= 0])  # so that rows lie in the order of their pairs
+        if len(examples) == self.count:
+            return examples, None
+        table[key[examples]] = np.arange(len(examples), dtype=np.int32)
+        return examples, table[key]
 
     def _codes(self, name: str) -> Iterator[tuple[Ints, int]]:
         """For each part of a variable, a number from 0 at each pair, and how many there are."""

@@ -7,6 +7,7 @@ builds each shared row once.
 
 from collections.abc import Iterator
 from functools import lru_cache
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from dpopt.builders.decisions import (
     sample,
     settings,
 )
+from dpopt.builders.labels import suggestion
 from dpopt.builders.noise import Distribution
 from dpopt.builders.parts import Parts, assemble
 from dpopt.builders.system import SystemEquation
@@ -87,6 +89,9 @@ def from_equation(
     if system is None:
         if missing := {"states", "actions", "next_state"} - description.keys():
             raise ModelError(f"from_equation needs {'=, '.join(sorted(missing))}=.")
+        known = signature(SystemEquation).parameters
+        for name in description.keys() - known.keys():
+            raise ModelError(f"from_equation has no argument {name!r}.{suggestion(name, known)}")
         system = SystemEquation(**description)
     elif description or not isinstance(system, SystemEquation):
         raise ModelError("Give from_equation either keywords alone, or one SystemEquation.")

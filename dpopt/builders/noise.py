@@ -54,6 +54,11 @@ class Distribution:
 
     def plus(self, other: "Distribution") -> "Distribution":
         """The sum of two independent variables on whole numbers."""
+        if (spread := np.ptp(self.values) + np.ptp(other.values)) > MAX_OUTCOMES:
+            raise ModelError(
+                f"A sum of random amounts would spread over {spread:,} values, above the limit of "
+                f"{MAX_OUTCOMES:,}. Count in larger units."
+            )
         mine, theirs = (np.bincount(d.values - d.values[0], d.probabilities) for d in (self, other))
         chances = np.convolve(mine, theirs)
         return _trimmed(self.values[0] + other.values[0] + np.arange(len(chances)), chances)

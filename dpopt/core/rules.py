@@ -78,7 +78,7 @@ def _stationary(policy: Policy) -> Rule | None:
         return next(filter(None, rules), None)
 
     return (
-        _first(everywhere, [order_up_to, threshold, priority])
+        _first(everywhere, [order_up_to, priority, threshold])
         or (inside(priority) if len(everywhere.varying) > 1 else None)
         or _first(everywhere, [switching_curve])
         or inside(threshold, switching_curve)

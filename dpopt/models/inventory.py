@@ -15,6 +15,7 @@ from dpopt.models.parameters import (
     AmountEach,
     Amounts,
     Count,
+    Delay,
     Positive,
     Size,
     Units,
@@ -33,7 +34,7 @@ def periodic_review(
     backorder_cost: Positive,
     fixed_cost: Amount = 0,
     unit_cost: Amount = 0,
-    lead_time: Count = 0,
+    lead_time: Delay = 0,
     capacity: Count | None = None,
     max_order: Size | None = None,
     max_backlog: Count | None = None,
@@ -144,7 +145,7 @@ def _with_backorders(
         if not certain:
             metrics["forced_order"] = lambda stock: stock < least
         return build(least - int(peak.values[-1]), least, top)
-    if not seasonal and max_backlog is None and max_order <= peak.mean < peak.values[-1]:
+    if not seasonal and max_backlog is None and peak.mean >= max_order < peak.values[-1]:
         raise ModelError(
             f"max_order={max_order} does not exceed the mean demand of {peak.mean:g}, so the "
             "backlog grows without end. Raise it, or give max_backlog."

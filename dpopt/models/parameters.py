@@ -15,6 +15,8 @@ from dpopt.errors import ModelError
 Model = TypeVar("Model", bound=Callable[..., Any])
 Reader = Callable[[Any, str], Any]  # from a value and its name, to the value in a standard form
 LARGEST = 1e15
+MOST_UNITS = 100_000
+LONGEST = 365  # periods of lead time or shelf life
 
 
 def _number(wanted: str, low: float, high: float = LARGEST, kind: type = float) -> Reader:
@@ -45,6 +47,8 @@ def _units(given: Any, name: str) -> Distribution:
     found = distribution(given, name)
     if found.values.dtype.kind != "i" or found.values[0] < 0:
         raise ModelError(f"{name} must take whole values, none of them negative.")
+    if found.values[-1] > MOST_UNITS:
+        raise ModelError(f"{name} reaches past the limit of {MOST_UNITS:,}. Count in larger units.")
     return found
 
 
@@ -61,6 +65,8 @@ Positive = Annotated[float, _positive]
 Probability = Annotated[float, _probability]
 Count = Annotated[int, _count]
 Size = Annotated[int, _size]
+Delay = Annotated[int, _number(f"a whole number from 0 to {LONGEST}", 0, LONGEST, int)]
+Span = Annotated[int, _number(f"a whole number from 1 to {LONGEST}", 1, LONGEST, int)]
 Units = Annotated[Any, _units]  # any form that `distribution` reads
 Numbers = Annotated[Any, _list_of(_real)]
 Amounts = Annotated[Any, _list_of(_amount)]

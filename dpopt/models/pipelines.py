@@ -9,7 +9,7 @@ import numpy as np
 from dpopt.builders.system import SystemEquation
 from dpopt.core.mdp import MDP
 from dpopt.models.inventory import useful_stock
-from dpopt.models.parameters import Amount, Count, Size, Units, checked
+from dpopt.models.parameters import Amount, Count, Delay, Span, Units, checked
 from dpopt.models.truncation import widened
 
 
@@ -19,7 +19,7 @@ def lost_sales(
     *,
     holding_cost: Amount,
     shortage_cost: Amount,
-    lead_time: Count = 0,
+    lead_time: Delay = 0,
     fixed_cost: Amount = 0,
     unit_cost: Amount = 0,
     capacity: Count | None = None,
@@ -51,7 +51,7 @@ def lost_sales_system(
     *,
     holding_cost: Amount,
     shortage_cost: Amount,
-    lead_time: Count = 0,
+    lead_time: Delay = 0,
     fixed_cost: Amount = 0,
     unit_cost: Amount = 0,
     capacity: Count | None = None,
@@ -112,12 +112,12 @@ def lost_sales_system(
 def perishable_inventory(
     demand: Units,
     *,
-    shelf_life: Size,
+    shelf_life: Span,
     holding_cost: Amount,
     shortage_cost: Amount,
     waste_cost: Amount,
     unit_cost: Amount = 0,
-    lead_time: Size = 1,
+    lead_time: Span = 1,
     issue: Literal["fifo", "lifo"] = "fifo",
     max_order: Count | None = None,
 ) -> MDP:

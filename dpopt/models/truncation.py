@@ -10,7 +10,8 @@ from dpopt.optimise import solve
 
 SETTLED = 1e-6  # a relative change in the optimum that counts as none
 GROWTH = 4 / 3
-WIDEST = 500_000  # states; no wider model is tried after one of this size
+MOST_WIDENINGS = 14
+WIDEST = 250_000  # states; no wider model is tried after one of this size
 
 
 def widened(
@@ -25,26 +26,27 @@ def widened(
         criterion: by default the long-run average, which reaches furthest from the start.
         option: the parameter that an error should tell the user to give.
     """
-    previous = None
-    while True:
-        mdp = build(size)
-        if previous is None and len(mdp.states) > WIDEST:
-            state = "cannot be checked"
+    criterion, mdp = criterion or Average(), build(size)
+    finding = "cannot be checked"
+    optimum = solve(mdp, criterion).objective if _affordable(mdp) else 0.0
+    for _ in range(MOST_WIDENINGS):
+        if not _affordable(mdp):
             break
-        tol = None if not previous else SETTLED * abs(previous) / 10
-        solution = solve(mdp, criterion or Average(), tol=tol)
+        size, previous = ceil(size * GROWTH), optimum
+        mdp = build(size)
+        solution = solve(mdp, criterion, tol=SETTLED * abs(previous) / 10 or None)
         optimum = solution.objective
-        if previous is not None:
-            if abs(optimum - previous) <= SETTLED * abs(optimum) + 2 * solution.error_bound:
-                return mdp
-            if len(mdp.states) > WIDEST or mdp.dynamics.pairs > 40 * WIDEST:
-                state = f"still moves, from {previous:.7g} to {optimum:.7g},"
-                break
-        previous, size = optimum, ceil(size * GROWTH)
+        if abs(optimum - previous) <= SETTLED * abs(optimum) + 2 * solution.error_bound:
+            return mdp
+        finding = f"still moves, from {previous:.7g} to {optimum:.7g},"
     raise ModelError(
-        f"The optimum {state} at a bound of {size:,} ({len(mdp.states):,} states). Give {option}=, "
-        "which then is part of the model."
+        f"The optimum {finding} at a bound of {size:,} ({len(mdp.states):,} states). Give "
+        f"{option}=, which then is part of the model."
     )
+
+
+def _affordable(mdp: MDP) -> bool:
+    return len(mdp.states) <= WIDEST and mdp.dynamics.pairs <= 40 * WIDEST
 
 
 def bounded_queues(
