@@ -1,0 +1,172 @@
+"""Value iteration with a regression after each backup.
+
+    fitted value iteration   v <- fit of  max over a of  r + γ E v(s')
+    fitted Q-iteration       q <- fit of  r + γ max over a' of q(s', a')
+
+Targets are frozen while each fit runs. A fit can stretch differences that the backup shrinks, so
+the iteration can diverge; that raises. Under `Average` each step is halved, and its mean, which
+estimates the gain, is taken off.
+"""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from dpopt.approximate.batches import Batch, greedy, lookahead, sampled
+from dpopt.approximate.features import prepared
+from dpopt.approximate.logs import gather, support
+from dpopt.approximate.regression import Predict, fitter, usual_features
+from dpopt.approximate.results import Approximation
+from dpopt.approximate.simulators import simulator
+from dpopt.approximate.spaces import generator, whole
+from dpopt.approximate.walks import sample_states
+from dpopt.criteria import Criterion
+from dpopt.errors import ConvergenceError
+from dpopt.kernels.base import Floats
+
+SETTLED = 1e-11  # a change this small, relative to the values, ends the iteration
+RUNAWAY = 1e3  # exact backups never change a value by more than the largest reward
+MAX_ITERATIONS = 20_000
+Refit = Callable[[Floats], tuple[Floats, Floats]]
+
+
+def _iterate(
+    batch: Batch, refit: Refit, backup: Floats, weight: Floats, iterations: Any, regressor: Any
+) -> tuple[float | None, dict[str, str]]:
+    """Run `refit`, from targets to their fit and its backup. Returns the gain, and the facts."""
+    space, values, changes = batch.space, np.zeros(len(backup)), []
+    if iterations is None and regressor is not None:  # its own noise never lets it settle
+        iterations = space.horizon(0.01, 100)
+    most = max(MAX_ITERATIONS, 2 * space.horizon(SETTLED, 0))
+    largest, gain = np.abs(batch.reward).max(), None
+    for _ in range(most if iterations is None else whole(iterations, "iterations")):
+        if space.average:
+            gain = float(np.average(backup - values, weights=weight))
+            backup = (values + backup - gain) / 2
+        fitted, backup = refit(backup)
+        changes.append(float(np.abs(fitted - values).max()))
+        values = fitted
+        settled = changes[-1] <= SETTLED * np.abs(values).max()
+        if settled or not changes[-1] <= RUNAWAY * largest:
+            break
+    growing = len(changes) > 5 and (np.diff(changes[-6:]) > 1e-9 * largest).all()
+    if not changes[-1] <= RUNAWAY * largest or (growing and changes[-1] > largest):
+        raise ConvergenceError(
+            f"The fitted values diverge: the first iteration changed them by {changes[0]:.3g}, and "
+            f"iteration {len(changes):,} by {changes[-1]:.3g}. Fits that only average cannot "
+            "diverge: try aggregation features or trees. Or use linear_program."
+        )
+    if iterations is None and not settled:
+        raise ConvergenceError(
+            f"The fitted values still change by {changes[-1]:.3g} after {most:,} iterations. Try "
+            "other features, or give iterations= to accept an unsettled fit."
+        )
+    ending = "settled" if settled else f"the last changed a value by {changes[-1]:.3g}"
+    return gain, {"data": batch.describe(), "iterations": f"{len(changes):,}; {ending}"}
+
+
+def fitted_value_iteration(
+    model: Any,
+    criterion: Criterion,
+    features: Any = None,
+    *,
+    regressor: Any = None,
+    iterations: int | None = None,
+    samples: int | None = None,
+    base: Any = None,
+    seed: int = 0,
+) -> Approximation:
+    """Fit the value of a table or a system equation, and act greedily on it.
+
+    Args:
+        features, samples, base: as in `linear_program`.
+        regressor: any of scikit-learn's; by default least squares on the features.
+        iterations: by default least squares runs until it settles, and a regressor until
+            discounting leaves 1% of the value, or 100 times without discounting.
+
+    Raises:
+        ConvergenceError: the values diverge, or least squares does not settle.
+    """
+    began, space, rng = perf_counter(), simulator(model, criterion, anywhere=True), generator(seed)
+    batch = sampled(space, sample_states(space, samples, base, rng))
+    basis = prepared(space, usual_features(features, regressor), batch.everywhere)
+    here, after = basis(batch.states), basis(batch.successors)
+    fit, firsts = fitter(regressor, here, batch.state_weight, rng), batch.firsts
+    expected = batch.moves @ after if regressor is None else None  # a linear fit commutes with E
+    predict: Any = None
+
+    def refit(targets: Floats) -> tuple[Floats, Floats]:
+        nonlocal predict
+        predict = fit(targets)
+        ahead = batch.moves @ predict(after) if expected is None else predict(expected)
+        q = batch.reward + space.discount * ahead[batch.row]
+        return predict(here), np.maximum.reduceat(q, firsts)
+
+    def worth(states: np.ndarray) -> Floats:
+        return predict(basis(states))
+
+    first = np.maximum.reduceat(batch.reward, firsts)
+    gain, facts = _iterate(batch, refit, first, batch.state_weight, iterations, regressor)
+    decide = greedy(lookahead(space, worth))
+    return Approximation(
+        "fitted_value_iteration", space, decide, began, facts, space.breadth, worth, gain=gain
+    )
+
+
+def fitted_q_iteration(
+    source: Any,
+    criterion: Criterion,
+    features: Any = None,
+    *,
+    regressor: Any = None,
+    iterations: int | None = None,
+    neighbours: int | str | None = None,
+    model: Any = None,
+    samples: int | None = None,
+    base: Any = None,
+    seed: int = 0,
+) -> Approximation:
+    """Fit each action's Q-value from a log, using only the actions that the log supports.
+
+    Args:
+        source: a log, as for `estimate_model`; or a model or an environment to sample.
+        features, regressor, iterations: as in `fitted_value_iteration`.
+        neighbours: an action is supported in a state if the log takes it in one of this many
+            nearest states, itself included. By default 1, or 30 if states are continuous.
+            "all" trusts the fit everywhere.
+        model: the model behind the log, to rule out infeasible actions and report the true loss.
+        samples, base: as in `linear_program`; on an environment, transitions, by default 20,000.
+
+    Raises:
+        ConvergenceError: the values diverge, or least squares does not settle.
+    """
+    began, rng = perf_counter(), generator(seed)
+    batch, logged = gather(source, criterion, model, samples, base, rng)
+    space, pairs_of = batch.space, batch.by_action
+    basis = prepared(space, usual_features(features, regressor), batch.everywhere)
+    allowed = support(batch, basis, neighbours if logged else "all")
+    here, after, choices = basis(batch.states), basis(batch.successors), allowed(batch.successors)
+    inputs = {a: here[batch.owner[pairs]] for a, pairs in pairs_of.items()}
+    fits = {a: fitter(regressor, inputs[a], batch.weight[p], rng) for a, p in pairs_of.items()}
+    predictors: dict[int, Predict] = {}
+
+    def table(at: Floats, mask: np.ndarray) -> Floats:
+        values = np.zeros(mask.shape[::-1])
+        for action, predict in predictors.items():
+            values[action] = predict(at)
+        return np.where(mask, values.T, -np.inf)
+
+    def refit(targets: Floats) -> tuple[Floats, Floats]:
+        fitted = np.empty(len(targets))
+        for action, pairs in pairs_of.items():
+            predictors[action] = fits[action](targets[pairs])
+            fitted[pairs] = predictors[action](inputs[action])
+        return fitted, batch.reward + batch.ahead(table(after, choices).max(axis=1))
+
+    def q(states: np.ndarray) -> Floats:
+        return table(basis(states), allowed(states))
+
+    gain, facts = _iterate(batch, refit, batch.reward, batch.weight, iterations, regressor)
+    return Approximation("fitted_q_iteration", space, greedy(q), began, facts, q=q, gain=gain)

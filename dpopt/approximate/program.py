@@ -1,0 +1,213 @@
+"""The approximate linear program of de Farias and Van Roy. For rewards, with v = Φw:
+
+    minimise c·v   subject to   v(s) >= r(s, a) + γ E v(s')   for each pair.
+
+A v that meets every constraint lies above the optimal value, whatever the features. Constraints are
+generated: the most violated ones are added until none is left. Under `Average` a first program
+finds the least gain g with g + v >= r + Pv, and a second one shapes v by c at that gain.
+"""
+
+from time import perf_counter
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.approximate.batches import Batch, greedy, lookahead, sampled
+from dpopt.approximate.features import prepared
+from dpopt.approximate.results import Approximation
+from dpopt.approximate.simulators import Table, simulator
+from dpopt.approximate.spaces import Space, generator, whole
+from dpopt.approximate.walks import sample_states
+from dpopt.builders import labels
+from dpopt.criteria import Criterion
+from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.kernels.base import Floats, Ints
+from dpopt.lp.programs import Program, run
+from dpopt.problems import dynamics as dyn
+from dpopt.results.summary import number
+
+PER_ROUND = 500  # constraints added at a time, or more if there are many features
+SLACK = 1e-8  # a violation this small, relative to the terms of its constraint, is the solver's
+
+
+class UnboundedError(ConvergenceError):
+    """The constraints at hand do not hold the objective."""
+
+
+def linear_program(
+    model: Any,
+    criterion: Criterion,
+    features: Any,
+    *,
+    weights: Any = None,
+    samples: int | None = None,
+    base: Any = None,
+    seed: int = 0,
+) -> Approximation:
+    """Fit a value that bounds the optimum, and act greedily on it.
+
+    The result's `bound` is None unless every constraint was checked and holds, which needs a table.
+
+    Args:
+        features: states x k, as an array; a function of the state; `polynomial` or `aggregation`.
+        weights: on a table, each state's relevance c, as an array, mapping or function. By default
+            states count equally, or as often as they are sampled.
+        samples: keep only the constraints of this many states, drawn by `weights` or from runs.
+        base: the policy whose runs supply the states; on a system equation, by default random.
+
+    Raises:
+        InfeasibleError: no combination of the features meets the constraints.
+        ConvergenceError: too few constraints were sampled to bound the program.
+
+    Example:
+        >>> import dpopt as dp
+        >>> forest, quadratic = dp.models.forest(ages=20), dp.approximate.polynomial(2)
+        >>> result = linear_program(forest, dp.Discounted(0.9), quadratic)
+        >>> result.bound >= result.optimum.objective >= result.evaluation.objective - 1e-9
+        True
+    """
+    began, space = perf_counter(), simulator(model, criterion, anywhere=True)
+    batch, relevance = _relevant(space, weights, samples, base, generator(seed))
+    basis = prepared(space, features, batch.everywhere)
+    generation = _Generation(batch, basis(batch.states), basis(batch.successors))
+    objective = relevance @ generation.here
+    if space.average:
+        proof, gain, flows = generation.solve(0 * objective, gain=None)
+        hub = int(batch.owner[generation.active[flows.argmax()]])
+        try:
+            coefficients = generation.solve(objective - generation.here[hub], gain, exempt=hub)[0]
+        except (UnboundedError, InfeasibleError):  # some state never reaches the hub
+            coefficients = proof
+    else:
+        coefficients = proof = generation.solve(objective)[0]
+        gain = 0.0
+    coefficients, proof = coefficients / generation.sizes, proof / generation.sizes
+
+    def worth(states: np.ndarray) -> Floats:
+        return basis(states) @ coefficients
+
+    bound, verdict = _verdict(space, lambda states: basis(states) @ proof, gain)
+    used = f"{len(generation.active):,} generated from {batch.describe()}"
+    q = lookahead(space, worth)
+    return Approximation(
+        "linear_program",
+        space,
+        greedy(q),
+        began,
+        {"features": f"{len(proof):,}", "constraints": used, "bound": verdict},
+        space.breadth,
+        worth,
+        gain=gain if space.average else None,
+        bound=bound,
+        parameters=space.sign * coefficients + 0.0,
+    )
+
+
+def _relevant(
+    space: Space, weights: Any, samples: Any, base: Any, rng: np.random.Generator
+) -> tuple[Batch, Floats]:
+    """The pairs whose constraints count, and the relevance of their states."""
+    if weights is None:
+        batch = sampled(space, sample_states(space, samples, base, rng))
+        return batch, batch.state_weight / batch.state_weight.sum()
+    if not isinstance(space, Table) or base is not None:
+        raise ModelError("weights= needs a dp.MDP and no base=, whose runs set the relevance.")
+    given = labels.by_state(space.model.states, weights, "weights")[~space.terminal]
+    if not (given.min() >= 0 and 0 < given.sum() < np.inf):
+        raise ModelError("weights must be finite and at least 0, and positive in some state.")
+    acting, given = space.everywhere[~space.terminal], given / given.sum()
+    if samples is None:
+        return sampled(space, acting), given
+    batch = sampled(space, rng.choice(acting, whole(samples, "samples", 1, 10**8), p=given))
+    return batch, batch.state_weight / samples
+
+
+class _Generation:
+    """The program over a growing set of pairs, with features and rewards scaled to about 1."""
+
+    def __init__(self, batch: Batch, here: Floats, after: Floats) -> None:
+        self.batch, self.sizes = batch, np.abs(here).max(axis=0)
+        self.sizes[self.sizes == 0] = 1.0
+        self.here = here / self.sizes
+        self.ahead = batch.space.discount * (batch.moves @ after) / self.sizes
+        paid = np.abs(batch.reward[batch.reward != 0])
+        self.unit = float(np.median(paid)) if len(paid) else 1.0
+        # No true value lies below this floor, which keeps the early programs bounded.
+        self.floor = (
+            -2 * paid.max(initial=self.unit) / self.unit / (1 - batch.space.discount or 1e-6)
+        )
+        self.at_a_time, pairs = max(PER_ROUND, 10 * here.shape[1]), len(batch.reward)
+        self.active = np.unique(np.linspace(0, pairs - 1, 2 * self.at_a_time).astype(int))
+
+    def solve(
+        self, objective: Floats, gain: float | None = 0.0, exempt: int = -1
+    ) -> tuple[Floats, float, Floats]:
+        """Coefficients, gain and duals. A gain of None is minimised; `exempt` is a free state."""
+        batch = self.batch
+        while True:
+            rows = self.active[batch.owner[self.active] != exempt]
+            w, g, flows, floored = self._restricted(rows, objective, gain)
+            here, ahead = (self.here @ w)[batch.owner], (self.ahead @ w)[batch.row]
+            excess = batch.reward + ahead - here - g
+            excess -= SLACK * (np.abs(here) + np.abs(batch.reward) + self.unit)
+            excess[self.active] = excess[batch.owner == exempt] = 0.0
+            if excess.max() <= 0:
+                break
+            worst = np.flatnonzero(
+                (excess > 0) & (excess == batch.by_state(excess).max(1)[batch.owner])
+            )
+            self.active = np.append(
+                self.active, worst[np.argsort(-excess[worst])[: self.at_a_time]]
+            )
+        if floored:
+            raise UnboundedError(
+                "The approximate program is unbounded: too few constraints hold the features. "
+                "Raise samples=, or use fewer features."
+            )
+        return w, g, flows
+
+    def _restricted(
+        self, rows: Ints, objective: Floats, gain: float | None
+    ) -> tuple[Floats, float, Floats, bool]:
+        batch, w, g = self.batch, cp.Variable(len(objective)), cp.Variable()
+        matrix = sp.csr_array(self.here[batch.owner[rows]] - self.ahead[batch.row[rows]])
+        goal = objective @ w + (g if gain is None else 0)
+        limits = [matrix @ w + g >= batch.reward[rows] / self.unit, goal >= self.floor]
+        program = Program(
+            cp.Minimize(goal), limits + ([] if gain is None else [g == gain / self.unit])
+        )
+        try:
+            run(program, None)
+        except ConvergenceError as error:
+            if "infeasible" in str(program.status):
+                raise InfeasibleError(
+                    "No combination of these features meets the constraints. With discounting, a "
+                    "constant feature always does: add a column of ones."
+                ) from None
+            raise ConvergenceError(
+                "HiGHS failed on the approximate program. Use fewer or less alike features."
+            ) from error
+        floored = program.value <= self.floor * (1 - 1e-6)
+        return self.unit * w.value, self.unit * float(g.value), limits[0].dual_value, floored
+
+
+def _verdict(space: Space, worth: Any, gain: float) -> tuple[float | None, str]:
+    """Check every constraint on the model's own transitions. Rounding counts against the bound."""
+    if not isinstance(space, Table):
+        return None, "none, since only the constraints of sampled states were checked"
+    model, value = space.dynamics, np.where(space.terminal, 0.0, worth(space.everywhere))
+    gap, noise = dyn.advantages(model, value)
+    size = np.abs(value).max() + np.abs(model.reward) + abs(gain)
+    if broken := int((gap - gain > 100 * SLACK * size).sum()):
+        return None, f"none, since {broken:,} of all {model.pairs:,} constraints are violated"
+    if space.average:
+        best = float((gap + noise).max())
+    elif model.leak:
+        best = float(space.question.start @ value + max((gap + noise).max(), 0.0) / model.leak)
+    else:
+        return None, "none, since without discounting even rounding in a constraint can add up"
+    side = "most" if space.sign > 0 else "least"
+    bound = space.sign * best + 0.0
+    return bound, f"every constraint holds, so the optimum is at {side} {number(bound)}"

@@ -1,0 +1,170 @@
+"""What every method asks of a model: its states, its actions and one step of chance.
+
+Many states are handled at once, as the rows of an array. Actions are positions in `actions`, and
+amounts are rewards to maximise.
+"""
+
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from math import prod
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from dpopt.builders.labels import show
+from dpopt.core.mdp import MDP
+from dpopt.criteria import Average, Criterion, Discounted, Total
+from dpopt.errors import ModelError
+from dpopt.kernels.base import Floats, Ints, Mask
+
+MAX_NUMBERS = 200_000_000  # in any one array
+
+
+class Noise:
+    """Uniform numbers in lanes. Runs in the same lane meet the same luck."""
+
+    def __init__(self, draw: Callable[[], Floats], lanes: Ints) -> None:
+        self.draw, self.lanes = draw, lanes
+
+    def random(self, count: int) -> Floats:
+        return self.draw()[self.lanes]
+
+
+class Move(NamedTuple):
+    after: np.ndarray
+    reward: Floats
+    ended: Mask  # in a terminal state
+    cut: Any = False  # by an environment's time limit, so the future still has a value
+
+
+class Space:
+    """States and actions, which is all that a log tells. Subclasses can also be run."""
+
+    kind = "a log"
+    draws = 1  # random numbers in a step
+    breadth = 1  # outcomes of a pair
+    usual_runs = 256
+    has_table = False  # whether the states could be listed, given room
+
+    def __init__(
+        self, model: Any, criterion: Criterion, names: Sequence[Any], actions: pd.Index, sense: str
+    ) -> None:
+        if not isinstance(criterion, Discounted | Average | Total):
+            raise ModelError(
+                "Approximate methods take dp.Discounted(0.95), dp.Average() or dp.Total(), not "
+                f"{criterion!r}. For a finite horizon, make the period a state variable."
+            )
+        self.model, self.criterion, self.actions = model, criterion, actions
+        self.names = [str(name) for name in names]
+        self.sign, self.amount_name = (1.0, "reward") if sense == "max" else (-1.0, "cost")
+        self.average, self.discount = isinstance(criterion, Average), 1.0
+        if isinstance(criterion, Discounted):
+            rate = criterion.rate
+            self.discount = float(np.exp(-rate) if rate else criterion.discount or 0.0)
+        self._record: Any = namedtuple("State", self.names, rename=True)  # type: ignore[misc]
+
+    @cached_property
+    def exact(self) -> MDP | None:
+        """The model as a table, if it is known and fits."""
+        return None
+
+    def horizon(self, remainder: float, otherwise: int) -> int:
+        """The periods after which discounting leaves this share of the value."""
+        if self.discount == 1:
+            return otherwise
+        return int(np.ceil(np.log(remainder) / np.log(max(self.discount, remainder))))
+
+    def columns(self, states: np.ndarray) -> list[np.ndarray]:
+        """Each state variable's values."""
+        return list(states.T)
+
+    def pack(self, values: Sequence[Any]) -> Any:
+        """A state as a user's function receives it."""
+        return self._record._make(values) if len(self.names) > 1 else values[0]
+
+    def labels(self, states: np.ndarray) -> list[Any]:
+        columns = (column.tolist() for column in self.columns(states))
+        return [self.pack(values) for values in zip(*columns, strict=True)]
+
+    def encode(self, labels: Iterable[Any]) -> np.ndarray:
+        """The inverse of `labels`."""
+        states = as_rows(labels)
+        if states.shape[1] != len(self.names):
+            raise ModelError(f"A state has a value for each of: {', '.join(self.names)}.")
+        return states
+
+    def describe(self, state: np.ndarray) -> str:
+        return f"state {show(self.labels(state[None])[0])}"
+
+    def feasible(self, states: np.ndarray) -> Mask:
+        """States x actions. A terminal state allows none."""
+        return np.ones((len(states), len(self.actions)), bool)
+
+    def ended(self, states: np.ndarray) -> Mask:
+        """Which states are known to be terminal."""
+        return np.zeros(len(states), bool)
+
+    def start(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
+
+    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Move:
+        raise NotImplementedError
+
+    def outcomes(
+        self, states: np.ndarray, actions: Ints
+    ) -> tuple[Floats, Ints, sp.csr_array, np.ndarray]:
+        """Each pair's expected reward and its row of a matrix; that matrix; its columns' states."""
+        raise NotImplementedError
+
+
+def as_rows(values: Iterable[Any]) -> np.ndarray:
+    """A row for each single value or sequence of values. Words leave numbers as they are."""
+    rows = [tuple(v) if isinstance(v, tuple | list) or np.ndim(v) else (v,) for v in values]
+    if len(set(map(len, rows))) != 1:
+        raise ModelError(
+            f"Every state needs as many values as any other, unlike {show(min(rows, key=len))} "
+            f"and {show(max(rows, key=len))}."
+        )
+    frame = pd.DataFrame(rows)
+    numeric = all(kind.kind in "biuf" for kind in frame.dtypes)
+    return frame.to_numpy(np.result_type(np.int64, *frame.dtypes) if numeric else object)
+
+
+def distinct(rows: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """The distinct rows in order of appearance, and each row's position among them."""
+    key = None
+    if rows.dtype.kind == "i" and len(rows):
+        span = int(rows.max()) - int(rows.min()) + 1
+        if prod([span] * rows.shape[1]) < 2**64:  # keys may wrap around, but stay distinct
+            key = pd.factorize(rows @ span ** np.arange(rows.shape[1]))[0]
+    if key is None:
+        key = np.zeros(len(rows), np.int64)
+        for column in rows.T:
+            codes, values = pd.factorize(column, use_na_sentinel=False)
+            key = pd.factorize(key * len(values) + codes)[0]
+    example = np.empty(key.max(initial=-1) + 1, np.int64)
+    example[key] = np.arange(len(key))
+    return rows[example], key
+
+
+def whole(value: Any, name: str, low: int = 1, high: int = 10**10) -> int:
+    if not (isinstance(value, Integral) and low <= int(value) <= high):
+        raise ModelError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
+    return int(value)
+
+
+def generator(seed: Any, stream: int = 0) -> np.random.Generator:
+    """Learning uses stream 0 and testing stream 1, so a policy is never tested on its own luck."""
+    return np.random.default_rng([stream, whole(seed, "seed", 0, 2**64)])
+
+
+def check_room(count: float, what: str, advice: str) -> None:
+    if count > MAX_NUMBERS:
+        raise ModelError(
+            f"{what} would take {int(count):,} numbers, above the limit of {MAX_NUMBERS:,}. "
+            + advice
+        )

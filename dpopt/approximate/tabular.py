@@ -1,0 +1,214 @@
+"""Q-learning, SARSA and actor-critic: a table entry for each state met, learnt step by step.
+
+    Q-learning     q(s, a) += α (r + γ max q(s', ·) - q(s, a))
+    SARSA          q(s, a) += α (r + γ q(s', a') - q(s, a)), where a' is the action taken next
+    actor-critic   δ = r + γ v(s') - v(s) moves v, and moves a softmax policy along δ ∇log π(a | s)
+
+Under `Average`, r is less a running estimate of the gain. Steps shrink with an entry's updates. On
+a table the whole loop is compiled; on a simulator, which steps many runs at once, the updates are.
+"""
+
+from itertools import count
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from dpopt.approximate.results import Approximation
+from dpopt.approximate.simulators import Environment, Table, simulator
+from dpopt.approximate.spaces import Noise, Space, check_room, generator, whole
+from dpopt.approximate.walks import EPISODE, episodes, share
+from dpopt.criteria import Criterion
+from dpopt.errors import ModelError
+from dpopt.kernels import learning
+from dpopt.kernels.base import Floats, Ints
+from dpopt.kernels.learning import STEPS, Learner
+
+MAX_STATES = 2_000_000
+
+
+class _Memory:
+    """The tables. A simulator's states get rows as they are met, after row 0, the terminal one."""
+
+    def __init__(
+        self, space: Space, rng: np.random.Generator, method: int, exploration: float, steps: int
+    ) -> None:
+        self.space, self.rng = space, rng
+        self.rows: dict[tuple[Any, ...], int] = {}
+        table = isinstance(space, Table)
+        offsets = (space.model.dynamics.offsets if table else np.zeros(2)).astype(np.int64)
+        self.action = space.model.action_codes if table else np.zeros(0, np.int32)
+        self.learner = Learner(
+            offsets,
+            score=np.zeros(offsets[-1]),
+            tries=np.zeros(offsets[-1], np.int64),
+            value=np.zeros(len(offsets)),
+            visits=np.zeros(len(offsets), np.int64),
+            tally=np.zeros(3),
+            chances=np.zeros(len(space.actions)),
+            seed=rng.integers(2**64, size=1, dtype=np.uint64),
+            method=method,
+            discount=space.discount,
+            average=space.average,
+            exploration=exploration,
+            budget=steps,
+        )
+
+    def find(self, states: np.ndarray) -> Ints:
+        """Each state's row; 0 if it has none."""
+        if isinstance(self.space, Table):
+            return states[:, 0]
+        return np.array([self.rows.get(key, 0) for key in map(tuple, states.tolist())], np.int64)
+
+    def _enter(self, states: np.ndarray) -> Ints:
+        rows, known = self.find(states), len(self.rows)
+        if rows.all():
+            return rows
+        new = {tuple(states[at].tolist()): at for at in np.flatnonzero(rows == 0)}
+        self.rows.update(zip(new, count(known + 1), strict=False))
+        if len(self.rows) > MAX_STATES:
+            raise ModelError(
+                f"Over {MAX_STATES:,} states have been met, too many for a table. Use features, "
+                "with fitted_value_iteration or fitted_q_iteration."
+            )
+        allowed = self.space.feasible(states[list(new.values())])
+        if not (acting := allowed.any(axis=1)).all():
+            place = self.space.describe(states[list(new.values())[acting.argmin()]])
+            raise ModelError(f"No action is feasible in {place}.")
+        if (size := (len(self.rows) + 2) * allowed.shape[1]) > len(self.action):
+            check_room(size, "The tables", "Use features, with fitted_q_iteration.")
+            sizes = dict.fromkeys(["offsets", "value", "visits"], 2 * len(self.rows) + 4)
+            sizes |= dict.fromkeys(["score", "tries"], 2 * size)
+            grown: Any = {name: _grown(getattr(self.learner, name), n) for name, n in sizes.items()}
+            self.learner, self.action = (
+                self.learner._replace(**grown),
+                _grown(self.action, 2 * size),
+            )
+        used = self.learner.offsets[known + 1]
+        self.learner.offsets[known + 2 : len(self.rows) + 2] = used + allowed.sum(axis=1).cumsum()
+        self.action[used : used + allowed.sum()] = np.nonzero(allowed)[1]
+        return self.find(states)
+
+    def practise(self) -> None:
+        space, learner = self.space, self.learner
+        if not isinstance(space, Table):
+            return self._practise_in_step()
+        # Half the episodes start anywhere, so that every state is learnt.
+        chances = (space.question.start + 1 / len(space.terminal)) * ~space.terminal
+        while learner.tally[STEPS] < learner.budget:
+            starts = self.rng.choice(len(chances), 10_000, p=chances / chances.sum())
+            learning.practise(learner, space.dynamics, starts, EPISODE)
+
+    def _practise_in_step(self) -> None:
+        planned: Any = None  # the pair that each run tries next
+        rows = np.zeros(0, np.int64)
+
+        def act(states: np.ndarray, noise: Noise) -> Ints:
+            nonlocal planned, rows
+            if planned is None:
+                rows = self._enter(states)
+                planned = np.array([learning.choose(self.learner, row) for row in rows])
+            return self.action[planned]
+
+        for runs in episodes(self.space, act, self.learner.budget // 20 + 1, self.rng):
+            planned = None
+            for step in runs:
+                after = np.zeros(len(rows), np.int64)
+                after[~step.ended] = self._enter(step.after[~step.ended])
+                planned = learning.learn_each(self.learner, rows, planned, step.reward, after)
+                rows, planned = after[step.going], planned[step.going]
+                if self.learner.tally[STEPS] >= self.learner.budget:
+                    return
+
+    def scores(self, states: np.ndarray) -> Floats:
+        """States x actions, with -inf for each that was never tried."""
+        learner, rows = self.learner, self.find(states)
+        first, sizes = learner.offsets[rows], learner.offsets[rows + 1] - learner.offsets[rows]
+        owner = np.arange(len(rows)).repeat(sizes)
+        pairs = np.arange(len(owner)) + (first + sizes - sizes.cumsum())[owner]
+        table = np.full((len(rows), len(self.space.actions)), -np.inf)
+        table[owner, self.action[pairs]] = np.where(
+            learner.tries[pairs], learner.score[pairs], -np.inf
+        )
+        return table
+
+    def decide(self, states: np.ndarray) -> Ints:
+        scores, first = self.scores(states), self.space.feasible(states).argmax(axis=1)
+        return np.where(np.isfinite(scores).any(axis=1), scores.argmax(axis=1), first)
+
+    def worth(self, states: np.ndarray) -> Floats:
+        best = self.scores(states).max(axis=1)
+        critic = self.learner.method == learning.ACTOR_CRITIC
+        return np.where(
+            np.isinf(best), np.nan, self.learner.value[self.find(states)] if critic else best
+        )
+
+
+def _grown(array: np.ndarray, size: int) -> np.ndarray:
+    return np.pad(array, (0, size - len(array)))
+
+
+def _learn(
+    method: int, model: Any, criterion: Criterion, steps: Any, exploration: Any, seed: Any
+) -> Approximation:
+    began, space = perf_counter(), simulator(model, criterion)
+    if (
+        isinstance(space, Environment)
+        and np.dtype(model.observation_space.dtype or int).kind == "f"
+    ):
+        raise ModelError("A table needs discrete observations. Use fitted_q_iteration.")
+    usual = 200_000 if isinstance(space, Environment) else 2_000_000
+    settings = share(exploration, "exploration"), whole(usual if steps is None else steps, "steps")
+    memory = _Memory(space, generator(seed), method, *settings)
+    memory.practise()
+    learner = memory.learner
+    facts = {
+        "steps": f"{learner.tally[STEPS]:,.0f}",
+        "states met": f"{np.count_nonzero(learner.visits):,}; any other takes its first action",
+    }
+    return Approximation(
+        ("q_learning", "sarsa", "actor_critic")[method],
+        space,
+        memory.decide,
+        began,
+        facts,
+        worth=memory.worth,
+        q=None if method == learning.ACTOR_CRITIC else memory.scores,
+        gain=float(learner.tally[learning.GAIN]) if space.average else None,
+    )
+
+
+def q_learning(
+    model: Any,
+    criterion: Criterion,
+    *,
+    steps: int | None = None,
+    exploration: float = 0.5,
+    seed: int = 0,
+) -> Approximation:
+    """Learn the optimal Q-values from experience, whatever the exploring policy does.
+
+    Args:
+        steps: by default 2,000,000, or 200,000 on a Gymnasium environment.
+        exploration: the chance of a random action at first. It falls to 0 by the last step.
+    """
+    return _learn(learning.Q_LEARNING, model, criterion, steps, exploration, seed)
+
+
+def sarsa(
+    model: Any,
+    criterion: Criterion,
+    *,
+    steps: int | None = None,
+    exploration: float = 0.1,
+    seed: int = 0,
+) -> Approximation:
+    """Learn the Q-values of the exploring policy itself. The arguments are `q_learning`'s."""
+    return _learn(learning.SARSA, model, criterion, steps, exploration, seed)
+
+
+def actor_critic(
+    model: Any, criterion: Criterion, *, steps: int | None = None, seed: int = 0
+) -> Approximation:
+    """Learn a softmax policy beside its value, and return its likeliest actions."""
+    return _learn(learning.ACTOR_CRITIC, model, criterion, steps, 0.0, seed)

@@ -1,0 +1,192 @@
+"""Running a policy on a simulator: for its value, for a log, or for states to fit on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from dpopt.analysis.simulation import simulate as simulate_table
+from dpopt.approximate.rules import as_rule
+from dpopt.approximate.simulators import Environment, Table, simulator
+from dpopt.approximate.spaces import Noise, Space, check_room, generator, whole
+from dpopt.builders.decisions import chunks
+from dpopt.core.mdp import MDP
+from dpopt.criteria import Criterion, Total
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.kernels.base import Floats, Ints, Mask
+
+Act = Callable[[np.ndarray, Noise], Ints]
+EPISODE = 100  # periods after which a run that gathers experience starts afresh
+LONGEST = 20_000  # periods after which a total is given up
+SAMPLES = 2_000
+STRAYING = 0.2  # how often states are sampled off a base policy's path
+
+
+class Steps(NamedTuple):
+    """An entry for each of several transitions."""
+
+    run: Ints
+    states: np.ndarray
+    actions: Ints
+    after: np.ndarray
+    reward: Floats
+    ended: Mask
+    going: Mask
+
+
+def walk(space: Space, act: Act, states: np.ndarray, periods: int, noise: Noise) -> Iterator[Steps]:
+    """One period after another of runs in step. A run that ends drops out."""
+    run = np.flatnonzero(~space.ended(states))
+    states = states[run]
+    for _ in range(periods):
+        if not len(run):
+            return
+        luck = Noise(noise.draw, noise.lanes[run])
+        actions = act(states, luck)
+        after, reward, ended, cut = space.step(states, actions, luck)
+        going = ~(ended | cut)
+        yield Steps(run, states, actions, after, reward, ended, going)
+        run, states = (run, after) if going.all() else (run[going], after[going])
+
+
+def from_start(
+    space: Space, act: Act, runs: int, periods: int, rng: np.random.Generator
+) -> Iterator[Steps]:
+    noise = Noise(lambda: rng.random(runs), np.arange(runs))
+    return walk(space, act, space.start(runs, rng), periods, noise)
+
+
+def episodes(
+    space: Space, act: Act, steps: int, rng: np.random.Generator
+) -> Iterator[Iterator[Steps]]:
+    """Fresh batches of runs, for as long as they are wanted."""
+    length = LONGEST // 20 if isinstance(space, Environment) else EPISODE
+    runs = int(np.clip(steps // EPISODE, 1, space.usual_runs))
+    for _ in range(100 * steps):
+        yield from_start(space, act, runs, length, rng)
+    raise ModelError("The model starts in a terminal state, so there is nothing to learn.")
+
+
+def experience(space: Space, act: Act, steps: int, rng: np.random.Generator) -> Steps:
+    """This many transitions."""
+    check_room(2 * steps * len(space.names), "The log", "Ask for fewer steps.")
+    taken, count = [], 0
+    for batch in (batch for runs in episodes(space, act, steps, rng) for batch in runs):
+        taken.append(batch)
+        if (count := count + len(batch.run)) >= steps:
+            break
+    return Steps(*(np.concatenate(field)[:steps] for field in zip(*taken, strict=True)))
+
+
+def sample_states(space: Space, samples: Any, base: Any, rng: np.random.Generator) -> np.ndarray:
+    """States to fit on: by default all of a table's, else those that runs of `base` visit."""
+    if isinstance(space, Table) and base is None:
+        acting = space.everywhere[~space.terminal]
+        return acting if samples is None else rng.choice(acting, whole(samples, "samples"))
+    count = whole(SAMPLES if samples is None else samples, "samples")
+    visited = experience(space, as_rule(space, base, STRAYING).act, 4 * count, rng).states
+    return rng.choice(visited, count, replace=False)
+
+
+def collect(
+    model: Any, steps: int, policy: Any = None, *, exploration: float = 0.0, seed: int = 0
+) -> pd.DataFrame:
+    """A log with columns state, action, next_state, reward or cost, and terminated.
+
+    Args:
+        policy: how to act; by default at random.
+        exploration: the chance of a random action in place of the policy's.
+    """
+    if getattr(model, "durations", None) is not None:
+        raise ModelError("A log has no durations. For this model's paths, use dp.simulate.")
+    space = simulator(model, Total())
+    act = as_rule(space, policy, share(exploration, "exploration")).act
+    log = experience(space, act, whole(steps, "steps"), generator(seed))
+    return pd.DataFrame(
+        {
+            "state": space.labels(log.states),
+            "action": space.actions[log.actions],
+            "next_state": space.labels(log.after),
+            space.amount_name: space.sign * log.reward + 0.0,
+            "terminated": log.ended,
+        }
+    )
+
+
+def share(value: Any, name: str) -> float:
+    if not (isinstance(value, int | float | np.number) and 0 <= value <= 1):
+        raise ModelError(f"{name} must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+@dataclass(frozen=True, repr=False)
+class Simulated:
+    """Each run's total or average, their mean, and its 95% confidence interval."""
+
+    totals: pd.Series
+
+    @property
+    def objective(self) -> float:
+        return float(self.totals.mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        reach = float(self.totals.sem() * stats.t.ppf(0.975, len(self.totals) - 1))
+        return self.objective - reach, self.objective + reach
+
+    def __repr__(self) -> str:
+        low, mean, high = (f"{x:.6g}" for x in sorted((*self.interval, self.objective)))
+        return (
+            f"Simulated {self.totals.name} {mean}, with 95% confidence from {low} to {high} "
+            f"({len(self.totals):,} runs)"
+        )
+
+
+def returns(space: Space, act: Act, runs: Any, periods: Any, rng: np.random.Generator) -> Floats:
+    """What each run from the start earns, in the criterion's own terms."""
+    totals = np.zeros(whole(200 if runs is None else runs, "runs", 2, 10**7))
+    usual = 1000 if space.average else space.horizon(1e-6, LONGEST)
+    length = whole(usual if periods is None else periods, "periods")
+    warmup = length // 5 if space.average else 0
+    for at in chunks(len(totals), 8 * space.usual_runs):
+        runs_now = from_start(space, act, at.stop - at.start, warmup + length, rng)
+        for period, step in enumerate(runs_now, -warmup):
+            if period >= 0:
+                totals[at.start + step.run] += space.discount**period * step.reward
+            if space.average and period < length - 1 and not step.going.all():
+                raise ModelError("The environment's time limit is too short: lower periods=.")
+            if period == LONGEST - 1 and periods is None and space.discount == 1:
+                raise ConvergenceError(
+                    f"A run has not ended after {LONGEST:,} periods. Give periods= to count only "
+                    "so many."
+                )
+    return totals / length if space.average else totals
+
+
+def simulate(
+    model: Any,
+    criterion: Criterion,
+    policy: Any,
+    *,
+    runs: int | None = None,
+    periods: int | None = None,
+    seed: int = 0,
+) -> Any:
+    """Estimate a policy's `.objective` and `.interval` on a system equation or an environment.
+
+    An MDP goes to `dp.simulate`. The same seed gives different policies the same luck.
+
+    Args:
+        runs: by default 200.
+        periods: counted in each run. By default 1,000 under `Average`, after a warm-up a fifth as
+            long; otherwise until the run ends or discounting leaves a millionth.
+    """
+    if isinstance(model, MDP):
+        policy = getattr(policy, "policy", policy)
+        return simulate_table(model, criterion, policy, runs=runs, periods=periods, seed=seed)
+    space = simulator(model, criterion)
+    totals = returns(space, as_rule(space, policy).act, runs, periods, generator(seed, 1))
+    return Simulated(pd.Series(space.sign * totals + 0.0, name=space.amount_name))
