@@ -107,7 +107,7 @@ class _Memory:
             nonlocal planned, rows
             if planned is None:
                 rows = self._enter(states)
-                planned = np.array([learning.choose(self.learner, row) for row in rows])
+                planned = np.array([learning.choose(self.learner, row) for row in rows.tolist()])
             return self.action[planned]
 
         for runs in episodes(self.space, act, self.learner.budget // 20 + 1, self.rng):
