@@ -7,6 +7,7 @@ method agree on a wrong answer.
 import numpy as np
 import pandas as pd
 
+from dpopt.checking.report import condition_table
 from dpopt.criteria import Average, FiniteHorizon
 from dpopt.kernels.base import Floats
 from dpopt.problems import dynamics as dyn
@@ -50,8 +51,7 @@ def conditions(primal: Solution, dual: Solution) -> pd.DataFrame:
             per_pair * visits.sum(),
         ),
     }
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=["violation", "allowed"])
-    return table.assign(holds=table["violation"] <= table["allowed"]).rename_axis("condition")
+    return condition_table(rows)
 
 
 def _balance(

@@ -9,28 +9,29 @@ import pandas as pd
 
 from dpopt.builders import labels
 from dpopt.checking.conditions import conditions
-from dpopt.checking.report import AGREES, DISAGREES, CrossCheck
+from dpopt.checking.report import (
+    AGREES,
+    COLUMNS,
+    DISAGREES,
+    YOUR_ACCURACY,
+    CrossCheck,
+    method_table,
+    unanswered,
+)
 from dpopt.core.mdp import MDP
+from dpopt.core.parsing import as_limits, as_objective
 from dpopt.criteria import Criterion, FiniteHorizon
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.kernels.base import EPSILON, Floats
 from dpopt.results.evaluation import evaluate
 from dpopt.results.iterate import Question, ask
+from dpopt.results.measures import horizon
+from dpopt.results.restated import restate
 from dpopt.results.solution import Solution
 from dpopt.solving.options import Options, methods_for
 from dpopt.solving.unconstrained import solve_unconstrained
 
-COLUMNS = [
-    "objective",
-    "error_bound",
-    "difference",
-    "policy_loss",
-    "iterations",
-    "polishing",
-    "seconds",
-]
 LARGEST_LP = 5_000_000  # nonzeros; a solver would spend its time limit on reading a larger one
-YOUR_ACCURACY = 1e-6
 
 
 def crosscheck(
@@ -40,6 +41,8 @@ def crosscheck(
     methods: Iterable[str] | None = None,
     tol: float | None = None,
     start: Any = None,
+    subject_to: Any = (),
+    objective: Any = None,
     value: Any = None,
     policy: Any = None,
     time_limit: float | None = 30.0,
@@ -50,12 +53,22 @@ def crosscheck(
         methods: by default, all that apply to the criterion.
         tol: as in `solve`.
         start: as in `solve`.
+        subject_to: as in `solve`. The whole linear program is then compared with Lagrangian
+            relaxation solved by policy iteration, and the duality gap must be zero.
+        objective: as in `solve`.
         value: your own value (or gain) by state, to be measured against the optimum. It agrees if
             it is within `tol`, or by default within 1e-6 of each value's size.
         policy: your own policy, in any form that `evaluate` takes; likewise.
         time_limit: seconds for each method. One that runs out is shown as unfinished.
     """
-    question = ask(mdp, criterion, start)
+    question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
+    if limits := as_limits(subject_to, mdp, horizon(criterion)):
+        from dpopt.checking.limited import check_under_limits  # loads HiGHS
+
+        if value is not None:
+            raise ModelError("Under limits no value is optimal by state. Give a policy to check.")
+        return check_under_limits(question, limits, methods, tol, policy, time_limit)
+    mdp, criterion = question.mdp, question.criterion
     names = _usual_methods(criterion) if methods is None else labels.one_or_many(methods)
     runs = {
         name: Options.checked(criterion, name, tol, {"time_limit": time_limit}) for name in names
@@ -79,10 +92,7 @@ def crosscheck(
         if policy is not None:
             rows["your policy"] = judge.row("your policy", None, policy, 0.0, allowed)
         met = conditions(solutions.get("primal_lp", reference), solutions.get("dual_lp", reference))
-    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), [*COLUMNS, "status"])
-    return CrossCheck(
-        question, table.astype(dict.fromkeys(COLUMNS, float)), met, solutions, reference, notes
-    )
+    return CrossCheck(question, method_table(rows), met, solutions, reference, notes)
 
 
 def _usual_methods(criterion: Criterion) -> list[str]:
@@ -114,7 +124,8 @@ def _solve_all(
     else:
         criterion.reduce(mdp)  # a model with no answer is refused once, not skipped by each method
     rows: dict[str, dict[str, Any]] = {}
-    solutions, notes = {}, []
+    solutions: dict[str, Solution] = {}
+    notes: list[str] = []
     for name, options in runs.items():
         started = time.perf_counter()
         try:
@@ -122,9 +133,7 @@ def _solve_all(
                 raise ModelError(f"Its {entries:,} nonzeros are more than {LARGEST_LP:,}.")
             solution = solutions[name] = solve_unconstrained(question, options)
         except (ConvergenceError, ModelError) as error:
-            status = "unfinished" if isinstance(error, ConvergenceError) else "skipped"
-            rows[name] = {"seconds": time.perf_counter() - started, "status": status}
-            notes.append(f"{name} is {status}. {str(error).split('. ')[0].rstrip('.')}.")
+            rows[name] = unanswered(name, error, time.perf_counter() - started, notes)
         else:
             rows[name] = {column: getattr(solution, column, np.nan) for column in COLUMNS}
     return rows, solutions, notes

@@ -2,14 +2,43 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
+from dpopt.errors import ConvergenceError, DpoptError
 from dpopt.results.iterate import Question
 from dpopt.results.solution import Solution
 from dpopt.results.summary import Summary, number
 
 AGREES, DISAGREES = "agrees", "DISAGREES"
+COLUMNS = [
+    "objective",
+    "error_bound",
+    "difference",
+    "policy_loss",
+    "iterations",
+    "polishing",
+    "seconds",
+]
+YOUR_ACCURACY = 1e-6
+
+
+def method_table(rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), [*COLUMNS, "status"])
+    return table.astype(dict.fromkeys(COLUMNS, float))
+
+
+def condition_table(rows: dict[str, tuple[Any, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["violation", "allowed"])
+    return table.assign(holds=table["violation"] <= table["allowed"]).rename_axis("condition")
+
+
+def unanswered(name: str, error: DpoptError, seconds: float, notes: list[str]) -> dict[str, Any]:
+    """The row of a method that raised; the reason goes to the notes."""
+    status = "unfinished" if isinstance(error, ConvergenceError) else "skipped"
+    notes.append(f"{name} is {status}. {str(error).split('. ')[0].rstrip('.')}.")
+    return {"seconds": seconds, "status": status}
 
 
 @dataclass(repr=False)
@@ -76,7 +105,7 @@ class CrossCheck:
         conditions["holds"] = self.conditions["holds"].map({True: "yes", False: "NO"})
         facts = {
             "model": repr(question.mdp).removeprefix("MDP(").removesuffix(")"),
-            "criterion": question.criterion.describe(question.mdp),
+            "criterion": question.goal,
             "start": question.start_description,
         }
         tables = [table.rename(columns=lambda name: name.replace("_", " ")), conditions]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import dijkstra, reverse_cuthill_mckee
 
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Total
@@ -26,13 +26,14 @@ from dpopt.methods.driver import Settings, drive
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.certificate import never_stopping
-from dpopt.problems.linear import System
+from dpopt.problems.linear import DIRECT_STATES, Evaluation, System
 from dpopt.problems.long_run import LongRun
 from dpopt.problems.problem import Answer
 from dpopt.problems.recurrent import Recurrent
 from dpopt.problems.structure import Graph
 from dpopt.problems.transient import Transient
 
+LU_STATES = 200_000
 TOLL = 1e-12  # of the largest reward on a cycle; keeps rounding from making a level cycle pay
 
 
@@ -92,11 +93,28 @@ class Arena:
         return self.graph.self_loops if self.acyclic else self.graph.end_components()[1]
 
     @cached_property
+    def _every_move(self) -> Dynamics:
+        mixed = dyn.mix(self.model, np.ones(self.model.pairs))
+        return dyn.follow(mixed, dyn.only_policy(mixed))
+
+    @cached_property
+    def how(self) -> Evaluation:
+        """Flows are needed to the last digit, for which an LU is quickest if it stays sparse.
+
+        It does where the states can be ordered in a band no wider than a grid's.
+        """
+        count = self.model.states
+        if self.acyclic or not DIRECT_STATES < count <= LU_STATES:
+            return "auto"
+        moves = dyn.row_matrix(self._every_move)
+        place, entries = np.argsort(reverse_cuthill_mckee(moves)), moves.tocoo()
+        width = int(np.abs(place[entries.row] - place[entries.col]).max())
+        return "direct" if width**2 <= 5 * count else "auto"
+
+    @cached_property
     def in_reach(self) -> Mask:
         """The pairs whose state some policy can get to."""
-        return reachable(dyn.mix(self.model, np.ones(self.model.pairs)), self.start)[
-            self.graph.owner
-        ]
+        return reachable(self._every_move, self.start)[self.graph.owner]
 
     def with_row(self, row: Floats) -> "Arena":
         return replace(self, rows=sp.vstack([self.rows, sp.csr_array(row[None])], format="csr"))
@@ -131,7 +149,7 @@ class Arena:
 
     def visits(self, chain: Dynamics) -> Floats:
         """Exactly zero where the chain cannot get."""
-        flow = LongRun(chain).limit if self.recurrent else System(chain).flows
+        flow = LongRun(chain, self.how).limit if self.recurrent else System(chain, self.how).flows
         if self.start.all():
             return flow(self.start)
         return flow(self.start) * reachable(chain, self.start)
@@ -180,7 +198,8 @@ class Arena:
         if self.acyclic and not self.circling.any():
             step = next(backward_induction(problem, settings))
         elif tol is None:
-            step = next(step for step in policy_iteration(problem, settings) if step.final)
+            steps = policy_iteration(problem, replace(settings, evaluation=self.how))
+            step = next(step for step in steps if step.final)
         else:
             (report,) = deque(drive(problem, auto, replace(settings, progress=False)), maxlen=1)
             assert report.answer is not None
@@ -207,9 +226,7 @@ def only(model: Dynamics, kept: Mask) -> Dynamics:
     return part._replace(discount=model.discount, leak=model.leak)
 
 
-def reachable(model: Dynamics, start: Floats) -> Mask:
-    """The states that a model with at most one pair in each state can get to."""
-    chain = model if model.rows == model.states else dyn.follow(model, dyn.only_policy(model))
+def reachable(chain: Dynamics, start: Floats) -> Mask:
     steps = dijkstra(dyn.row_matrix(chain), indices=np.flatnonzero(start), min_only=True)
     return np.isfinite(steps)
 

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from dpopt.constrained.arena import reachable
 from dpopt.constrained.decomposition import Budget
 from dpopt.constrained.goals import Goal, Outcome
-from dpopt.constrained.ledger import Ledger, linear
+from dpopt.constrained.ledger import Ledger
 from dpopt.constrained.realise import CLOSE
 from dpopt.constrained.whole import WholeProgram
 from dpopt.kernels.base import Floats, Ints, Mask
@@ -135,16 +135,8 @@ class BranchAndBound:
     def _try(self, choice: Ints) -> None:
         ledger = self.ledger
         result = evaluate_policy(ledger.question, ledger.policy(self.arena.weights(choice)))
-        if not (value := ledger.question.mdp.sign * result.objective) > self.value + self.tol / 100:
-            return
-        totals = np.zeros(len(self.goal.weights))
-        for row, limit in enumerate(ledger.limits, 1):
-            expression = linear(limit)[0]
-            totals[row] = result.measure(expression - expression.constant)
-        if (
-            np.isfinite(totals).all()
-            and (ledger.goal.excess(totals) <= CLOSE * self.relaxed.gross).all()
-        ):
+        value, allowed = ledger.question.mdp.sign * result.objective, CLOSE * self.relaxed.gross
+        if value > self.value + self.tol / 100 and ledger.meets(result, ledger.goal, allowed):
             self.best, self.value = result, value
 
     def _cut_off(self, mip: highspy.Highs, first: int, choice: Ints) -> None:

@@ -55,10 +55,14 @@ class Frontier:
         table = self.table
         return float(np.interp(usage, table["usage"], table["objective"], np.nan, np.nan))
 
+    def to_frame(self) -> pd.DataFrame:
+        """`table`, with each policy as its rule in words, or None if it has none."""
+        return self.table.assign(policy=[policy_rule(policy) for policy in self.table["policy"]])
+
     def summary(self) -> Summary:
         table = self.table[["usage", "objective", "slope"]].map(number).replace("undefined", "")
-        if any(rules := [policy_rule(policy) or "" for policy in self.table["policy"]]):
-            table["policy"] = rules
+        if (rules := self.to_frame()["policy"]).notna().any():
+            table["policy"] = rules.fillna("")
         facts = {"objective": self.question.goal, "start": self.question.start_description}
         notes = [
             f"Some breakpoints are left out, so between rows the objective can be {self.gap:.3g} "
@@ -200,4 +204,4 @@ def _policy(solver: Solver, point: Point) -> Policy:
     if len(parts) == 1:
         return ledger.policy(solver.arena.weights(parts[0][1].choice))
     goal = ledger.goal.bounding(ROW, point.usage, point.usage)
-    return solver.optimum(goal, None, Budget()).policy(ledger)
+    return ledger.mixture(solver.optimum(goal, None, Budget()).mixture)

@@ -10,13 +10,14 @@ from dpopt.constrained.arena import Arena
 from dpopt.constrained.endless import stopping_arena
 from dpopt.constrained.goals import Goal
 from dpopt.core.constraints import Expression, Limit, Ratio
-from dpopt.core.policy import Policy, TimedPolicy
+from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.criteria import Average, FiniteHorizon, Total
 from dpopt.criteria.criterion import Stationary
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats, Ints
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.structure import Graph
+from dpopt.results.evaluation import Evaluation
 from dpopt.results.iterate import Question
 from dpopt.results.measures import horizon, rates
 
@@ -65,7 +66,7 @@ class Ledger:
         self.wholes = {k: r.denominator for k, r in ratios.items() if isinstance(r, Ratio)}
         self.whole_row = {k: len(limits) + 1 + j for j, k in enumerate(self.wholes)}
         expressions = [*(linear(limit)[0] for limit in limits), *self.wholes.values()]
-        rows = [sp.csr_array(model.reward[None]), *map(self._row, expressions)]
+        rows = [sp.csr_array(model.reward[None]), *map(self.row, expressions)]
         start = np.zeros(model.states)
         start[: len(question.start)] = question.start
         recurrent = isinstance(criterion, Average)
@@ -75,7 +76,8 @@ class Ledger:
             self.owner = self.arena.graph.owner
         self._check_denominators()
 
-    def _row(self, expression: Expression) -> sp.csr_array:
+    def row(self, expression: Expression) -> sp.csr_array:
+        """What a flow of 1 through each pair adds to the expression."""
         mdp, criterion, _, _ = self.question.as_asked
         states, row = len(mdp.states), np.zeros(len(self.origin))
         for period, by_pair, resting in rates(expression, mdp, criterion):
@@ -137,6 +139,14 @@ class Ledger:
                     f"In {self.limits[row - 1]}, the denominator {fault}. It must be positive."
                 )
 
+    def meets(self, result: Evaluation, goal: Goal, allowed: Floats) -> bool:
+        """Whether a policy, as evaluated on the user's own model, is this close to the bounds."""
+        totals = np.zeros(len(allowed))
+        for row, limit in enumerate(self.limits, 1):
+            terms = linear(limit)[0]
+            totals[row] = result.measure(terms - terms.constant)
+        return bool(np.isfinite(totals).all() and (goal.excess(totals) <= allowed).all())
+
     def by_pair(self, values: Floats, missing: float = 0.0) -> Floats:
         """From the arena's pairs to the user's."""
         result, real = np.full(len(self.time), missing), self.origin >= 0
@@ -145,7 +155,7 @@ class Ledger:
 
     def policy(self, weights: Floats) -> Policy:
         """The user's policy, from each of the arena's pairs' share of its state's flow."""
-        chances = self.by_pair(weights) / self.time
+        chances = self.by_pair(weights) * (self.unit / self.time)
         if self.free.any():
             chances = self._circling(chances, weights)
         rules = []
@@ -154,6 +164,10 @@ class Ledger:
             part = part + (first & (np.bincount(mdp.owner, part)[mdp.owner] == 0))  # doomed anyway
             rules.append(Policy.from_weights(mdp, part / np.bincount(mdp.owner, part)[mdp.owner]))
         return TimedPolicy(rules) if horizon(self.question.criterion) else rules[0]
+
+    def mixture(self, parts: Sequence[tuple[float, Floats]]) -> Policy:
+        policies = [(chance, self.policy(weights)) for chance, weights in parts]
+        return policies[0][1] if len(parts) == 1 else MixedPolicy(policies)
 
     def _circling(self, chances: Floats, weights: Floats) -> Floats:
         """Where the arena rests, take a free pair: one that stays among such states if any does."""

@@ -11,7 +11,6 @@ from dpopt.constrained.goals import Engine, Goal, Outcome
 from dpopt.constrained.ledger import Ledger
 from dpopt.constrained.realise import Mixture, Realiser
 from dpopt.constrained.whole import InconclusiveError, WholeProgram
-from dpopt.core.policy import MixedPolicy, Policy
 from dpopt.errors import ModelError
 from dpopt.problems.problem import RELATIVE
 
@@ -119,7 +118,3 @@ class Optimum:
             return np.inf
         used = arena.start > 0
         return float(arena.start[used] @ priced.answer.worth[used]) + self.goal.charge(prices)
-
-    def policy(self, ledger: Ledger) -> Policy:
-        parts = [(chance, ledger.policy(weights)) for chance, weights in self.mixture]
-        return parts[0][1] if len(parts) == 1 else MixedPolicy(parts)

@@ -7,6 +7,7 @@ evaluated, and where no stationary one passes, the answer is a mixture drawn onc
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from dpopt.constrained.arena import Arena
 from dpopt.constrained.decomposition import Decomposition
 from dpopt.constrained.goals import Goal, NoPolicyError, Outcome
 from dpopt.constrained.settling import Settling
+from dpopt.constrained.simplex import UnboundedError
 from dpopt.kernels.base import Floats, Ints, Mask
 from dpopt.problems import dynamics as dyn
 
@@ -141,17 +143,17 @@ class Realiser:
         held = self.goal.admitting(totals)
         for row in np.flatnonzero(self.outcome.prices).tolist():
             held = held.bounding(row, totals[row], totals[row])
-        for goal in (held, held, held.bounding(0, totals[0]), held.bounding(0, totals[0])):
+        for goal, sign in product((held, held.bounding(0, totals[0])), (-1.0, 1.0, -1.0)):
             penalty = np.zeros(len(used))
             penalty[ranked] = rng.uniform(0.1, 1, len(ranked)) / (rule.flows[ranked] + NEGLIGIBLE)
-            aim = goal.extended().aiming({len(totals): -1.0})
+            aim = goal.extended().aiming({len(totals): sign})
             yield from self._within(self.arena.with_row(penalty), used, aim)
 
     def _within(self, arena: Arena, kept: Mask, goal: Goal, tol: float = 0.0) -> Iterator[Floats]:
         ends = dyn.terminals(arena.model)
         if arena.circling.any() and (arena.graph.distances(ends, kept) < 0).any():
             return
-        with suppress(NoPolicyError):
+        with suppress(NoPolicyError, UnboundedError):
             flows = np.zeros(len(kept))
             flows[kept] = Decomposition(arena.only(kept), exact=True).maximise(goal, tol).flows
             yield flows

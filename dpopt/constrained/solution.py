@@ -41,8 +41,8 @@ class Limited(Solution):
         rows = []
         for limit in self.limits:
             usage = self.measure(limit.quantity)
-            slack = (limit.bound - usage) * (-1 if limit.relation == ">=" else 1)
-            slack *= abs(slack) > 1e-9 * abs(usage) and limit.relation != "=="
+            slack = (limit.bound - usage) * limit.side
+            slack *= abs(slack) > 1e-9 * abs(usage)
             rows.append([str(limit), usage, limit.bound, slack + 0.0])
         table = pd.DataFrame(rows, columns=LIMIT_COLUMNS[:4]).reindex(columns=LIMIT_COLUMNS)
         if any(limit.period is not None for limit in self.limits):

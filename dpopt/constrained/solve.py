@@ -16,6 +16,7 @@ from dpopt.constrained.solution import ConstrainedSolution, DeterministicSolutio
 from dpopt.core.constraints import Limit
 from dpopt.criteria import Criterion
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.problems.problem import RELATIVE
 from dpopt.results.evaluation import evaluate_policy
 from dpopt.results.iterate import Question
 from dpopt.results.solution import Run
@@ -69,10 +70,13 @@ def solve_constrained(
         optimum = solver.optimum(ledger.goal, tol, budget)
     name = "dual_lp" if solver.whole else "decomposition" if method == "auto" else method
     polishing = solver.decomposition.iterations if solver.whole else 0
-    result = evaluate_policy(question, optimum.policy(ledger), tol and tol / 8)
+    result = evaluate_policy(question, ledger.mixture(optimum.mixture), tol and tol / 8)
+    outcome = optimum.outcome
+    if not ledger.meets(result, ledger.goal.admitting(outcome.totals), RELATIVE * outcome.gross):
+        raise ConvergenceError("Rounding spoilt the policy: evaluated again, it breaks a limit.")
     run = Run(name, tol, solver.iterations, time.perf_counter() - budget.started, polishing)
     solution = ConstrainedSolution(result, ledger, optimum, run)
-    size = optimum.outcome.size(ledger.goal) + abs(ledger.arena.rows[[0]].data).max(initial=1e-300)
+    size = outcome.size(ledger.goal) + abs(ledger.arena.rows[[0]].data).max(initial=1e-300)
     rounded = not solution.error_bound <= (tol or LOOSEST * size)
     _require(solution, "The decomposition", optimum.failure or "was stopped by rounding" * rounded)
     return _deterministic(solution, tol, budget) if deterministic else solution

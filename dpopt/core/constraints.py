@@ -204,6 +204,11 @@ class Limit:
     each_period: bool = False
     period: int | None = field(default=None, kw_only=True)  # set by `by_period`
 
+    @property
+    def side(self) -> float:
+        """1 for a ceiling, -1 for a floor, and 0 for an equation."""
+        return {"<=": 1.0, ">=": -1.0, "==": 0.0}[self.relation]
+
     def by_period(self, periods: int | None) -> list["Limit"]:
         """The plain limits that this stands for, given the horizon if there is one."""
         if not self.each_period:

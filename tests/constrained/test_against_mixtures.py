@@ -140,7 +140,9 @@ def test_frontier(seed, kind):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_total_against_the_plain_program(seed, must_stop, method):
     """Costs and usages of one sign, so that cycles cost something or are free."""
-    mdp = with_metrics(oracle.random_model(seed, (0, 0, -1, -3), True), seed, (0, 0, 1, 2))
+    mdp = with_metrics(
+        oracle.random_model(seed, (0, 0, -1, -3), True, seed % 4 == 0), seed, (0, 0, 1, 2)
+    )
     count, start = len(mdp.states) - 1, np.eye(len(mdp.states))[0]
     amounts = np.array([mdp.amounts, *mdp.metrics.values()])
     limits = [(1, "<=", 0.5 + seed % 3), (2, "<=", 1.25)][: 1 + seed % 2]

@@ -1,0 +1,26 @@
+"""`dpopt formulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import dpopt as dp
+from dpopt.cli import output
+from dpopt.cli.question import Asked, asking
+from dpopt.io.files import check_target
+
+
+@asking
+def formulate(
+    asked: Asked,
+    out: Annotated[Path, Option(help="The .lp or .mps file to write.", show_default=False)],
+    primal: Annotated[bool, Option("--primal", help="Over values, not occupancies.")] = False,
+    limit: output.Limits = None,
+    objective: output.Objective = None,
+) -> None:
+    """Export the linear program, for any other solver."""
+    check_target(out, asked.inputs)
+    goals = asked.goals(limit, objective)
+    program = dp.formulate(asked.mdp, asked.criterion, asked.start_state, **goals)
+    print(f"Wrote {program.write(out, 'primal' if primal else 'dual')}.")
