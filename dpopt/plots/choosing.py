@@ -9,8 +9,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dpopt.analysis.simulation import Simulation
 from dpopt.checking.report import CrossCheck
-from dpopt.core.policy import Policy, TimedPolicy
+from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
 from dpopt.graphs.plan import Plan
 from dpopt.plots import style
@@ -20,6 +21,7 @@ from dpopt.plots.layout import is_numeric, state_variables
 from dpopt.plots.runs import agreement, convergence
 from dpopt.plots.stages import staged_graph
 from dpopt.plots.states import policy, value
+from dpopt.plots.timelines import gantt, sample_paths, sequence_of
 from dpopt.results.evaluation import Evaluation
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -39,6 +41,7 @@ def _picture(result: Any) -> Callable[..., Axes]:
     kinds: dict[Any, Callable[..., Axes]] = {
         CrossCheck: agreement,
         Plan: staged_graph,
+        Simulation: sample_paths,
         list | dict | Iterator: convergence,
     }
     for kind, picture in kinds.items():
@@ -51,11 +54,15 @@ def _picture(result: Any) -> Callable[..., Axes]:
             "policy, a history, a cross-check, a plan, a frontier or a simulation."
         )
     mdp, valued = rule.mdp, hasattr(result, "value")
+    if isinstance(rule, MixedPolicy) and valued:
+        return flow
     if valued and is_gridworld(mdp):
         return gridworld
     first, *others = state_variables(mdp).variables
     if others or is_numeric(first.values) or isinstance(rule, TimedPolicy) or not valued:
         return policy
+    if len(mdp.states) > FLOW_STATES and sequence_of(result):
+        return gantt
     if len(mdp.states) <= FLOW_STATES and isinstance(result, Evaluation):
         return flow
     return value

@@ -10,6 +10,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from dpopt.core.policy import Policy, TimedPolicy
+from dpopt.core.rules import policy_rule
 from dpopt.kernels.base import Floats, Ints
 from dpopt.plots import style
 from dpopt.plots.layout import Layout, Variable, headline, is_numeric, lay_out, policy_of, worth
@@ -17,6 +18,7 @@ from dpopt.results.iterate import Estimate
 
 MAX_BARS = 25
 MAX_DOTS = 120
+MAX_WORDS = 130  # characters of a rule in a title
 MAX_PERIODS = 1000  # a longer horizon is sampled evenly
 
 
@@ -55,7 +57,7 @@ def policy(
         mixed = _mixing(rule)[layout.states]
         spots = [variable.codes[mixed] for variable in layout.variables]
         _action_map(ax, layout.grid(by_state), actions, first, layout.variables[1], spots)
-    return style.describe(ax, title + f" in period {period or 0}" * timed)
+    return style.describe(ax, title + f" in period {period or 0}" * timed + _in_words(rule))
 
 
 def value(
@@ -95,6 +97,11 @@ def value(
         ax.set_ylabel(name)
     infinite = np.count_nonzero(~np.isfinite(values[layout.states]))
     return style.describe(ax, title + f" ({infinite:,} infinite, left blank)" * bool(infinite))
+
+
+def _in_words(rule: Policy) -> str:
+    words = policy_rule(rule)
+    return f": {style.text(words, MAX_WORDS)}" if words and len(words) <= MAX_WORDS else ""
 
 
 def _periods(count: int) -> Variable:

@@ -1,6 +1,7 @@
 """The dual program rebuilt in fractions, from the model's own numbers."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -101,7 +102,7 @@ class ExactProgram(Program):
             self.position[key]: entry for key, entry in entries.items() if key in self.position
         }
         for k, side in enumerate(self.sides, self.width):
-            placed[k] = fraction(float(side.weights[at]))
+            placed[k] = fraction(side.weights.item(at), typical(side.weights))
         return {k: entry for k, entry in placed.items() if entry}
 
     def worth(self, state: int) -> tuple[str, int | None, int]:
@@ -134,13 +135,14 @@ class ExactProgram(Program):
         ]
         return self.with_one_class(taken) if self.average and not self.two_blocks else taken
 
-    def with_one_class(self, taken: list[int]) -> list[int]:
-        """Under a single gain: keep a recurrent class of these pairs, and lead all states to it."""
+    def with_one_class(self, taken: list[int], core: Sequence[int] = ()) -> list[int]:
+        """Under one gain: lead all states to those of `core`, or to a recurrent class of `taken`."""
         model, chosen = dyn.with_rests(self.mdp.dynamics)[0], np.zeros(self.height, bool)
         graph, policy = Graph(model), np.full(model.states, -1, np.int32)
         policy[graph.owner[taken]], chosen[taken] = taken, True
         classes = np.where(policy < 0, -1, recurrent_classes(dyn.follow(model, policy)))
-        reaching = graph.distances(classes == classes.max(), chosen) >= 0
+        targets = graph.having(np.array(core)) if core else classes == classes.max()
+        reaching = graph.distances(targets, chosen) >= 0
         return np.where(reaching, policy, graph.approach(reaching, np.ones_like(chosen))).tolist()
 
 

@@ -12,10 +12,13 @@ import pandas as pd
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion, Total
 from dpopt.criteria.cycles import analyse
+from dpopt.errors import ModelError
 from dpopt.problems.structure import Graph
+from dpopt.results.evaluation import evaluate
 from dpopt.results.iterate import NotDefinedError, ask
 from dpopt.teaching.exact_program import ExactProgram, Place
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name
+from dpopt.teaching.program import REST
 from dpopt.teaching.rationals import decimal, is_short, spell, spell_all
 from dpopt.teaching.simplex import ARTIFICIAL, Basis, Standard, dot
 
@@ -43,6 +46,8 @@ class Exact(Page):
         self.optimum = dot(dict(enumerate(standard.reward)), self.flows)
         self.proof = self._prove()
         assert self.proof.all(), self.proof
+        if program.sides:
+            self._require_attained()
 
     def _from_everywhere(self, limits: list[Fraction]) -> Standard:
         """With the limits priced, and flow starting in every state so that each gets its value."""
@@ -62,10 +67,10 @@ class Exact(Page):
         basic.sort(key=lambda j: (flows[j] > 0, rows[j].kind == "occupancy"))
         taken = {rows[j][1:3]: j for j in basic}
         if self.program.average and not self.program.two_blocks:
-            # Where a transient state has two basic variables, a cycle of them need not be optimal.
-            settled = [j for j in basic if flows[j]]
-            kept = list(taken.values()) if len(taken) == len(basic) else settled
-            taken = {rows[j][1:3]: j for j in self.program.with_one_class(kept)}
+            flows = self.flows if self.program.sides else flows
+            core = [j for j in range(len(rows)) if flows[j]]
+            taken |= {rows[j][1:3]: j for j in core}
+            taken = {rows[j][1:3]: j for j in self.program.with_one_class([*taken.values()], core)}
         return taken
 
     def _follow(self) -> list[Fraction]:
@@ -91,6 +96,28 @@ class Exact(Page):
             "equal objectives": primal == self.optimum,
         }
         return pd.Series(conditions, name="holds")
+
+    def _require_attained(self) -> None:
+        """Under limits, an optimal flow may circle where the process never gets from its start."""
+        program, (mdp, criterion, start, _) = self.program, self.program.question
+        rows = [
+            (period, program.states[state], action, float(chance))
+            for (period, state), mix in self.choices.items()
+            for action, chance in mix.items()
+            if action is not REST
+        ]
+        table = pd.DataFrame(rows, columns=["period", "state", "action", "probability"])
+        followed = evaluate(mdp, criterion, table.iloc[:, 1 - program.timed :], start=start).flows
+        flows = [
+            float(flow)
+            for flow, row in zip(self.flows, program.rows, strict=False)
+            if row.kind == "occupancy" and program.action(row) is not REST
+        ]
+        if not np.allclose(followed, flows, rtol=1e-6, atol=1e-6 * max(flows)):
+            raise ModelError(
+                "The optimal flow under these limits is not that of one stationary policy from "
+                "this start, so there is no exact policy to show. dp.solve handles such cases."
+            )
 
     @cached_property
     def _infinite(self) -> np.ndarray:

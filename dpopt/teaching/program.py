@@ -7,11 +7,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.builders import labels
-from dpopt.criteria import Average
+from dpopt.core.constraints import Expression, Limit, Ratio
+from dpopt.core.parsing import as_limits
+from dpopt.criteria import Average, Total
 from dpopt.criteria.balance import Block
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats
 from dpopt.results.iterate import Question
+from dpopt.results.measures import horizon, rates
 from dpopt.teaching.formulas import Symbol
 from dpopt.teaching.page import name
 
@@ -32,6 +35,7 @@ class Side(NamedTuple):
     """A side constraint: weights·x against a bound."""
 
     name: str
+    quantity: str
     weights: Floats
     relation: str
     bound: float
@@ -42,13 +46,31 @@ class Program:
 
     def __init__(self, question: Question, subject_to: Any = ()) -> None:
         self.question, self.mdp, self.criterion = question, question.mdp, question.criterion
-        self.balance, self.sides = self.criterion.balance(self.mdp), list[Side]()
+        self.balance = self.criterion.balance(self.mdp)
         self.height, self.width = self.balance.matrix.shape
         if not self.width:
             raise ModelError("No state has a finite value, so there is no linear program to write.")
         self.average = isinstance(self.criterion, Average)
         self.two_blocks = self.balance.rows[-1].kind == "transient"
         self.timed = self.balance.rows[0].period is not None
+        self.limits = as_limits(subject_to, self.mdp, horizon(self.criterion))
+        self.sides = list(map(self._side, self.limits))
+
+    def _side(self, limit: Limit) -> Side:
+        blocks, (expression, bound) = self.balance.rows, linear(limit)
+        every_pair = np.arange(self.mdp.dynamics.pairs)
+        if isinstance(self.criterion, Total) and not np.array_equal(blocks[0].pair, every_pair):
+            raise ModelError(
+                "Under dp.Total, limits can be written out only if every value is finite and no "
+                "cycle is free. dp.solve takes them in any case."
+            )
+        weights = [np.zeros(len(block.state)) for block in blocks]
+        for period, by_pair, resting in rates(expression, self.mdp, self.criterion):
+            _, states, pairs, _ = blocks[period]
+            assert pairs is not None
+            weights[period] += np.where(pairs >= 0, by_pair[pairs], resting[states])
+        relation = limit.relation.replace("==", "=")
+        return Side(str(limit), str(expression), np.concatenate(weights), relation, bound)
 
     @cached_property
     def matrix(self) -> sp.csr_array:
@@ -90,12 +112,20 @@ class Program:
     def primal_symbol(self, at: int) -> Symbol:
         if at < self.width:
             return self.symbol(self.column(at))
-        return Symbol("price", (self.sides[at - self.width].name,))
+        return Symbol("price", (str(at - self.width + 1),) * (len(self.sides) > 1))
 
     def place(self, entry: Entry) -> str:
         """A state, with its period if there are periods."""
         when = "" if entry.period is None else f" in period {entry.period}"
         return name(self.states[entry.state]) + when
+
+
+def linear(limit: Limit) -> tuple[Expression, float]:
+    quantity, bound = limit.quantity, limit.bound
+    if isinstance(quantity, Ratio):
+        quantity, bound = quantity.numerator - bound * quantity.denominator, 0.0
+    assert isinstance(quantity, Expression)
+    return quantity, bound - quantity.constant
 
 
 def _entry(blocks: list[Block], at: int) -> Entry:

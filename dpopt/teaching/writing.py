@@ -12,7 +12,7 @@ from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats
 from dpopt.results.iterate import ask
 from dpopt.teaching.formulas import Line, SideBySide, Symbol, Term
-from dpopt.teaching.page import Heading, Page, Paragraph, name
+from dpopt.teaching.page import Heading, Page, Paragraph, listing, name
 from dpopt.teaching.program import REST, Program
 from dpopt.teaching.rationals import coefficient, typical
 
@@ -121,4 +121,7 @@ def _key(program: Program) -> Iterator[str]:
         yield f"A terminal state{also} has no variable."
     if any(block.pair is not None and (block.pair < 0).any() for block in program.balance.rows):
         yield f"The action {REST} stands for going on at no {word}."
+    if program.sides:
+        limits = listing(side.name for side in program.sides)
+        yield f"Last in the dual comes {limits}; a limit's multiplier is its shadow price."
     yield "Each constraint is next to its multiplier, a variable of the other program."
