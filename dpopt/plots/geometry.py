@@ -1,11 +1,13 @@
 """The two linear programs as shapes in the plane."""
 
+import textwrap
 from itertools import product
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
+from matplotlib.transforms import Bbox
 from scipy.spatial import ConvexHull
 
 from dpopt.core.mdp import MDP
@@ -20,7 +22,8 @@ from dpopt.teaching.optimum import Exact
 from dpopt.teaching.pivoting import Trace
 
 MAX_POLICIES = 1_000
-MAX_NAMED = 9  # vertices or constraints
+MAX_NAMED = 9  # constraints
+MARGIN = 0.35
 SWEEPS = 200
 
 
@@ -63,10 +66,10 @@ def feasible_region(
         label = style.text(", ".join(program.dual_symbol(at).names), 32)
         look: Any = {"color": style.INK if first else style.GREY, "ls": dashes, "lw": 0.9}
         ax.plot(*ends.T, label=label if program.height <= MAX_NAMED else None, **look)
-    ax.plot(*sweeps.T, ".-", color=style.GREEN, lw=1, label="value iteration")
+    ax.plot(*sweeps.T, ".-", color=style.GREEN, lw=1, label="value iteration", zorder=2.1)
     ax.plot(*simplex.T, "s-", color=style.ORANGE, lw=2, ms=9, label="simplex")
     ax.plot(*howard.T, "o-", color=style.BLUE, lw=2, ms=5, label="policy iteration")
-    ax.plot(*howard[-1], "*", color=style.RED, mec="white", ms=18, label="optimum")
+    ax.plot(*howard[-1], "*", color=style.RED, mec="white", ms=18, label="optimum", zorder=3)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     style.legend(ax)
     names = (style.text(str(program.primal_symbol(at)), 40) for at in (0, 1))
@@ -146,14 +149,14 @@ def polytope(
     else:
         ax.plot(*(axes @ best), "*", color=style.ORANGE, mec=style.INK, ms=17, label="optimum")
         title += ", and a limit cuts new ones" * bool(program.sides)
-    _name_corners(ax, points, shape, names, flows @ (mdp.sign * program.balance.reward))
-    ax.margins(0.3, 0.28)
+    _name_corners(ax, points, shape, names)
+    ax.margins(MARGIN)
     style.legend(ax)
     return style.describe(ax, title, *titles)
 
 
 def _vertices(program: ExactProgram) -> tuple[Floats, list[str]]:
-    """The flow and the actions of each policy that is a basis."""
+    """The flow, and a label of actions and objective, for each policy that is a basis."""
     options: dict[Any, list[int]] = {}
     for at, row in enumerate(program.rows):
         options.setdefault(row[:3], []).append(at)
@@ -170,7 +173,9 @@ def _vertices(program: ExactProgram) -> tuple[Floats, list[str]]:
             flows.append(flow := np.zeros(program.height))
             flow[policy] = np.linalg.solve(matrix[policy].T, program.supply[: program.width])
             chosen = (j for j in policy if len(options[program.rows[j][:3]]) > 1)
-            names.append(", ".join(style.text(program.action(program.rows[j]), 12) for j in chosen))
+            actions = ", ".join(style.text(program.action(program.rows[j]), 12) for j in chosen)
+            worth = style.short(program.mdp.sign * float(flow @ program.balance.reward))
+            names.append(textwrap.fill(f"{actions}: {worth}", 18, max_lines=4))
     return np.array(flows), names
 
 
@@ -192,23 +197,31 @@ def _plane(program: ExactProgram, flows: Floats) -> tuple[Floats, list[str]]:
     return np.array([across, objective]), [name, program.criterion.describe(program.mdp)]
 
 
-def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str], worth: Floats) -> None:
+def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str]) -> None:
     """Outside the shape, leaving out any label that would touch an earlier one."""
     spread = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
-    placed = np.empty((0, 2))
-    for corner in shape:
-        at, outward = np.abs(points - corner).sum(axis=1).argmin(), corner - shape.mean(axis=0)
+    letter = np.array([0.075, 0.15]) * (1 + 2 * MARGIN) / style.inches(ax)  # of the spread
+    placed: list[Bbox] = []
+    for before, corner, after in zip(
+        np.roll(shape, 1, 0), shape, np.roll(shape, -1, 0), strict=True
+    ):
+        sides = (corner - [before, after]) / spread
+        outward = (sides / (np.linalg.norm(sides, axis=1)[:, None] + 1e-12)).sum(axis=0)
         up = 1 if outward[1] >= 0 else -1
-        spot = corner / spread + (0, 0.08 * up)
-        if (np.abs(placed - spot) < (0.02 * len(names[at]) + 0.06, 0.15)).all(axis=1).any():
-            continue
-        placed = np.vstack([placed, spot])
-        ax.annotate(
-            f"{names[at]}\nobjective {style.short(worth[at])}",
-            corner,
-            xytext=(0, 9 * up),
-            textcoords="offset points",
-            ha="center",
-            va="bottom" if up > 0 else "top",
-            fontsize=8,
-        )
+        # A label is centred unless a neighbour on its side of the corner is in the way.
+        across = int(np.sign(outward[0])) if (sides[:, 1] * up < -0.05).any() else 0
+        name = names[np.abs(points - corner).sum(axis=1).argmin()]
+        size = letter * (max(map(len, name.splitlines()), default=0), name.count("\n") + 1.5)
+        middle = corner / spread + size / 2 * (across, up)
+        box = Bbox([middle - size / 2, middle + size / 2])
+        if not box.count_overlaps(placed):
+            placed.append(box)
+            ax.annotate(
+                name,
+                corner,
+                xytext=(5 * across, 8 * up),
+                textcoords="offset points",
+                ha=["center", "left", "right"][across],
+                va="bottom" if up > 0 else "top",
+                fontsize=8,
+            )

@@ -55,7 +55,7 @@ def policy(
         by_state = np.zeros(len(rule.choice))
         by_state[layout.states] = codes
         mixed = _mixing(rule)[layout.states]
-        spots = [variable.codes[mixed] for variable in layout.variables]
+        spots = [v.codes[mixed] + (_first_of_run(v.values) or 0) for v in layout.variables]
         _action_map(ax, layout.grid(by_state), actions, first, layout.variables[1], spots)
     return style.describe(ax, title + f" in period {period or 0}" * timed + _in_words(rule))
 
@@ -161,16 +161,33 @@ def _staircase(ax: Axes, rule: Policy, layout: Layout, actions: pd.Index, codes:
     if len(height.values):
         height.mark(ax.yaxis)
     ax.set_ylabel(style.text(mdp.action_labels.name or "action"))
+    changes = np.concatenate([np.flatnonzero(np.diff(codes[order])), np.argsort(order)[mixed]])
+    if len(changes) and 2 * (end := max(2 * changes.max(), 12)) < len(x):  # a long, flat tail
+        ax.set_xlim(x[0] - 0.04 * (x[end] - x[0]), x[end])
+        last = style.text(variable.values[-1])
+        ax.set_xlabel(f"{ax.get_xlabel()} (no change from here to {last})")
     ax.margins(y=0.12)
     ax.grid(color=style.PALE)
 
 
 def _image(ax: Axes, cells: Floats, across: Variable, up: Variable, **options: Any) -> Any:
-    image = ax.imshow(cells.T, origin="lower", aspect="auto", interpolation="nearest", **options)
-    for axis, variable in ((ax.xaxis, across), (ax.yaxis, up)):
-        style.name_ticks(axis, variable.values)
-        axis.set_label_text(style.text(variable.name))
+    firsts = [_first_of_run(variable.values) for variable in (across, up)]
+    ends = [
+        (first or 0) + np.array([0, n]) - 0.5 for first, n in zip(firsts, cells.shape, strict=True)
+    ]
+    options |= {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+    image = ax.imshow(cells.T, extent=tuple(np.concatenate(ends)), **options)
+    for axis, variable, first in zip((ax.xaxis, ax.yaxis), (across, up), firsts, strict=True):
+        variable.mark(axis)
+        if first is None:
+            style.name_ticks(axis, variable.values)
     return image
+
+
+def _first_of_run(values: pd.Index) -> int | None:
+    """If the values are consecutive whole numbers, which can stand at their own positions."""
+    consecutive = values.inferred_type == "integer" and values[-1] - values[0] + 1 == len(values)
+    return int(values[0]) if consecutive else None
 
 
 def _heat_map(ax: Axes, cells: Floats, name: str, across: Variable, up: Variable) -> Any:
@@ -215,7 +232,7 @@ def _action_map(
         marks = ax.plot(*spots, "D", color="white", mec=style.INK, label="randomises")
         handles = handles and [*handles, *marks]
     if handles:
-        style.legend(ax, "action", handles)
+        style.legend(ax, style.text(actions.name or "action"), handles)
     return ax
 
 

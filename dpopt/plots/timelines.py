@@ -84,7 +84,7 @@ def gantt(
 
 def _each(table: Any, what: str, jobs: list[Any], then: list[Any] | None = None) -> Floats:
     try:
-        rows = [table if np.isscalar(table) else table[job] for job in jobs]
+        rows: list[Any] = [table if isinstance(table, int | float) else table[job] for job in jobs]
         found = rows if then is None else [row[j] for row, j in zip(rows, then, strict=True)]
     except (LookupError, TypeError):
         raise ModelError(f"{what} needs an entry for each of the jobs {jobs}.") from None
@@ -97,7 +97,7 @@ def sample_paths(
     *,
     quantity: str | None = None,
     runs: int = 3,
-    steps: int = 60,
+    steps: int = 30,
 ) -> Axes:
     """The first steps of the first few runs.
 
@@ -120,11 +120,19 @@ def sample_paths(
         raise LabelError(f"There is no {quantity!r} to draw; there are: {', '.join(choices)}.")
     ax, variable = style.axes(ax), choices[quantity]
     for k, (run, rows) in enumerate(paths.groupby("run").indices.items()):
-        # Runs through the same named states are set a little apart, so that none hides another.
-        apart = 0 if len(variable.values) > 15 else 0.05 * np.ptp(variable.positions) / 3
-        heights = variable.positions[rows] + apart * (k - (runs - 1) / 2) * 3 / max(runs, 3)
-        look: Any = {"color": style.COLOURS[k % 8], "lw": 1.3, "marker": "." * (len(rows) < 20)}
-        ax.step(paths[clock].iloc[rows], heights, where="post", label=f"run {run}", **look)
+        # The first run stands out. Between periods nothing happens, so numbers are simply joined.
+        joined = clock == "period" and is_numeric(variable.values)
+        ax.plot(
+            paths[clock].iloc[rows],
+            variable.positions[rows],
+            ".-",
+            color=style.COLOURS[k % 8],
+            drawstyle="default" if joined else "steps-post",
+            lw=1 if k else 2.2,
+            ms=0 if len(rows) > 80 else 4 if k else 8,
+            zorder=2 if k else 3,
+            label=f"run {run}",
+        )
     variable.mark(ax.yaxis)
     if clock == "period":
         style.whole_ticks(ax.xaxis)

@@ -141,8 +141,8 @@ class Slackness(Page):
         if mixed:
             places = [program.place(row) for row in program.rows if row[1:3] in mixed]
             yield (
-                "Each limit adds an equation, and so a basic variable: the policy randomises in "
-                f"state {listing(dict.fromkeys(places))}."
+                "A binding limit adds an equation, so one more action is basic: the policy "
+                f"randomises in state {listing(dict.fromkeys(places))}."
             )
 
     def blocks(self) -> Iterator[Block]:

@@ -136,7 +136,7 @@ class ExactProgram(Program):
         return self.with_one_class(taken) if self.average and not self.two_blocks else taken
 
     def with_one_class(self, taken: list[int], core: Sequence[int] = ()) -> list[int]:
-        """Under one gain: lead all states to those of `core`, or to a recurrent class of `taken`."""
+        """With one gain, lead all states to those of `core`, or else to a recurrent class."""
         model, chosen = dyn.with_rests(self.mdp.dynamics)[0], np.zeros(self.height, bool)
         graph, policy = Graph(model), np.full(model.states, -1, np.int32)
         policy[graph.owner[taken]], chosen[taken] = taken, True

@@ -18,7 +18,7 @@ LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
+        "~": r"$\sim$",
     }
     | dict.fromkeys(map(chr, range(32)), " ")
 )
@@ -99,15 +99,19 @@ class Table(NamedTuple):
 
     def latex(self) -> str:
         head, *rows = (
-            " & ".join(latex(str(cell)) for cell in row).replace(r"\textasciitilde{}", r"$\sim$")
-            + r" \\"
+            " & ".join(latex(str(cell)) for cell in row) + r" \\"
             for row in (self.cells.columns, *self.cells.to_numpy())
         )
         return long_table("r" * self.cells.shape[1], head, rows)
 
 
 def long_table(columns: str, head: str, rows: Iterable[str]) -> str:
-    opening = [rf"{{\footnotesize\begin{{longtable}}{{{columns}}}", head, r"\hline\endhead"]
+    opening = [
+        r"{\footnotesize\renewcommand{\arraystretch}{1.2}",
+        rf"\begin{{longtable}}{{{columns}}}",
+        head,
+        r"\hline\endhead",
+    ]
     return "\n".join([*opening, *rows, r"\end{longtable}}"])
 
 

@@ -58,16 +58,15 @@ class Program:
 
     def _side(self, limit: Limit) -> Side:
         blocks, (expression, bound) = self.balance.rows, linear(limit)
-        every_pair = np.arange(self.mdp.dynamics.pairs)
-        if isinstance(self.criterion, Total) and not np.array_equal(blocks[0].pair, every_pair):
+        pairs, every_pair = np.asarray(blocks[0].pair), np.arange(self.mdp.dynamics.pairs)
+        if isinstance(self.criterion, Total) and not np.array_equal(pairs, every_pair):
             raise ModelError(
                 "Under dp.Total, limits can be written out only if every value is finite and no "
                 "cycle is free. dp.solve takes them in any case."
             )
         weights = [np.zeros(len(block.state)) for block in blocks]
         for period, by_pair, resting in rates(expression, self.mdp, self.criterion):
-            _, states, pairs, _ = blocks[period]
-            assert pairs is not None
+            states, pairs = blocks[period].state, np.asarray(blocks[period].pair)
             weights[period] += np.where(pairs >= 0, by_pair[pairs], resting[states])
         relation = limit.relation.replace("==", "=")
         return Side(str(limit), str(expression), np.concatenate(weights), relation, bound)

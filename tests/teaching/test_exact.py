@@ -130,3 +130,44 @@ def test_the_nearest_miss_is_where_the_policy_changes(maintenance):
     for saving, action in ((666, "overhaul"), (667, "replace")):
         cheaper = maintenance.with_amounts(costs=maintenance.amounts - saving * pair)
         assert dp.solve(cheaper, dp.Average()).policy["major_wear"] == action
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_limits_agree_with_the_constrained_solver(case):
+    compared = 0
+    for mdp, criterion, start in small_models(case, 10):
+        used = dp.solve(mdp, criterion, start=start).measure(dp.time_in([0]))
+        limit = [dp.time_in([0]) <= round(min(0.9 * used, 100), 2)]
+        try:
+            found = exact(mdp, criterion, start=start, subject_to=limit)
+        except dp.InfeasibleError:
+            with pytest.raises(dp.InfeasibleError):
+                dp.solve(mdp, criterion, start=start, subject_to=limit)
+            continue
+        except dp.ModelError:  # a mixture, or a free cycle
+            continue
+        solution, compared = dp.solve(mdp, criterion, start=start, subject_to=limit), compared + 1
+        assert float(found.objective) == pytest.approx(solution.objective, abs=1e-6)
+        below, above = solution.constraints.iloc[0][["price_below", "price_above"]]
+        assert not found.shadow_prices.iloc[0] > below + 1e-6
+        assert not found.shadow_prices.iloc[0] < above - 1e-6
+    assert compared
+
+
+@pytest.mark.parametrize("relation", ["<=", "=="])
+def test_a_shadow_price_is_exactly_the_slope(maintenance, relation):
+    low, high = (
+        exact(maintenance, dp.Average(), subject_to=f"time_in(inoperable) {relation} {limit}")
+        for limit in (0.05, 0.06)
+    )
+    assert (high.objective - low.objective) * 100 == low.shadow_prices.iloc[0] < 0
+    assert sum(low.policy["minor_wear"].values()) == 1
+
+
+def test_a_flow_that_no_stationary_policy_has_is_refused():
+    rows = [["s", "left", "a", 1, 0], ["s", "right", "b", 1, 0]]
+    rows += [[s, "stay", s, 1, int(s == "a")] for s in "ab"] + [
+        [s, "back", "s", 1, 0] for s in "ab"
+    ]
+    with pytest.raises(dp.ModelError, match="not that of one stationary policy"):
+        exact(oracle.model(rows), dp.Average(), start="s", subject_to="time_in(a) <= 0.25")
