@@ -2,6 +2,7 @@
 
 from dpopt.plots.choosing import plot, save_plot
 from dpopt.plots.flows import flow
+from dpopt.plots.frontiers import trade_off
 from dpopt.plots.geometry import feasible_region, polytope
 from dpopt.plots.grids import gridworld, snapshots
 from dpopt.plots.runs import agreement, convergence
@@ -23,5 +24,6 @@ __all__ = [
     "save_plot",
     "snapshots",
     "staged_graph",
+    "trade_off",
     "value",
 ]

@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 
 from dpopt.analysis.simulation import Simulation
 from dpopt.checking.report import CrossCheck
+from dpopt.constrained.frontier import Frontier
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
 from dpopt.graphs.plan import Plan
 from dpopt.plots import style
 from dpopt.plots.flows import flow
+from dpopt.plots.frontiers import trade_off
 from dpopt.plots.grids import gridworld, is_gridworld
 from dpopt.plots.layout import is_numeric, state_variables
 from dpopt.plots.runs import agreement, convergence
@@ -40,6 +42,7 @@ def plot(result: Any, ax: Axes | None = None) -> Axes:
 def _picture(result: Any) -> Callable[..., Axes]:
     kinds: dict[Any, Callable[..., Axes]] = {
         CrossCheck: agreement,
+        Frontier: trade_off,
         Plan: staged_graph,
         Simulation: sample_paths,
         list | dict | Iterator: convergence,

@@ -14,7 +14,7 @@ from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing,
 from dpopt.teaching.program import REST
 from dpopt.teaching.rationals import spell, spell_all
 
-MAX_ROWS = 60
+MAX_ROWS = 120
 
 
 class Slackness(Page):

@@ -8,19 +8,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpopt.core.policy import Policy
 from dpopt.criteria import FiniteHorizon
 from dpopt.errors import ModelError
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.structure import Graph, recurrent_classes
 from dpopt.results.iterate import Question
+from dpopt.results.measures import horizon
 from dpopt.solving.unconstrained import iterate
 from dpopt.teaching.program import Entry, Program
 from dpopt.teaching.rationals import distribution, fraction, typical
 from dpopt.teaching.simplex import Sparse, Standard, dot
 
-MAX_VALUES = 100
-MAX_PAIRS = 2_000
-MAX_DIGITS = 800  # values x the digits of the longest probability: roughly those of the answer
+
+class Size(NamedTuple):
+    values: int
+    pairs: int
+    digits: int  # values x the digits of the longest probability: roughly those of the answer
+
+
+MAX_TRANSITIONS = 30_000
+EXACT = "for exact arithmetic"
+SOLVED = Size(100, 3_000, 1_000)
+TRACED = Size(30, 300, 300)
 
 Place = tuple[int | None, int]  # a period, if there are periods, and a state
 
@@ -42,21 +52,28 @@ class ExactProgram(Program):
     """Rewards are maximised here, as everywhere inside the package."""
 
     def __init__(self, question: Question, subject_to: Any = ()) -> None:
-        periods = getattr(question.criterion, "periods", 1)
-        _require_small("values", periods * len(question.mdp.states), MAX_VALUES)
+        periods = horizon(question.criterion) or 1
+        _require_small("values", periods * len(question.mdp.states), SOLVED.values)
         super().__init__(question, subject_to)
-        _require_small("state-action pairs", self.height, MAX_PAIRS)
-        _require_small("values and limits", self.width + len(self.sides), MAX_VALUES)
+        _require_small("values and limits", self.width + len(self.sides), SOLVED.values)
+        _require_small("state-action pairs", self.height, SOLVED.pairs)
+        _require_small("transitions", self.balance.matrix.nnz, MAX_TRANSITIONS)
         self.rows = [self.row(at) for at in range(self.height)]
         self.columns = [self.column(at) for at in range(self.width)]
         self.position = {column[:3]: at for at, column in enumerate(self.columns)}
         self.start = distribution(question.start)
         self.moves = [self._move(row) for row in self.rows]
         longest = max((p.denominator for m in self.moves for p in m.arrives.values()), default=1)
-        _require_small("digits in its answer", self.width * len(str(longest)), MAX_DIGITS)
+        self._size = Size(self.width, self.height, self.width * len(str(longest)))
+        self.require(SOLVED)
+
+    def require(self, most: Size, task: str = EXACT) -> None:
+        names = "values", "state-action pairs", "digits in its answer"
+        for what, count, limit in zip(names, self._size, most, strict=True):
+            _require_small(what, count, limit, task)
 
     @cached_property
-    def _size(self) -> float:
+    def _typical(self) -> float:
         return typical(self.mdp.dynamics.reward)
 
     def _move(self, row: Entry) -> Move:
@@ -68,7 +85,7 @@ class ExactProgram(Program):
         )
         if pair >= 0:
             model = mdp.dynamics
-            reward = fraction(model.reward.item(pair), self._size) * pay
+            reward = fraction(model.reward.item(pair), self._typical) * pay
             own = slice(*model.indptr[model.row_of_pair[pair] :][:2])
             onward = dict(
                 zip(model.indices[own].tolist(), distribution(model.data[own]), strict=True)
@@ -127,13 +144,20 @@ class ExactProgram(Program):
         return Standard(columns, rewards, supply, [*(row[:3] for row in self.rows), *slacks])
 
     def first_policy(self, given: Any = None) -> list[int]:
-        """The variables of the policy that policy iteration starts from, mended to be a basis."""
-        first = next(iterate(self.mdp, self.criterion, "policy_iteration", initial_policy=given))
-        choice = np.atleast_2d(first.answer.policy)
+        """The variables of the policy that policy iteration starts from."""
+        steps = iterate(self.mdp, self.criterion, "policy_iteration", initial_policy=given)
+        return self.basis(next(steps).policy)
+
+    def basis(self, policy: Policy) -> list[int]:
+        """The variables that a policy uses. With one gain, mended to one recurrent class."""
+        weights = {t: policy.at(t or 0).weights for t in {row.period for row in self.rows}}
         taken = [
-            j for j, row in enumerate(self.rows) if choice[row.period or 0, row.state] == row.pair
+            j
+            for j, (_, period, state, pair) in enumerate(self.rows)
+            if (policy.at(period or 0).choice[state] < 0 if pair == -1 else weights[period][pair])
         ]
-        return self.with_one_class(taken) if self.average and not self.two_blocks else taken
+        one_gain = self.average and not self.two_blocks
+        return self.with_one_class(taken) if one_gain and not policy.randomised else taken
 
     def with_one_class(self, taken: list[int], core: Sequence[int] = ()) -> list[int]:
         """With one gain, lead all states to those of `core`, or else to a recurrent class."""
@@ -146,9 +170,9 @@ class ExactProgram(Program):
         return np.where(reaching, policy, graph.approach(reaching, np.ones_like(chosen))).tolist()
 
 
-def _require_small(what: str, count: int, most: int) -> None:
+def _require_small(what: str, count: int, most: int, task: str = EXACT) -> None:
     if count > most:
         raise TooLargeError(
-            f"The model is too large for exact arithmetic: it has {count:,} {what}, and the limit "
+            f"The model is too large {task}: it has {count:,} {what}, and the limit "
             f"is {most:,}. dp.solve gives decimals with a proved error bound."
         )

@@ -120,9 +120,7 @@ def iteration_table(
     if isinstance(criterion, Average):
         caption += " Values are relative to the last state."
     caption += " They are those of period 0." * isinstance(criterion, FiniteHorizon)
-    caption += (
-        " The method goes on." if len(shown) > iterations else " Nothing changes after the last."
-    )
+    caption += " The method goes on." if len(shown) > iterations else " The last row is final."
     return IterationTable(mdp, method.replace("_", " ").capitalize(), caption, rows)
 
 

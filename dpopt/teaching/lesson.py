@@ -38,18 +38,22 @@ def explain(mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: An
 
 
 def _three_rules(program: ExactProgram) -> Iterator[Page]:
-    traces = [Trace(program, "dantzig")]
+    try:
+        dantzig = Trace(program, "dantzig")
+    except TooLargeError as error:
+        yield Page(Heading("No simplex trace"), Paragraph(str(error).split(". ")[0] + "."))
+        return
     yield Page(
         Heading("Policy iteration is simplex"),
         Paragraph(
             "A deterministic policy is a basis of the dual: one variable for each state. The "
             "multipliers of the basis are the policy's values, and the reduced cost of an action "
             "is its advantage, what it gains if taken once. The starting basis is "
-            f"{listing(traces[0].bases[0], 8)}."
+            f"{listing(dantzig.bases[0], 8)}."
         ),
     )
-    yield traces[0]
-    for rule in ("bland", "howard") if traces[0].steps else ():
+    yield dantzig
+    for rule in ("bland", "howard") if dantzig.steps else ():
         try:
             yield Trace(program, rule)
         except NotABasisError as error:

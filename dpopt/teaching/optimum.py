@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from dpopt.core.mdp import MDP
+from dpopt.core.policy import MixedPolicy
 from dpopt.criteria import Criterion, Total
 from dpopt.criteria.cycles import analyse
-from dpopt.errors import ModelError
+from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.optimise import solve
 from dpopt.problems.structure import Graph
 from dpopt.results.evaluation import evaluate
 from dpopt.results.iterate import NotDefinedError, ask
@@ -33,14 +35,14 @@ class Exact(Page):
 
     def __init__(self, program: ExactProgram) -> None:
         self.program, self.sign = program, int(program.mdp.sign)
-        standard, hint, limits = program.standard, program.first_policy(), list[Fraction]()
+        standard, hint, limits = program.standard, self._guess(), list[Fraction]()
         if program.sides:
             basis = Basis.optimal(standard, [*hint, *range(program.height, len(standard.reward))])
             self.flows, limits = basis.solution, basis.prices()[program.width :]
         basis = Basis.optimal(self._from_everywhere(limits), hint)
         self.prices, self._taken = basis.prices() + limits, self._policy_of(basis)
         if not program.sides:
-            self.flows = self._follow()
+            self.flows = self._follow(basis)
         pairs = zip(standard.columns, standard.reward, strict=True)
         self.slacks = [dot(column, self.prices) - reward for column, reward in pairs]
         self.optimum = dot(dict(enumerate(standard.reward)), self.flows)
@@ -48,6 +50,15 @@ class Exact(Page):
         assert self.proof.all(), self.proof
         if program.sides:
             self._require_attained()
+
+    def _guess(self) -> list[int]:
+        """The floating-point solution, which spares most pivots. The proof does not rest on it."""
+        program, (mdp, criterion, start, _) = self.program, self.program.question
+        try:
+            policy = solve(mdp, criterion, start=start, subject_to=program.limits).policy
+        except (ConvergenceError, InfeasibleError):
+            return program.first_policy()
+        return program.first_policy() if isinstance(policy, MixedPolicy) else program.basis(policy)
 
     def _from_everywhere(self, limits: list[Fraction]) -> Standard:
         """With the limits priced, and flow starting in every state so that each gets its value."""
@@ -73,9 +84,11 @@ class Exact(Page):
             taken = {rows[j][1:3]: j for j in self.program.with_one_class([*taken.values()], core)}
         return taken
 
-    def _follow(self) -> list[Fraction]:
+    def _follow(self, basis: Basis) -> list[Fraction]:
         """The flow of the policy from the real start."""
         rows, standard = self.program.rows, self.program.standard
+        if set(basis.basic) == set(self._taken.values()):
+            return basis.solution_for(standard.supply)
         own = {rows[j][1:] for j in self._taken.values()}
         columns = [
             c if row[1:] in own else {} for c, row in zip(standard.columns, rows, strict=True)

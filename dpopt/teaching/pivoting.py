@@ -15,7 +15,7 @@ from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
 from dpopt.results.iterate import ask
-from dpopt.teaching.exact_program import ExactProgram
+from dpopt.teaching.exact_program import TRACED, ExactProgram
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table
 from dpopt.teaching.rationals import decimal, is_short, spell_all
 from dpopt.teaching.simplex import ARTIFICIAL, Basis, Pivot, dot
@@ -45,6 +45,7 @@ class Trace(Page):
     """What `pivots` returns. Step 0 is the starting basis, and its tables hold fractions."""
 
     def __init__(self, program: ExactProgram, rule: str, initial_policy: Any = None) -> None:
+        program.require(TRACED, "to trace pivot by pivot")
         self.program, self.rule, self._sign = program, rule, int(program.mdp.sign)
         basis = Basis.feasible(program.standard, program.first_policy(initial_policy))
         self._steps = [Step([], list(basis.basic), basis.prices())]
@@ -149,7 +150,7 @@ def pivots(
             is no basis, since it never stops or has several recurrent classes, is mended first.
 
     Raises:
-        ModelError: the model is too large for `exact`, or Howard's rule meets a multichain policy.
+        ModelError: the model has over 30 states or so, or Howard's rule meets a multichain policy.
     """
     if rule not in list(RULES):
         hint = suggestion(rule, RULES)

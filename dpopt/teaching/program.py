@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.builders import labels
-from dpopt.core.constraints import Expression, Limit, Ratio
+from dpopt.constrained.ledger import linear
+from dpopt.core.constraints import Limit
 from dpopt.core.parsing import as_limits
 from dpopt.criteria import Average, Total
 from dpopt.criteria.balance import Block
@@ -117,14 +118,6 @@ class Program:
         """A state, with its period if there are periods."""
         when = "" if entry.period is None else f" in period {entry.period}"
         return name(self.states[entry.state]) + when
-
-
-def linear(limit: Limit) -> tuple[Expression, float]:
-    quantity, bound = limit.quantity, limit.bound
-    if isinstance(quantity, Ratio):
-        quantity, bound = quantity.numerator - bound * quantity.denominator, 0.0
-    assert isinstance(quantity, Expression)
-    return quantity, bound - quantity.constant
 
 
 def _entry(blocks: list[Block], at: int) -> Entry:

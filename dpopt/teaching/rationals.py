@@ -18,15 +18,21 @@ def fraction(number: float, size: float = 0.0) -> Fraction:
 
     `size` is that of any terms that cancelled in making the number, whose rounding it inherits.
     """
-    exact = Fraction(number)
-    for digits, scale in ((SHORT, abs(number)), (SHORT, size), (17, abs(number))):
-        for count in range(1, digits + 1):
-            rounded = Fraction(f"{number:.{count - 1}e}")
-            ratio = exact.limit_denominator(10 ** (min(count, SHORT) // 2))
-            for candidate in (ratio, rounded) if abs(number) < 10**SHORT else (rounded,):
-                if abs(candidate - exact) <= ROUNDING * scale:
-                    return candidate
-    return exact
+    plain, short = _nearby(number, ROUNDING * abs(number))
+    if not short and size > abs(number):
+        loose, short = _nearby(number, ROUNDING * size)
+        return loose if short else plain
+    return plain
+
+
+def _nearby(number: float, error: float) -> tuple[Fraction, bool]:
+    """The simplest number within this error, and whether it is short enough to have been typed."""
+    decimals = ((digits, f"{number:.{digits - 1}e}") for digits in range(1, 18))
+    digits, rounded = next(pair for pair in decimals if abs(float(pair[1]) - number) <= error)
+    ratio = Fraction(number).limit_denominator(10 ** (min(digits, SHORT) // 2))
+    if abs(ratio - Fraction(number)) <= error and abs(number) < 10**SHORT:
+        return ratio, True
+    return Fraction(rounded), digits <= SHORT
 
 
 def typical(rewards: np.ndarray) -> float:

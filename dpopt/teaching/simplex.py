@@ -63,7 +63,10 @@ class Basis:
 
     @property
     def solution(self) -> list[Fraction]:
-        levels = dict(zip(self.basic, self.levels, strict=True))
+        return self.solution_for(self.program.supply)
+
+    def solution_for(self, supply: list[Fraction]) -> list[Fraction]:
+        levels = {j: dot(row, supply) for j, row in zip(self.basic, self.inverse, strict=True)}
         return [levels.get(j, Fraction(0)) for j in range(len(self.program.columns))]
 
     def prices(self, first_phase: bool = False) -> list[Fraction]:

@@ -31,8 +31,8 @@ def programs(
 
     Args:
         start, subject_to: as in `solve`.
-        limit: past this many constraints in a program, or terms in a sum, only the first few and
-            the last are written. None writes everything.
+        limit: with more constraints than this in a program, only the first few constraints and
+            terms, and the last, are written. None writes everything.
     """
     if limit is not None and not (isinstance(limit, int) and limit >= 2):
         raise ModelError(f"limit must be a whole number, 2 or more, or None; not {limit!r}.")
@@ -46,7 +46,7 @@ def write(program: Program, limit: int | None = LIMIT) -> Page:
     primal, dual, transposed = program.primal_symbol, program.dual_symbol, matrix.T.tocsr()
 
     def abridged(count: int) -> list[int | None]:
-        if limit is None or count <= limit:
+        if limit is None or count <= limit // 4 + 2 or max(matrix.shape) <= limit:
             return list(range(count))
         return [*range(max(1, limit // 4)), None, count - 1]
 

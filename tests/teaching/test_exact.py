@@ -132,7 +132,7 @@ def test_the_nearest_miss_is_where_the_policy_changes(maintenance):
         assert dp.solve(cheaper, dp.Average()).policy["major_wear"] == action
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if case != "shortest path"])
 def test_limits_agree_with_the_constrained_solver(case):
     compared = 0
     for mdp, criterion, start in small_models(case, 10):

@@ -57,7 +57,9 @@ def test_costs_mirror_the_programs_and_the_sign_of_a_price(maintenance):
 
 
 def test_a_large_model_is_abridged():
-    lesson = str(dp.explain(dp.models.random_model(5000, 2, 2), dp.Discounted(0.5)))
+    lesson = str(
+        dp.explain(dp.models.random_model(states=5000, actions=2, successors=2), dp.Discounted(0.5))
+    )
     assert "... 9,993 more ..." in lesson
     assert "too large for exact arithmetic" in lesson
     assert len(lesson.splitlines()) < 300

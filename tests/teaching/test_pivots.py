@@ -23,7 +23,10 @@ def test_every_rule_climbs_to_the_optimum(case):
 
 
 def test_each_rule_picks_by_the_advantages_of_the_current_policy():
-    mdp, criterion = dp.models.random_model(6, 4, 3, seed=3), dp.Discounted(0.9)
+    mdp, criterion = (
+        dp.models.random_model(states=6, actions=4, successors=3, seed=3),
+        dp.Discounted(0.9),
+    )
     worst = np.argmin(mdp.amounts.reshape(6, 4), axis=1).tolist()
     for rule in ("dantzig", "bland", "howard"):
         trace = pivots(mdp, criterion, rule, initial_policy=worst)
