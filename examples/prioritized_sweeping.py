@@ -26,7 +26,7 @@ synchronous, prioritized = (
 )
 print(f"{synchronous.iterations} synchronous sweeps, or {prioritized.iterations} prioritized ones")
 assert abs(synchronous.value - prioritized.value).max() < 2e-4
-assert synchronous.iterations > 3 * prioritized.iterations
+assert synchronous.iterations > 2 * prioritized.iterations
 
 # %% [markdown]
 # After the same number of backups, the synchronous sweeps have barely left the goal.

@@ -41,8 +41,7 @@ assert abs(by_policies.value - by_values.value).max() < 1e-9
 
 # %% [markdown]
 # Now let a third of the moves slip sideways. Value iteration only approaches its limit, while
-# policy iteration lands on it. Every policy now has some chance of the goal, so a single
-# evaluation informs every cell.
+# policy iteration lands on it after a few policies.
 
 # %%
 slippery = dp.models.gridworld(LAYOUT, slip=1 / 3)

@@ -8,6 +8,7 @@ from dpopt.plots.grids import gridworld, snapshots
 from dpopt.plots.runs import agreement, convergence
 from dpopt.plots.stages import staged_graph
 from dpopt.plots.states import policy, value
+from dpopt.plots.sweeps import sweep
 from dpopt.plots.timelines import gantt, sample_paths
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "save_plot",
     "snapshots",
     "staged_graph",
+    "sweep",
     "trade_off",
     "value",
 ]

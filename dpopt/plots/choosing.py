@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -23,6 +24,7 @@ from dpopt.plots.layout import is_numeric, state_variables
 from dpopt.plots.runs import agreement, convergence
 from dpopt.plots.stages import staged_graph
 from dpopt.plots.states import policy, value
+from dpopt.plots.sweeps import sweep
 from dpopt.plots.timelines import gantt, sample_paths, sequence_of
 from dpopt.results.evaluation import Evaluation
 
@@ -33,8 +35,8 @@ FLOW_STATES = 6
 def plot(result: Any, ax: Axes | None = None) -> Axes:
     """Draw the picture that fits a result, and return its axes.
 
-    It takes a solution, an evaluation, a policy, a history, a cross-check, a plan, a frontier or a
-    simulation. `dp.plots` has each picture by name, with its options.
+    It takes a solution, an evaluation, a policy, a history, a cross-check, a plan, a frontier, a
+    simulation or a sweep. `dp.plots` has each picture by name, with its options.
     """
     return _picture(result)(result, ax)
 
@@ -44,6 +46,7 @@ def _picture(result: Any) -> Callable[..., Axes]:
         CrossCheck: agreement,
         Frontier: trade_off,
         Plan: staged_graph,
+        pd.DataFrame: sweep,
         Simulation: sample_paths,
         list | dict | Iterator: convergence,
     }
@@ -54,7 +57,7 @@ def _picture(result: Any) -> Callable[..., Axes]:
     if not isinstance(rule, Policy):
         raise ModelError(
             f"There is no picture of a {type(result).__name__}. Plot a solution, an evaluation, a "
-            "policy, a history, a cross-check, a plan, a frontier or a simulation."
+            "policy, a history, a cross-check, a plan, a frontier, a simulation or a sweep."
         )
     mdp, valued = rule.mdp, hasattr(result, "value")
     if isinstance(rule, MixedPolicy) and valued:

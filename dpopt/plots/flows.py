@@ -19,7 +19,7 @@ from dpopt.results.evaluation import Evaluation
 MAX_STATES = 10
 MAX_ARROWS = 30
 MAX_NUMBERED = 14  # arrows
-RADIUS = 0.2
+RADIUS = 0.22
 WIDEST = 5.0  # points
 
 
@@ -44,7 +44,7 @@ def flow(result: Evaluation, ax: Axes | None = None) -> Axes:
     circle = -np.exp(-2j * np.pi * (np.arange(len(shown)) + 0.5 * (len(shown) > 2)) / len(shown))
     tall = 1.0 / max(np.abs(circle.imag).max(), 0.5)
     spots = dict(zip(shown, 1.6 * circle.real + 1j * tall * circle.imag, strict=True))
-    handles = _draw_arrows(ax, arrows, spots)
+    handles = _draw_arrows(ax, arrows, spots, result.mdp.action_labels)
     for state, spot in spots.items():
         ax.add_patch(Circle((spot.real, spot.imag), RADIUS, fc=style.PALE, ec=style.INK, zorder=3))
         _note(ax, spot, "end" if terminal[state] else style.short(held.item(state)), fontsize=8)
@@ -78,10 +78,12 @@ def _moves(result: Evaluation) -> pd.DataFrame:
     return pd.concat(frames).groupby(["tail", "head", "action"], sort=False).sum().reset_index()
 
 
-def _draw_arrows(ax: Axes, arrows: pd.DataFrame, spots: dict[int, complex]) -> list[Any]:
+def _draw_arrows(
+    ax: Axes, arrows: pd.DataFrame, spots: dict[int, complex], known: pd.Index
+) -> list[Any]:
     """Returns the legend's entries."""
-    actions = arrows["action"].unique().tolist()
-    colours = dict(zip(actions, style.COLOURS[:6], strict=False))
+    actions = pd.Index(arrows["action"]).unique()
+    colours = dict(zip(actions, style.colours_of(actions[:7], known), strict=False))
     largest, taken = arrows["flow"][np.isfinite(arrows["flow"])].max(), [*spots.values()]
     repeats = arrows.groupby(["tail", "head"]).cumcount()
     for (tail, head, action, amount), repeat in zip(arrows.to_numpy(object), repeats, strict=True):

@@ -148,7 +148,7 @@ def polytope(
         title += "; none meets the limits"
     else:
         ax.plot(*(axes @ best), "*", color=style.ORANGE, mec=style.INK, ms=17, label="optimum")
-        title += ", and a limit cuts new ones" * bool(program.sides)
+        title += "; a limit adds more" * bool(program.sides)
     _name_corners(ax, points, shape, names)
     ax.margins(MARGIN)
     style.legend(ax)

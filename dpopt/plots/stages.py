@@ -71,16 +71,14 @@ def staged_graph(plan: Plan, ax: Axes | None = None) -> Axes:
             if isinstance(name, tuple) and len(name) == 2 and name[0] == stage[node]:
                 name = name[1]
             box = {"boxstyle": "round", "fc": "white", "ec": style.RED if node in path else "grey"}
-            words = f"{style.text(name, 11)}\n{style.short(values[node])}"
+            words = f"{style.text(name, 11)}\n({style.short(values[node])})"
             ax.text(spots[node, 0], spots[node, 1], words, bbox=box, **centred)
     ax.set(xlim=(-0.4, len(sizes) - 0.6), ylim=(-0.55, 0.55), yticks=[])
     ax.spines["left"].set_visible(False)
     style.whole_ticks(ax.xaxis)
     style.legend(ax, handles=[Line2D([], [], color=style.RED, lw=3, label="best path")])
     title = f"Best path: total {word} {plan.objective:,.6g}"
-    return style.describe(
-        ax, title, "stage", f"node, with its {word} to go" if labelled else "node"
-    )
+    return style.describe(ax, title, "stage", f"node ({word} to go)" if labelled else "node")
 
 
 def _staged(plan: Plan) -> Staged:

@@ -45,7 +45,7 @@ def policy(
         periods = _periods(len(rule.rules))
         actions, codes = _actions([rule.at(t) for t in periods.values], layout.states)
         cells = codes[:, np.argsort(first.codes)].astype(float)
-        ax = _action_map(style.axes(ax), cells, actions, periods, first)
+        ax = _action_map(style.axes(ax), rule, cells, actions, periods, first)
         return style.describe(ax, f"{title} by period")
     rule, ax = rule.at(period or 0), style.axes(ax)
     actions, (codes,) = _actions([rule], layout.states)
@@ -56,7 +56,7 @@ def policy(
         by_state[layout.states] = codes
         mixed = _mixing(rule)[layout.states]
         spots = [v.codes[mixed] + (_first_of_run(v.values) or 0) for v in layout.variables]
-        _action_map(ax, layout.grid(by_state), actions, first, layout.variables[1], spots)
+        _action_map(ax, rule, layout.grid(by_state), actions, first, layout.variables[1], spots)
     return style.describe(ax, title + f" in period {period or 0}" * timed + _in_words(rule))
 
 
@@ -101,6 +101,8 @@ def value(
 
 def _in_words(rule: Policy) -> str:
     words = policy_rule(rule)
+    if words and words.kind == "switching curve":  # the picture lists its points better
+        return ": a switching curve"
     return f": {style.text(words, MAX_WORDS)}" if words and len(words) <= MAX_WORDS else ""
 
 
@@ -151,9 +153,8 @@ def _staircase(ax: Axes, rule: Policy, layout: Layout, actions: pd.Index, codes:
             ax.annotate(
                 f"probability {chance:.3g}",
                 (at, level),
-                xytext=(0, 8),
+                xytext=(2, 8),
                 textcoords="offset points",
-                ha="center",
                 fontsize=9,
                 bbox=style.BACKING,
             )
@@ -194,14 +195,15 @@ def _heat_map(ax: Axes, cells: Floats, name: str, across: Variable, up: Variable
     return ax.figure.colorbar(_image(ax, cells, across, up, cmap=style.RAMP), ax=ax, label=name)
 
 
-def _swatches(actions: pd.Index, codes: Ints) -> tuple[Ints, list[Patch]]:
+def _swatches(rule: Policy, actions: pd.Index, codes: Ints) -> tuple[Ints, list[Patch]]:
     """A colour for each common action; the rare ones share one, and so do terminal states."""
     room = len(style.COLOURS) - 1
     counts = np.bincount(codes[codes >= 0], minlength=len(actions))
     common = np.sort(np.argsort(-counts, kind="stable")[:room])
+    colours = style.colours_of(actions[common], rule.mdp.action_labels)
     patches = [
         Patch(color=colour, label=style.text(action))
-        for action, colour in zip(actions[common], style.COLOURS, strict=False)
+        for action, colour in zip(actions[common], colours, strict=True)
     ]
     swatch = np.full(len(actions) + 1, len(common))
     swatch[common] = np.arange(len(common))
@@ -214,7 +216,13 @@ def _swatches(actions: pd.Index, codes: Ints) -> tuple[Ints, list[Patch]]:
 
 
 def _action_map(
-    ax: Axes, cells: Floats, actions: pd.Index, across: Variable, up: Variable, spots: Any = None
+    ax: Axes,
+    rule: Policy,
+    cells: Floats,
+    actions: pd.Index,
+    across: Variable,
+    up: Variable,
+    spots: Any = None,
 ) -> Axes:
     """`cells` holds positions in `actions`, -1 for a terminal state and NaN for no state."""
     there, handles = ~np.isnan(cells), list[Any]()
@@ -225,7 +233,7 @@ def _action_map(
         if actions.inferred_type == "integer":
             style.whole_ticks(bar.ax.yaxis)
     else:
-        cells[there], handles = _swatches(actions, codes)
+        cells[there], handles = _swatches(rule, actions, codes)
         colours = ListedColormap([patch.get_facecolor() for patch in handles])
         _image(ax, cells, across, up, cmap=colours, vmin=-0.5, vmax=len(handles) - 0.5)
     if spots and len(spots[0]):
@@ -238,7 +246,7 @@ def _action_map(
 
 def _bars(ax: Axes, rule: Policy, layout: Layout, values: Floats, name: str) -> None:
     actions, (codes,) = _actions([rule], layout.states)
-    (swatch, patches), (variable,) = _swatches(actions, codes), layout.variables
+    (swatch, patches), (variable,) = _swatches(rule, actions, codes), layout.variables
     bars = ax.barh(
         variable.codes,
         np.where(np.isfinite(values), values, 0.0),
@@ -258,7 +266,7 @@ def _ranking(ax: Axes, rule: Policy, layout: Layout, values: Floats, name: str) 
     """Too many names to list: the states in order of value, in the colour of their action."""
     order = np.argsort(values, kind="stable")
     actions, (codes,) = _actions([rule], layout.states[order])
-    swatch, patches = _swatches(actions, codes)
+    swatch, patches = _swatches(rule, actions, codes)
     kept = slice(None, None, 1 + len(order) // 2000)
     colours = [patches[k].get_facecolor() for k in swatch[kept]]
     ax.scatter(np.arange(1, len(order) + 1)[kept], values[order][kept], s=14, c=colours, lw=0)

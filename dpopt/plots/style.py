@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from dpopt.builders import labels
 from dpopt.errors import ModelError
+from dpopt.teaching.page import name
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000"]
@@ -32,17 +35,9 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _spelt(label: Any) -> str:
-    if isinstance(label, tuple):
-        return f"({', '.join(map(_spelt, label))})"
-    if isinstance(label, frozenset):
-        return f"{{{', '.join(sorted(map(_spelt, label)))}}}"
-    return f"{label:g}" if isinstance(label, float) else str(label)
-
-
 def text(label: Any, width: int = 28) -> str:
     """A label, cut to a width, that matplotlib will not read as mathematics."""
-    spelt = _spelt(label)
+    spelt = name(label)
     return (spelt if len(spelt) <= width else spelt[: width - 1] + "…").replace("$", r"\$")
 
 
@@ -86,7 +81,7 @@ def name_ticks(axis: Any, names: Sequence[Any]) -> None:
     """Label positions 0, 1, ... with as many of these names as fit."""
     sideways = axis.axis_name == "x"
     room = inches(axis.axes)[0 if sideways else 1]
-    longest = max(len(text(name)) for name in names[:: 1 + len(names) // 100])
+    longest = max(len(text(label)) for label in names[:: 1 + len(names) // 100])
     slanted = sideways and longest > 6 and 0.09 * longest * len(names) > room
     fit = max(2, int(room / (0.09 * longest + 0.1 if sideways and not slanted else 0.24)))
     if len(names) <= fit:
@@ -102,6 +97,12 @@ def name_ticks(axis: Any, names: Sequence[Any]) -> None:
 
 def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def colours_of(actions: pd.Index, known: pd.Index) -> list[str]:
+    """Where a model has few actions, each keeps its colour from one picture to the next."""
+    places = labels.lookup(known, actions) if len(known) < len(COLOURS) else np.array([-1])
+    return [COLOURS[k] for k in places] if (places >= 0).all() else COLOURS[: len(actions)]
 
 
 def ink_on(colour: Any) -> str:

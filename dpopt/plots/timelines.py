@@ -144,7 +144,7 @@ def sample_paths(
 def _quantities(simulation: Simulation, paths: pd.DataFrame) -> dict[str, Variable]:
     states, known = (
         labels.as_index(paths["state"].tolist(), "state"),
-        simulation._runs.question.mdp.states,
+        simulation.question.mdp.states,
     )
     names = known.names if known.nlevels == states.nlevels else states.names
     columns = {

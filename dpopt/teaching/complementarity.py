@@ -70,7 +70,7 @@ class Slackness(Page):
 
     def _pair(self, j: int) -> str:
         row = self.program.rows[j]
-        return f"{name(self.program.action(row))} in state {self.program.place(row)}"
+        return f"action {name(self.program.action(row))} in state {self.program.place(row)}"
 
     def _on_occupancy(self) -> Iterator[str]:
         program, flows, decisions = self.program, self.solution.flows, self._decisions()

@@ -221,6 +221,8 @@ class Exact(Page):
         else:
             cells["gain"] = spell_all(self.value)
             cells["relative value"] = spell_all(self.relative_value)
+        if program.sides:
+            cells = cells.rename(columns={"value": "priced value", "gain": "priced gain"})
         yield Heading("The solution, in exact arithmetic")
         yield Table(cells)
         yield Paragraph(" ".join(self._verdict()))

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import pandas as pd
 
 WIDTH = 100
@@ -44,7 +43,7 @@ def name(label: Any) -> str:
         return f"({', '.join(map(name, label))})"
     if isinstance(label, frozenset):
         return f"{{{', '.join(sorted(map(name, label)))}}}"
-    return str(label.item() if isinstance(label, np.generic) else label)
+    return f"{label:.10g}" if isinstance(label, float) else str(label)
 
 
 def listing(items: Iterable[str], most: int = 4) -> str:

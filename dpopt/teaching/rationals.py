@@ -30,7 +30,8 @@ def _nearby(number: float, error: float) -> tuple[Fraction, bool]:
     decimals = ((digits, f"{number:.{digits - 1}e}") for digits in range(1, 18))
     digits, rounded = next(pair for pair in decimals if abs(float(pair[1]) - number) <= error)
     ratio = Fraction(number).limit_denominator(10 ** (min(digits, SHORT) // 2))
-    if abs(ratio - Fraction(number)) <= error and abs(number) < 10**SHORT:
+    shorter = abs(ratio.numerator) * ratio.denominator < 10 ** min(digits, SHORT)
+    if shorter and abs(ratio - Fraction(number)) <= error:
         return ratio, True
     return Fraction(rounded), digits <= SHORT
 

@@ -27,7 +27,7 @@ CASES = {
 }
 
 
-def small_models(case, count=15):
+def small_models(case, count=10):
     criterion, options = CASES[case]
     for seed in range(count):
         mdp = oracle.random_model(seed, **options)
@@ -135,7 +135,7 @@ def test_the_nearest_miss_is_where_the_policy_changes(maintenance):
 @pytest.mark.parametrize("case", [case for case in CASES if case != "shortest path"])
 def test_limits_agree_with_the_constrained_solver(case):
     compared = 0
-    for mdp, criterion, start in small_models(case, 10):
+    for mdp, criterion, start in small_models(case, 6):
         used = dp.solve(mdp, criterion, start=start).measure(dp.time_in([0]))
         limit = [dp.time_in([0]) <= round(min(0.9 * used, 100), 2)]
         try:

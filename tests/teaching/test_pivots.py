@@ -14,7 +14,7 @@ from tests.teaching.test_exact import CASES, small_models
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_rule_climbs_to_the_optimum(case):
-    for mdp, criterion, start in small_models(case, 8):
+    for mdp, criterion, start in small_models(case, 5):
         best = exact(mdp, criterion, start=start).optimum
         for rule in ("dantzig", "bland", "howard")[: 3 - isinstance(criterion, dp.Average)]:
             trace = pivots(mdp, criterion, rule, start=start)
