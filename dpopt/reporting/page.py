@@ -66,12 +66,16 @@ def _text(item: Any) -> str:
     return f"{item:,.0f}" if 1e5 <= abs(item) < 1e15 else f"{item + 0.0:,.6g}"
 
 
+def _cell(tag: str, text: str, kind: str) -> str:
+    return _tag(tag, text, "sentence" if len(text) > 24 else kind)
+
+
 def _table(table: pd.DataFrame, limit: int = ROWS_SHOWN, header: bool = True) -> str:
     kinds = ["number" * (is_numeric_dtype(t) and not is_bool_dtype(t)) for t in table.dtypes]
     rows = [("th", [str(name).replace("_", " ") for name in table.columns])] * header
     rows += [("td", row) for row in table.head(limit).astype(object).to_numpy().tolist()]
     lines = (
-        "".join(_tag(tag, _text(cell), kind) for cell, kind in zip(row, kinds, strict=True))
+        "".join(_cell(tag, _text(cell), kind) for cell, kind in zip(row, kinds, strict=True))
         for tag, row in rows
     )
     body = "\n".join(f"<tr>{line}</tr>" for line in lines)
@@ -102,6 +106,8 @@ def _study(table: pd.DataFrame) -> Iterator[str]:
 
     if "parameters" in table.attrs and "objective" in table and table["objective"].notna().any():
         yield from _pictures(table, sweep)
+        leading = [*table.attrs["parameters"], "objective", "rule", "error"]
+        table = table.filter([*leading, *table.columns.drop([*leading, "seconds"], "ignore")])
     yield _table(contents.with_cells(table).dropna(axis=1, how="all"), 10 * ROWS_SHOWN)
 
 
@@ -119,13 +125,15 @@ def _report(result: Evaluation | CrossCheck) -> Iterator[str]:
         yield _tag("h2", "What to do")
         yield f"<ul>{''.join(_tag('li', line) for line in _in_words(solved.policy))}</ul>"
         yield from _pictures(solved, plots.plot, plots.value)
-        yield _table(_by_state(solved))
         if len(metrics := solved.metrics):
             yield _tag("h2", "What it leads to")
             yield _table(metrics.rename("value").rename_axis("metric").reset_index())
         if isinstance(solved, Solution):
             yield from _prices(solved)
     yield from _certificate(result, solved)
+    if solved:
+        yield _tag("h2", "State by state")
+        yield _table(_by_state(solved))
 
 
 def _by_state(result: Evaluation) -> pd.DataFrame:
@@ -145,7 +153,7 @@ def _in_words(policy: Policy) -> list[str]:
             for chance, part in components
         ]
     groups = list(policy.at(0).to_frame().groupby(["action", "probability"], sort=False)["state"])
-    lines = ["In the first period (the table has the others):"] * (policy.at(0) is not policy)
+    lines = ["In the first period (the last table has the others):"] * (policy.at(0) is not policy)
     for (action, chance), states in groups[:NAMES_SHOWN]:
         listed = ", ".join(map(_text, states.head(NAMES_SHOWN)))
         more = f" and {len(states) - NAMES_SHOWN:,} more" * (len(states) > NAMES_SHOWN)
