@@ -124,7 +124,10 @@ def _report(result: Evaluation | CrossCheck) -> Iterator[str]:
         yield _tag("p", f"Start: {start}.", "note")
         yield _tag("h2", "What to do")
         yield f"<ul>{''.join(_tag('li', line) for line in _in_words(solved.policy))}</ul>"
-        yield from _pictures(solved, plots.plot, plots.value)
+        for chance, part in solved.parts or [(1.0, solved)]:
+            if solved.parts:
+                yield _tag("h3", f"With probability {chance:.4g}")
+            yield from _pictures(part, plots.plot, plots.value)
         if len(metrics := solved.metrics):
             yield _tag("h2", "What it leads to")
             yield _table(metrics.rename("value").rename_axis("metric").reset_index())

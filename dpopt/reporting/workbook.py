@@ -1,7 +1,8 @@
-"""Tables as an Excel workbook in which text is never a formula."""
+"""Tables as an Excel workbook in which text is never a formula or a link."""
 
 import math
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,7 @@ MAX_ROWS, MAX_COLUMNS = 1_048_575, 16_384  # Excel's, less the header
 
 
 def write_workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-    from openpyxl.styles import Alignment, Font
-    from openpyxl.utils import get_column_letter
+    from xlsxwriter import Workbook
 
     for title, table in tables.items():
         if len(table) > MAX_ROWS or table.shape[1] > MAX_COLUMNS:
@@ -25,30 +23,31 @@ def write_workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
                 f"Sheet {title!r} would have {len(table):,} rows and {table.shape[1]:,} columns, "
                 "more than Excel allows. Write .csv or .json instead."
             )
+    with Workbook(content := BytesIO(), {"constant_memory": True}) as book:
+        bold, left = book.add_format({"bold": True}), book.add_format({"align": "left"})
+        for title, table in tables.items():
+            sheet, table = book.add_worksheet(title), with_cells(table)
+            sheet.freeze_panes(1, 0)
+            sheet.set_row(0, None, bold)
+            for at, (name, column) in enumerate(table.head(200).items()):
+                lengths = [11 if isinstance(c, float) else len(str(c)) for c in [name, *column]]
+                sheet.set_column(
+                    at, at, min(max(lengths) + 3, 100), left if title == "summary" else None
+                )
+                _write(sheet, 0, at, str(name))
+            columns = (column.tolist() for _, column in table.items())
+            for row, cells in enumerate(zip(*columns, strict=True), 1):
+                for at, cell in enumerate(cells):
+                    _write(sheet, row, at, cell)
+    path.write_bytes(content.getvalue())
 
-    def cell(item: Any, **style: Any) -> Any:
-        if isinstance(item, float) and not math.isfinite(item):
-            return None if math.isnan(item) else str(item)
-        if isinstance(item, str):
-            item = ILLEGAL_CHARACTERS_RE.sub("\ufffd", item)
-        if not (style or (isinstance(item, str) and item.startswith(("=", "#")))):
-            return item
-        styled = WriteOnlyCell(sheet, item)
-        if isinstance(item, str):
-            styled.data_type = "s"
-        for name, value in style.items():
-            setattr(styled, name, value)
-        return styled
 
-    book = Workbook(write_only=True)
-    for title, table in tables.items():
-        sheet, table = book.create_sheet(title), with_cells(table)
-        sheet.freeze_panes = "A2"
-        for at, (name, column) in enumerate(table.head(200).items(), 1):
-            lengths = [11 if isinstance(c, float) else len(str(c)) for c in [name, *column]]
-            sheet.column_dimensions[get_column_letter(at)].width = min(max(lengths) + 3, 100)
-        style = {"alignment": Alignment("left")} if title == "summary" else {}
-        sheet.append([cell(str(name), font=Font(bold=True)) for name in table.columns])
-        for row in table.astype(object).where(table.notna(), None).to_numpy().tolist():
-            sheet.append([cell(item, **style) for item in row])
-    book.save(path)
+def _write(sheet: Any, row: int, column: int, cell: Any) -> None:
+    if isinstance(cell, bool):
+        sheet.write_boolean(row, column, cell)
+    elif isinstance(cell, int | float) and math.isfinite(cell):
+        sheet.write_number(row, column, cell)
+    elif isinstance(cell, str) and cell.startswith("<r>"):  # XlsxWriter would take it for markup
+        sheet.write_rich_string(row, column, "<", "r", cell[2:])
+    elif not pd.isna(cell):
+        sheet.write_string(row, column, str(cell))

@@ -61,6 +61,24 @@ def test_workbook_keeps_text_as_text(tmp_path, hostile):
     assert dict(book["summary"].values)["objective"] == pytest.approx(hostile.objective)
 
 
+def test_any_text_survives_in_a_workbook(tmp_path):
+    texts = ["<r><t>x</t></r>", "{=1+1}", "https://example.org", "007", " é "]
+    dp.write(pd.DataFrame({texts[0]: texts}), tmp_path / "out.xlsx")
+    column = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
+    assert [(cell.value, cell.hyperlink) for cell in column] == [
+        (t, None) for t in [texts[0], *texts]
+    ]
+
+
+def test_a_mixture_shows_each_policy(tmp_path):
+    rows = [("a", "stay", "a", 1, 1, 1), ("a", "go", "b", 1, 0, 0), ("b", "stay", "b", 1, 0, 0)]
+    mdp = dp.MDP.from_table(pd.DataFrame(rows, columns=[*HOSTILE.columns[:5], "noise"]), start="a")
+    dp.write(dp.solve(mdp, dp.Average(), subject_to=["noise <= 0.25"]), tmp_path / "out.html")
+    text = Page(tmp_path / "out.html").text
+    assert "With probability 0.25" in text
+    assert "With probability 0.75" in text
+
+
 def test_page_escapes_labels_and_stands_alone(tmp_path, hostile):
     dp.write(hostile, tmp_path / "out.html")
     page = Page(tmp_path / "out.html")
