@@ -251,6 +251,9 @@ def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> Parts:
         weight = weight / np.where(np.isin(pair, pair[bad]), total[pair], 1.0)
     matrix = sp.csr_array((weight, (pair, rows.next_state)), (len(keys), len(states)))
 
+    if not timed and table["probability"].dtype == np.float32:
+        normalize |= bool(np.abs(total - 1).max() < 1e-5)  # all that single precision can promise
+
     def source(at: int) -> str:
         found = [str(row) for row in table.index[pair == at].unique()[:6]]
         return f"row{'s' * (len(found) > 1)} {', '.join(found[:5])}{', ...' * (len(found) > 5)}"

@@ -99,6 +99,8 @@ class Unreadable:
 
 def _reading(text: str, mark: str) -> float | None:
     """The number that a text spells if `mark` is the decimal mark."""
+    if CURRENCY.search(text) and CURRENCY.sub("", text) == "-":  # an accountant's zero
+        return 0.0
     text, scale = CURRENCY.sub("", text.strip().replace("−", "-"), 1), 1
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"

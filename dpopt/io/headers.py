@@ -39,16 +39,23 @@ class Headers:
             absent = ", ".join(map(repr, self.unmatched.values()))
             raise ModelError(f"{place} has no column {absent}.")
 
+    def _unchosen(self, header: str) -> str:
+        """Once the user has named the objective, any other reward or cost is only a metric."""
+        name, objectives = column_name(header), {"reward", "cost"}
+        displaced = name in objectives and not objectives.isdisjoint(self.chosen.values())
+        return f"{name}_metric" if displaced else name
+
     def names(self, row: Iterable[Any]) -> list[str]:
         """A name for each cell; an empty one for an empty cell."""
         texts = ["" if cell is None else str(cell) for cell in row]
-        names = [self.chosen.get(squeezed(text)) or column_name(text) for text in texts]
+        names = [self.chosen.get(squeezed(text)) or self._unchosen(text) for text in texts]
         for text in texts:
             self.unmatched.pop(squeezed(text), None)
         for at, name in enumerate(names):
             word = squeezed(CURRENCY_UNIT.sub("", name))
             for standard, others in SYNONYMS.items():
-                if (word == standard or word in others) and standard not in names:
+                free = standard not in names and self._unchosen(standard) == standard
+                if free and (word == standard or word in others):
                     names[at] = standard
         return names
 

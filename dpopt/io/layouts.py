@@ -17,7 +17,8 @@ from dpopt.io.headers import Headers
 from dpopt.io.sheets import Sheet
 
 PAIR = ["state", "action"]
-PAID = (*AMOUNTS, "duration")
+PAID = (*AMOUNTS, "duration", "reward_metric", "cost_metric")
+METRIC_SHEETS = ("amounts", "metrics")
 
 
 @dataclass
@@ -74,7 +75,11 @@ class Layout:
         titles = [sheet.name for sheet in sheets]
         if name not in titles:
             raise ModelError(f"{place} has no sheet {name!r}; it has {', '.join(titles)}.")
-        return [s for s in sheets if s.name == name or "next_state" not in self.header(s)[1]]
+        return [s for s in sheets if s.name == name or not self._lists_transitions(s)]
+
+    def _lists_transitions(self, sheet: Sheet) -> bool:
+        names = set(self.header(sheet)[1])
+        return names >= {*LABELS} and not names.isdisjoint(["probability", "rate"])
 
     def transitions(self, sheets: list[Sheet], place: str) -> tuple[pd.DataFrame, str]:
         """One row per transition with all its amounts, and where those rows are."""
@@ -82,10 +87,10 @@ class Layout:
         for sheet in sheets:
             names = set(self.header(sheet)[1])
             (title,) = self.headers.names([sheet.name])
-            if {*PAIR, "next_state"} <= names:
+            if self._lists_transitions(sheet):
                 listed.append(sheet)
             elif title in PAID or (
-                names >= {*PAIR} and (names & {*PAID} or squeezed(title) in ("amounts", "metrics"))
+                names >= {*PAIR} and (names & {*PAID} or squeezed(title) in METRIC_SHEETS)
             ):
                 paying.append(sheet)
             elif names:
@@ -93,7 +98,11 @@ class Layout:
         if len(listed) > 1:
             titles = ", ".join(repr(sheet.name) for sheet in listed)
             raise ModelError(f"{place}: sheets {titles} all list transitions. Choose (--sheet).")
-        if listed or not (paying and others):
+        if (
+            listed
+            or not (paying and others)
+            or any("next_state" in self.header(s)[1] for s in paying)
+        ):
             likeliest = self.likeliest(listed or sheets)
             table, place = self.table(likeliest), likeliest.place
             self._check_headers(likeliest, table, paying if listed else [])
@@ -202,14 +211,16 @@ class Layout:
     def _joined(self, table: pd.DataFrame, amounts: pd.DataFrame, faults: Faults) -> pd.DataFrame:
         if "period" in amounts and "period" not in table:
             raise ModelError("The amounts have a period column, so the transitions need one too.")
-        keys = [name for name in (*PAIR, "period") if name in amounts]
+        keys = [name for name in (*LABELS, "period") if name in amounts]
         given, needed = (pd.MultiIndex.from_frame(rows[keys]) for rows in (amounts, table))
         twice, spare = given.duplicated(), ~given.isin(needed)
         at = np.append(np.flatnonzero(~twice), -1)[given[~twice].get_indexer(needed)]
+        blank = amounts[keys].isna().any(axis=1).to_numpy()
         lacking = (at < 0) & ~needed.duplicated() & table[PAIR].notna().all(axis=1)
         for rows, fault in (
-            (amounts[twice], "Row {row} lists {pair} again."),
-            (amounts[spare], "Row {row} is for {pair}, which has no transitions."),
+            (amounts[blank], f"Row {{row}} needs each of {', '.join(keys)}."),
+            (amounts[twice & ~blank], "Row {row} lists {pair} again."),
+            (amounts[spare & ~blank], "Row {row} is for {pair}, which has no transitions."),
             (table[lacking], "There is no amount for {pair}, which has transitions in row {row}."),
         ):
             rows = rows[~rows["state"].astype(object).map(label_text).isin(self.terminal)]

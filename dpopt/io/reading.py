@@ -1,11 +1,13 @@
 """Reading a model from a file, whatever its format."""
 
+import os
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from dpopt.builders import labels
 from dpopt.builders.faults import Faults
@@ -80,6 +82,7 @@ def read(
             sheets = [one for file in paths for one in sheets_of(file, headers, encoding)]
             table, place = layout.transitions(layout.narrowed(sheets, sheet, place), place)
             del sheets
+            pa.default_memory_pool().release_unused()
             headers.check_used(place)
             with layout.faults.caught(place):
                 mdp = _from_table(table, ends, start, normalize)
@@ -109,7 +112,7 @@ def _from_table(table: pd.DataFrame, terminal: list[Any], start: Any, normalize:
 
 def _files(given: Location | Iterable[Location]) -> list[Path]:
     paths = list(map(as_path, labels.one_or_many(given)))
-    if len(paths) == 1 and paths[0].is_dir():
+    if len(paths) == 1 and os.path.isdir(paths[0]):
         inside = sorted(paths[0].glob("[!.~]*"))
         paths = [path for path in inside if path.suffix.lower() in TABLES]
     if not paths:

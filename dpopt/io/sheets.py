@@ -3,6 +3,7 @@
 import csv
 import io
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -134,20 +135,27 @@ def _delimited(path: Path, headers: Headers, encoding: str | None) -> Sheet:
 
     with reading(path, "CSV"):
         separator = max(SEPARATORS, key=fit)
-    reader = records(separator, strict=data.count(b'"') % 2 == 1)
-    top: list[list[Any]] = []
-    try:
-        top.extend(list(map(_trimmed, row)) for row in islice(reader, HEADER_WITHIN))
-        width = max(map(len, top), default=0)
-        columns = _rectangle(data, separator, reader.line_num, width)
+        reader = records(separator)
+        rows = [list(map(_trimmed, row)) for row in islice(reader, HEADER_WITHIN)]
+        columns = _rectangle(data, separator, reader.line_num, max(map(len, rows), default=0))
         if columns is None:
-            top.extend(list(map(_trimmed, row)) for row in reader)
-            rest = _padded(top[HEADER_WITHIN:], max(map(len, top), default=0)).astype(ARROW_TEXT)
+            rows.extend(list(map(_trimmed, row)) for row in reader)
+            rest = _padded(rows[HEADER_WITHIN:], max(map(len, rows), default=0)).astype(ARROW_TEXT)
         else:
             rest = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))))
+    if reader.line_num > len(rows):
+        _check_quotes(records(separator, strict=True), path)
+    return Sheet(path.stem, str(path), rows[:HEADER_WITHIN], rest, separator)
+
+
+def _check_quotes(records: Iterable[list[str]], path: Path) -> None:
+    """A cell that spans lines may be a quote left open, which swallows the rows after it."""
+    row = 1
+    try:
+        for _ in records:
+            row += 1
     except csv.Error as error:
-        raise ModelError(f"{path}, row {len(top) + 1}: {error}. Is a quote left open?") from None
-    return Sheet(path.stem, str(path), top[:HEADER_WITHIN], rest, separator)
+        raise ModelError(f"{path}, row {row}: {error}. Is a quote left open?") from None
 
 
 def _rectangle(data: bytes, separator: str, skipped: int, width: int) -> list[Any] | None:

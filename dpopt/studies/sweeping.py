@@ -58,7 +58,7 @@ def sweep(
     Example:
         >>> import dpopt as dp
         >>> grid = {"arrival_rate": 1, "service_rate": 2, "reward": [2, 5], "holding_cost": 1}
-        >>> sweep(dp.models.admission_control, grid, dp.Average())["rule"][1]
+        >>> sweep(dp.models.admission_control, grid, dp.Average()).at[1, "rule"]
         'admit when queue is below 5; otherwise reject'
     """
     if not (isinstance(workers, int) and workers >= 1):

@@ -54,6 +54,7 @@ SPELLINGS = {
     "thousands spaces": EUROPEAN.replace("1250", "1\xa0250"),
     "thousands commas": CSV.replace("3000", '"3,000"'),
     "money": CSV.replace("3000", '"$3,000.00"').replace("cost", "Cost ($)"),
+    "accounts": CSV.replace(",0\n", ", $-  \n").replace("3000", "$ 3000"),
     "percent and fraction": CSV.replace("0.25", "25%").replace("0.75", "3/4"),
     "headers": CSV.replace("next_state,probability", " Next  State ,PROBABILITY"),
     "synonyms": CSV.replace("state,action,next_state,probability", "From,Decision,To,Prob"),
@@ -95,6 +96,7 @@ def test_parquet(tmp_path):
         {"notes": [["Pumps"]], "model": [["Title"], [], HEADER, *ROWS]},
         {"moves": MOVES, "money": COST_LIST},
         {"moves": MOVES, "Costs": COST_GRID},
+        {"moves": MOVES, "money": [[*row[:3], row[4]] for row in [HEADER, *ROWS]]},
         {"run": RUN, "fix": FIX, "costs": COST_GRID, "notes": [["Ask about", "NA"]]},
         {"run": RUN, "Fix": FIX, "money": COST_LIST},
     ],
@@ -141,6 +143,19 @@ def test_columns_by_name(text_file):
     assert "no column 'Preis'" in refusal(text_file(CSV), cost="Preis")
 
 
+def test_naming_the_objective_makes_the_cost_a_metric(text_file):
+    mdp = dp.read(text_file(CSV.replace("\n", ",7\n").replace(",7", ",profit", 1)), reward="profit")
+    assert (mdp.sense, set(mdp.amounts)) == ("max", {7})
+    assert mdp.metrics["cost_metric"].tolist() == MODEL.amounts.tolist()
+
+
+def test_single_precision_probabilities():
+    table = pd.DataFrame([[0, 0, 0, 0.1, 1]] * 10, columns=HEADER).astype(
+        {"probability": "float32"}
+    )
+    assert dp.MDP.from_table(table).transitions.sum() == 1
+
+
 def test_metrics_come_from_either_sheet(workbook):
     moves = [[*row, "wear" if at == 0 else 2] for at, row in enumerate(MOVES)]
     costs = [["state", "action", "cost", "hours", "note"], *([*row, "1,5", "x"] for row in COSTS)]
@@ -180,6 +195,7 @@ def test_all_faults_at_once(text_file, lead):
         (CSV.replace("3000", "3,000"), "more cells than the header's 5 in row 6"),
         ("\n" * 47 + CSV.replace("3000", "3,000"), "in row 53"),
         (CSV.replace("3000", '"3000'), "quote left open"),
+        (CSV.replace("\n", ',"why\n'), "row 1: ',' expected"),
         (CSV.replace("3000", '"2,5"'), "decimal mark is a point"),
         (CSV.replace("3000", "$3").replace("6000", "€6"), "mixes currencies"),
         (CSV.replace("3000", ""), "the cost is missing"),
