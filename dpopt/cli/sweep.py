@@ -1,5 +1,6 @@
 """`dpopt sweep`."""
 
+import signal
 import sys
 import tomllib
 from contextlib import ExitStack
@@ -50,6 +51,8 @@ def sweep(
     chosen = asked.average or asked.total or asked.must_stop or flags != (None,) * 3
     options = asked.goals(limit, objective) | ({"start": asked.start_state} if asked.start else {})
     kept = checkpoint or (out[0].with_name(f"{out[0].name}.checkpoint") if out else None)
+    if workers > 1 or scheduler:  # so that Ctrl-C first stops the workers
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     with ExitStack() as stack:
         table = dp.sweep(
             asked.scenario or asked.mdp,

@@ -124,6 +124,7 @@ class Layout:
         if not paying and not table.columns.isin(AMOUNTS).any():
             missing.append("cost")
         if missing:
+            self.headers.check_used(sheet.place)
             spare = table.columns.difference(KNOWN, sort=False)
             lacks = " ".join(
                 f"Column {name!r} is missing.".replace("'cost'", "'reward' or 'cost'")

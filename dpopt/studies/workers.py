@@ -1,5 +1,8 @@
 """Running the points of a study here, in processes of our own, or on the user's executor."""
 
+import os
+import threading
+import time
 from collections.abc import Generator, Mapping
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
 from queue import SimpleQueue
@@ -12,6 +15,18 @@ from dpopt.errors import DpoptError
 from dpopt.studies.study import Point, Row, Study, Task, failure
 
 
+def _follow(parent: int) -> None:
+    """End this worker when its parent ends: one that is killed cannot close its pools."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere, an orphan's parent id does not change
+        threading.Thread(target=watch, daemon=True).start()
+
+
 class Processes:
     """Each worker process is a pool of its own, so that one that dies takes only its own point."""
 
@@ -22,7 +37,9 @@ class Processes:
             self.idle.put(self._pool())
 
     def _pool(self) -> Any:
-        self.pools.append(pool := ProcessPoolExecutor(1))
+        self.pools.append(
+            pool := ProcessPoolExecutor(1, initializer=_follow, initargs=[os.getpid()])
+        )
         return pool
 
     def _run(self, task: Task) -> Row:
