@@ -22,9 +22,9 @@ plugins:
             docstring_section_style: list
             docstring_options: { warnings: false }
 hooks:
-  - docs/navigation.py
+  - docs/hooks.py
 exclude_docs: |
-  *.py
+  /hooks.py
   __pycache__/
 validation:
   anchors: warn
@@ -32,6 +32,9 @@ nav:
   - index.md
   - tutorial.md
   - Writing a model:
+      - modelling.md
+      - library.md
+      - scenarios.md
       - tables.md
       - models-from-arrays.md
       - graphs.md
@@ -39,9 +42,16 @@ nav:
   - Solving it:
       - criteria.md
       - solving.md
+      - constraints.md
+      - approximate.md
   - Using the answer:
+      - reading-policies.md
+      - plots.md
       - reports.md
       - studies.md
+  - Teaching:
+      - teaching.md
+      - duality.md
   - Reference:
       - formats.md
       - performance.md

@@ -8,13 +8,17 @@ from dpopt.builders.tables import KNOWN, column_name, squeezed
 from dpopt.errors import ModelError
 
 SYNONYMS = {
-    "state": ("from", "fromstate", "statefrom", "currentstate"),
-    "action": ("decision",),
-    "next_state": ("to", "tostate", "stateto", "next"),
-    "probability": ("prob", "transitionprobability"),
-    "reward": ("rewards",),
-    "cost": ("costs",),
-    "duration": ("durations",),
+    word: name
+    for name, words in {
+        "state": "from fromstate statefrom currentstate",
+        "action": "decision",
+        "next_state": "to tostate stateto next",
+        "probability": "prob transitionprobability",
+        "reward": "reward rewards",
+        "cost": "cost costs",
+        "duration": "durations",
+    }.items()
+    for word in words.split()
 }
 CURRENCY_UNIT = re.compile(r"[(\[]\s*([$€£¥₹]|[A-Z]{3})\s*[)\]]\s*$")
 
@@ -52,13 +56,12 @@ class Headers:
         for text in texts:
             self.unmatched.pop(squeezed(text), None)
         for at, name in enumerate(names):
-            word = squeezed(CURRENCY_UNIT.sub("", name))
-            for standard, others in SYNONYMS.items():
-                free = standard not in names and self._unchosen(standard) == standard
-                if free and (word == standard or word in others):
-                    names[at] = standard
+            standard = SYNONYMS.get(squeezed(CURRENCY_UNIT.sub("", name)))
+            if standard and standard not in names and self._unchosen(standard) == standard:
+                names[at] = standard
         return names
 
     def score(self, row: Iterable[Any]) -> int:
         """How much a row looks like a header."""
-        return len(set(self.names(row)).intersection(KNOWN))
+        words = (cell for cell in row if isinstance(cell, str) and not cell.startswith("0."))
+        return len(set(self.names(words)).intersection(KNOWN))
