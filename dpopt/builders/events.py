@@ -169,6 +169,8 @@ def _targets(pairs: Pairs, name: str, event: Mapping[str, Any], active: Ints) ->
             ]
         else:
             columns = grid.flatten(move(scope), what, scope)
+        if any(column.shape not in ((), active[part].shape) for column in columns):
+            raise ModelError(f"{what} must give arrays shaped like its arguments.")
         columns = [np.broadcast_to(column, len(active[part])) for column in columns]
         points = grid.points(columns)
         targets[part] = np.where(points < 0, -1, pairs.state_at[np.maximum(points, 0)])

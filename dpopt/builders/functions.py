@@ -1,6 +1,5 @@
 """Models given as plain Python functions, whose states are discovered from the start."""
 
-import inspect
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -13,7 +12,7 @@ import scipy.sparse as sp
 from dpopt.builders import labels
 from dpopt.builders.labels import show
 from dpopt.builders.parts import Parts, assemble
-from dpopt.builders.variables import named
+from dpopt.builders.variables import arguments_of, named
 from dpopt.errors import DpoptError, ModelError
 from dpopt.kernels.base import Floats
 
@@ -86,7 +85,7 @@ def from_functions(
     rewards, costs = amounts.pop("reward", None), amounts.pop("cost", None)
     if rewards is not None and costs is not None:
         rewards, costs = rewards - costs, None
-    if rewards is None and costs is None and search.owner:
+    if rewards is None and costs is None:
         raise ModelError("Give a reward, to maximise, or a cost, to minimise.")
     return assemble(
         labels.as_index([search.states[at] for at in order], "state"),
@@ -94,7 +93,7 @@ def from_functions(
         labels.flat(labels.as_index(search.code_of, "action")),
         np.asarray(search.codes),
         sp.csr_array(arrays, (len(search.owner), count)),
-        rewards=rewards if search.owner else 0.0,
+        rewards=rewards,
         costs=costs,
         durations=amounts.pop("duration", None),
         metrics=amounts,
@@ -109,7 +108,7 @@ def _constant(value: Any) -> Callable[..., Any]:
 
 
 def _needs_next_state(rule: Callable[..., Any]) -> bool:
-    arguments = inspect.signature(rule).parameters.values()
+    arguments = arguments_of(rule, "A reward, cost or metric").values()
     return sum(argument.default is argument.empty for argument in arguments) >= 3
 
 
@@ -118,8 +117,8 @@ class _Search:
 
     def __init__(self, rules: Mapping[str, Any]) -> None:
         rules = {name: rule if callable(rule) else _constant(rule) for name, rule in rules.items()}
-        self.by_outcome = {name: rule for name, rule in rules.items() if _needs_next_state(rule)}
-        self.by_pair = {n: (r, array("d")) for n, r in rules.items() if n not in self.by_outcome}
+        self.by_outcome = [(name, rule) for name, rule in rules.items() if _needs_next_state(rule)]
+        self.by_pair = {n: (r, array("d")) for n, r in rules.items() if not _needs_next_state(r)}
         self.paid: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         self.states: list[Any] = []
         self.terminal: list[Any] = []
@@ -172,7 +171,7 @@ class _Search:
 
     def _add(self, number: int, state: Any, action: Any, outcomes: Any) -> None:
         pair, number_of = len(self.owner), self.number_of
-        if not isinstance(outcomes, Iterable):
+        if not hasattr(outcomes, "__iter__"):
             raise _misshapen(state, action, outcomes)
         for outcome in outcomes.items() if hasattr(outcomes, "items") else outcomes:
             try:
@@ -188,7 +187,7 @@ class _Search:
             self.targets.append(found := self._discover(target) if found is None else found)
             for name, amount in amounts:
                 self.paid[name][pair] += chance * amount
-            for name, rule in self.by_outcome.items():
+            for name, rule in self.by_outcome:
                 self.paid[name][pair] += chance * rule(state, action, self.states[found])
         for rule, values in self.by_pair.values():
             values.append(rule(state, action))

@@ -123,6 +123,8 @@ def _leaves(given: Any) -> list[Any]:
 
 def _axis(values: Any, name: str) -> pd.Index:
     if isinstance(values, range):
+        if max(abs(values.start), abs(values.stop)) >= 2**62:
+            raise ModelError(f"The range of {name!r} reaches past the limit of {2**62:,}.")
         index = pd.RangeIndex(values, name=name)
     elif isinstance(values, Iterable) and not isinstance(values, str):
         index = pd.Index(list(values), name=name, tupleize_cols=False)
@@ -140,7 +142,7 @@ class Formula:
 
     def __init__(self, given: Any, what: str, known: Collection[str]) -> None:
         self.given, self.what, self.names = given, what, []
-        for name, argument in (_arguments(given, what) if callable(given) else {}).items():
+        for name, argument in (arguments_of(given, what) if callable(given) else {}).items():
             if argument.kind is argument.VAR_KEYWORD:
                 self.names = list(known)
             elif name in known:
@@ -180,11 +182,11 @@ class Formula:
             ) from None
 
 
-def _arguments(function: Any, what: str) -> Mapping[str, inspect.Parameter]:
+def arguments_of(function: Any, what: str) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters
     except ValueError:
-        raise ModelError(f"{what} must name its arguments, as in lambda stock: ...") from None
+        raise ModelError(f"{what} must name its arguments, as a lambda does.") from None
 
 
 def _frozen(value: Any) -> Any:

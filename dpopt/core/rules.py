@@ -8,7 +8,15 @@ import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
-from dpopt.core.shapes import Choices, Rule, order_up_to, priority, switching_curve, threshold
+from dpopt.core.shapes import (
+    Choices,
+    Rule,
+    nearly_order_up_to,
+    order_up_to,
+    priority,
+    switching_curve,
+    threshold,
+)
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Mask
 from dpopt.problems import dynamics as dyn
@@ -72,13 +80,13 @@ def _stationary(policy: Policy) -> Rule | None:
 
     def inside(*shapes: Shape) -> Rule | None:
         rules = (
-            _first(Choices(policy, variables, among), list(shapes), scope)
+            _first(everywhere.within(among), list(shapes), scope)
             for among, scope in _inner_boxes(policy, variables)
         )
         return next(filter(None, rules), None)
 
     return (
-        _first(everywhere, [order_up_to, priority, threshold])
+        _first(everywhere, [order_up_to, nearly_order_up_to, priority, threshold])
         or (inside(priority) if len(everywhere.varying) > 1 else None)
         or _first(everywhere, [switching_curve])
         or inside(threshold, switching_curve)
@@ -113,7 +121,11 @@ def _from_start(policy: Policy) -> Rule | None:
     chain = dyn.row_matrix(dyn.follow(mixed, dyn.only_policy(mixed)))
     steps = dijkstra(chain, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True)
     choices = Choices(policy, variables, np.isfinite(steps))
-    return _first(choices, [order_up_to, threshold], "in the states reached from the start")
+    return _first(
+        choices,
+        [order_up_to, nearly_order_up_to, threshold],
+        "in the states reached from the start",
+    )
 
 
 def path(policy: Policy, start: np.ndarray, longest: int) -> list[Any] | None:

@@ -38,13 +38,16 @@ class Choices:
     """A policy in some of the states where there is a choice."""
 
     def __init__(self, policy: Policy, variables: dict[str, np.ndarray], among: Mask) -> None:
-        self.policy, self.mdp, self.among = policy, policy.mdp, among
+        self.policy, self.mdp, self.among, self._columns = policy, policy.mdp, among, variables
         self.states = np.flatnonzero(among & (np.diff(self.mdp.dynamics.offsets) > 1))
         self.codes = self.mdp.action_codes[policy.choice[self.states]]
         self.variables = {name: column[self.states] for name, column in variables.items()}
         self.varying = {n: c for n, c in self.variables.items() if (c != c[:1]).any()}
         name = self.mdp.action_labels.name
         self.verb = "" if name in (None, "action") else str(name)
+
+    def within(self, among: Mask) -> "Choices":
+        return Choices(self.policy, self._columns, among)
 
     @cached_property
     def chance(self) -> np.ndarray:
@@ -102,6 +105,22 @@ def order_up_to(choices: Choices) -> Rule | None:
         return Rule(f"order up to {level}{near} when {name} is below it", "base-stock", S=level)
     text = f"order up to {level}{near} when {name} is {point} or less"
     return Rule(text, "(s, S)", s=point, S=level)
+
+
+def nearly_order_up_to(choices: Choices) -> Rule | None:
+    """As `order_up_to`, but for one or two states that randomise, as a limit makes them."""
+    unsure = np.flatnonzero(choices.chance < 1)
+    if not 1 <= len(unsure) <= 2 or len(choices.variables) != 1:
+        return None
+    among = choices.among.copy()
+    among[choices.states[unsure]] = False
+    if (rule := order_up_to(choices.within(among))) is None:
+        return None
+    (stock,), parts = choices.variables.values(), [str(rule)]
+    for at, action in zip(unsure, choices.policy.actions_at(choices.states[unsure]), strict=True):
+        odds = (f"{choices.say(one)} with probability {_odds(p)}" for one, p in action.items())
+        parts.append(f"at {stock[at]} {' or '.join(odds)}")
+    return Rule("; but ".join(parts), rule.kind, **rule.parameters)
 
 
 def priority(choices: Choices) -> Rule | None:

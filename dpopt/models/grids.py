@@ -1,11 +1,11 @@
 """A gridworld, drawn as text."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from dpopt.builders.labels import numbers
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.models.parameters import Number, Probability, checked
@@ -52,7 +52,9 @@ def gridworld(
 
     prize, landing = np.zeros(cells.shape), np.full((*cells.shape, 2), -1)
     for character, amount in (rewards or {}).items():
-        prize[marked(character)] = numbers(amount, f"The reward for {character!r}")
+        if not isinstance(amount, Real):
+            raise ModelError(f"The reward for {character!r} must be a number, not {amount!r}.")
+        prize[marked(character)] = amount
     for origin, target in (jumps or {}).items():
         if len(spots := np.argwhere(marked(target))) > 1:
             raise ModelError(f"A jump leads to {target!r}, but {len(spots)} cells have that mark.")

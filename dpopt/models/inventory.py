@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dpopt.builders.noise import MAX_OUTCOMES, Distribution, distribution
+from dpopt.builders.noise import Distribution, distribution
 from dpopt.core.mdp import MDP
 from dpopt.criteria import FiniteHorizon
 from dpopt.errors import ModelError
@@ -24,6 +24,9 @@ from dpopt.models.parameters import (
     each,
 )
 from dpopt.models.truncation import widened
+
+STRICTEST = 1e6  # a shortage cost, in holding costs, that stands for any service level
+MOST_SPARE = 500  # units of room beyond what the optimum needs
 
 
 @checked
@@ -87,16 +90,17 @@ def _with_backorders(
 ) -> MDP:
     holding, backorder, fixed, unit = costs
     peak = _envelope(demands)
-    top = useful_stock(peak, lead_time, holding, backorder, fixed) if capacity is None else capacity
+    top = capacity
+    if top is None:
+        top = useful_stock(peak, lead_time, holding, backorder, fixed)
+        top = min(roomy_stock(peak, lead_time, holding, backorder, fixed), top + MOST_SPARE)
     metrics: dict[str, Any] = {}
     if capacity is not None:
         metrics["at_capacity"] = lambda level: level == capacity
     if max_order is not None:
         metrics["at_max_order"] = lambda order: order == max_order
-    if max_backlog is not None:
-        metrics["past_max_backlog"] = lambda level, demand: level - demand < -max_backlog
 
-    def period(demand: Distribution, floor: int, least: float, top: int) -> MDP:
+    def period(demand: Distribution, floor: int, top: int) -> MDP:
         def left(level: Any, covered: Any) -> Any:
             return np.maximum(level - covered, 0)
 
@@ -113,13 +117,15 @@ def _with_backorders(
                 "covered": demand.total(lead_time + 1),
             },
             post_decision={"level": lambda stock, order: stock + order},
-            feasible=lambda level: (least <= level) & (level <= top),
+            feasible=lambda level: level <= top,
             next_state=lambda level, demand: np.maximum(level - demand, floor),
             cost=[
                 lambda order: fixed * (order > 0) + unit * order,
                 lambda level, covered: (
                     holding * left(level, covered) + backorder * backlog(level, covered)
                 ),
+                # Demand past a floor that is ours, not the user's, must still be bought.
+                lambda level, demand: unit * (max_backlog is None) * backlog(level - floor, demand),
             ],
             metrics={
                 "on_hand": left,
@@ -129,23 +135,22 @@ def _with_backorders(
                     lambda level, covered: -left(level, covered) / mean,
                 ],
                 "orders": lambda order: order > 0,
+                "past_max_backlog": lambda level, demand: level - demand < floor,
                 **metrics,
             },
             start=0,
         )
 
-    def build(floor: int, least: float, top: int) -> MDP:
-        models = [period(demand, floor, least, top) for demand in demands]
+    def build(floor: int, top: int) -> MDP:
+        models = [period(demand, floor, top) for demand in demands]
         return MDP.by_period(models) if seasonal else models[0]
 
-    if max_order is None and max_backlog is not None:
-        return build(-max_backlog, -inf, top)
-    if max_order is None:
-        least, certain = _least_level(peak, backorder, fixed, unit)
-        if not certain:
-            metrics["forced_order"] = lambda stock: stock < least
-        return build(least - int(peak.values[-1]), least, top)
-    if not seasonal and max_backlog is None and peak.mean >= max_order < peak.values[-1]:
+    if max_order is None and max_backlog is None:
+        surge = min(int(peak.values[-1]), peak.quantile(0.999) + MOST_SPARE)
+        return build(-_useful_backlog(peak, backorder, fixed, unit) - surge, top)
+    if max_backlog is not None and (max_order is None or capacity is not None):
+        return build(-max_backlog, top)
+    if not seasonal and max_backlog is None and peak.mean >= (max_order or 0) < peak.values[-1]:
         raise ModelError(
             f"max_order={max_order} does not exceed the mean demand of {peak.mean:g}, so the "
             "backlog grows without end. Raise it, or give max_backlog."
@@ -153,13 +158,11 @@ def _with_backorders(
 
     def with_room(room: int) -> MDP:
         floor = -room if max_backlog is None else -max_backlog
-        return build(floor, -inf, top + room * (capacity is None))
+        return build(floor, room if capacity is None else capacity)
 
-    if capacity is not None and max_backlog is not None:
-        return with_room(0)
     criterion = FiniteHorizon(len(demands)) if seasonal else None
     return widened(
-        with_room, top + peak.quantile(0.999) + 1, criterion, "capacity= and max_backlog"
+        with_room, top // 4 + peak.quantile(0.999) + 1, criterion, "capacity= and max_backlog"
     )
 
 
@@ -180,26 +183,33 @@ def useful_stock(
     best, periods = inf, 1
     while (reach := demand.total(lead_time + periods).quantile((1 + critical) / 2)) < best:
         best = min(best, reach + (spare := ceil(2 * fixed / (periods * holding))))
-        if spare == 1 or reach > MAX_OUTCOMES:
+        if spare == 1 or reach > 40 * MOST_SPARE:  # no model that large could be built
             break
         periods *= 2
     return int(best)
 
 
-def _least_level(
-    demand: Distribution, backorder: float, fixed: float, unit: float
-) -> tuple[int, bool]:
-    """A backlog past which it pays to order, and whether that is so under every criterion.
+def roomy_stock(
+    demand: Distribution, lead_time: int, holding: float, shortage: float, fixed: float
+) -> int:
+    """More than the optimum needs: enough for a service level, or for a user's own rule."""
+    strict = useful_stock(demand, lead_time, holding, max(shortage, STRICTEST * holding), fixed)
+    return max(strict, 3 * useful_stock(demand, lead_time, holding, shortage, fixed) // 2)
 
-    If a unit costs less than one period's backorder, clearing the backlog pays at once. Otherwise
-    it pays over some periods, so room is left for the backlog that a horizon's last ones gather.
+
+def _useful_backlog(demand: Distribution, backorder: float, fixed: float, unit: float) -> int:
+    """A backlog that the optimal policy does not carry into a period's demand.
+
+    If a unit costs less than one period's backorder, clearing a large backlog pays at once.
+    Otherwise it pays within 2·unit/backorder periods, so there is room for what a horizon's last
+    periods gather. A discount so steep that it never pays leaves 1e-7 after 8 times as many.
     """
     at_once = fixed / (backorder - unit) if backorder > unit else inf
-    if at_once <= 2 * fixed / backorder:
-        return -ceil(at_once), True
-    periods = min(ceil(2 * unit / backorder), MAX_OUTCOMES // (int(demand.values[-1]) + 1))
-    in_time = 2 * fixed / backorder + demand.total(periods + 1).quantile(1 - 1e-12)
-    return -ceil(min(at_once, in_time)), at_once <= in_time
+    if at_once <= max(2 * fixed / backorder, MOST_SPARE):
+        return ceil(at_once)
+    payback = 2 * unit / backorder
+    periods = ceil(min(8 * payback, payback + 3 * MOST_SPARE / (demand.mean or 1)))
+    return ceil(min(at_once, 2 * fixed / backorder + demand.total(periods).quantile(1 - 1e-12)))
 
 
 def _envelope(demands: list[Distribution]) -> Distribution:

@@ -47,7 +47,7 @@ def _units(given: Any, name: str) -> Distribution:
     found = distribution(given, name)
     if found.values.dtype.kind != "i" or found.values[0] < 0:
         raise ModelError(f"{name} must take whole values, none of them negative.")
-    if found.values[-1] > MOST_UNITS:
+    if found.quantile(0.999) > MOST_UNITS:
         raise ModelError(f"{name} reaches past the limit of {MOST_UNITS:,}. Count in larger units.")
     return found
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from dpopt.builders.system import SystemEquation
 from dpopt.core.mdp import MDP
-from dpopt.models.inventory import useful_stock
+from dpopt.models.inventory import roomy_stock, useful_stock
 from dpopt.models.parameters import Amount, Count, Delay, Span, Units, checked
 from dpopt.models.truncation import widened
+
+SMALL_GRID = 500_000  # states x actions up to which spare room costs too little to matter
 
 
 @checked
@@ -58,12 +60,17 @@ def lost_sales_system(
     max_order: Count | None = None,
 ) -> SystemEquation:
     """`lost_sales` as a `SystemEquation`, which can be simulated at any lead time."""
-    top = capacity
-    if top is None:
-        top = useful_stock(demand, lead_time, holding_cost, shortage_cost, fixed_cost)
+    costs = holding_cost, shortage_cost, fixed_cost
+
+    def small(top: int) -> bool:
+        return (top + 1) ** (max(lead_time, 1) + 1) <= SMALL_GRID
+
+    top = roomy_stock(demand, lead_time, *costs) if capacity is None else capacity
+    if capacity is None and not small(top):
+        top = useful_stock(demand, lead_time, *costs)
     largest, mean = top if max_order is None else min(max_order, top), demand.mean or inf
-    if max_order is None and fixed_cost == 0 and holding_cost > 0:  # Morton's bound on an order
-        largest = min(top, useful_stock(demand, 0, holding_cost, shortage_cost, 0))
+    if max_order is None and fixed_cost == 0 < holding_cost and not small(top):
+        largest = min(top, useful_stock(demand, 0, *costs))  # Morton's bound on an order
     bounds: dict[str, Any] = {}
     if capacity is not None:
         bounds["at_capacity"] = lambda position: position == capacity

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from dpopt.builders.labels import numbers
 from dpopt.core.mdp import MDP
 from dpopt.core.rules import path
 from dpopt.criteria import FiniteHorizon
@@ -74,7 +75,7 @@ def single_machine(
     weights = each(weights, "weights", processing_times, "processing_times")
     due = each(0 if due_dates is None else due_dates, "due_dates", weights, "processing_times")
     names = [*OBJECTIVES, "makespan"]
-    if not callable(objective) and objective not in names:
+    if not callable(objective) and not (isinstance(objective, str) and objective in names):
         raise ModelError(f"objective must be one of {', '.join(names)}, not {objective!r}.")
     if due_dates is None and objective in names[:3]:
         raise ModelError(f"The objective {objective!r} needs due_dates.")
@@ -102,7 +103,7 @@ def single_machine(
         elif callable(objective):
             cost = np.empty(len(job))
             for one in np.unique(job):
-                cost[job == one] = objective(int(one), end[job == one])
+                cost[job == one] = numbers(objective(int(one), end[job == one]), "A job's costs")
         else:
             cost = OBJECTIVES[objective](weights[job], end, due[job])
         reached = _Layer(done[state] | bits[job], job, end * (not timeless))

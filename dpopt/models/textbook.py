@@ -123,7 +123,7 @@ def gambler(*, win_probability: Probability = 0.4, goal: Size = 100) -> MDP:
     """
     return MDP.from_equation(
         states={"capital": range(goal + 1)},
-        actions={"stake": range(1, goal // 2 + 1)},
+        actions={"stake": range(1, max(goal // 2, 1) + 1)},
         noise={"luck": {1: win_probability, -1: 1 - win_probability}},
         feasible=lambda capital, stake: stake <= np.minimum(capital, goal - capital),
         next_state=lambda capital, stake, luck: capital + luck * stake,

@@ -32,6 +32,13 @@ def test_order_up_to():
     assert rule_of(SHOP, [7, 6, 4, 0, 1, 0, 2, 0, 0, 0]) is None
 
 
+def test_a_randomised_reorder_point():
+    assert rule_of(SHOP, [7, 6, {0: 0.75, 5: 0.25}, 0, 0, 0, 0, 0, 0, 0]) == (
+        "order up to 7 when stock is 1 or less; "
+        "but at 2 order 0 with probability 0.75 or order 5 with probability 0.25"
+    )
+
+
 def test_base_stock_in_the_inventory_position():
     mdp = dp.models.lost_sales(
         2, lead_time=2, holding_cost=1, shortage_cost=9, capacity=8, max_order=8

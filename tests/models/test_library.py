@@ -2,7 +2,7 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
-from scipy.stats import binom, poisson
+from scipy.stats import binom, poisson, zipf
 
 import dpopt as dp
 from dpopt import models
@@ -80,6 +80,30 @@ def test_default_inventory_bounds_do_not_bind(seed):
 )
 def test_a_widened_bound_does_not_bind(model, given, room):
     assert optimum(model(**given)) == pytest.approx(optimum(model(**given, **room)), rel=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "shortage"),
+    [(models.periodic_review, {"backorder_cost": 2}), (models.lost_sales, {"shortage_cost": 2})],
+)
+def test_there_is_room_for_a_service_level_and_for_another_rule(model, shortage):
+    given = {"demand": poisson(3), "holding_cost": 1, "lead_time": 1, **shortage}
+    ours, wide = model(**given), model(**given, capacity=40)
+    limited = (dp.solve(mdp, AVERAGE, subject_to=["fill_rate >= 0.999"]) for mdp in (ours, wide))
+    assert next(limited).objective == pytest.approx(next(limited).objective)
+    batches = (dp.evaluate(mdp, AVERAGE, lambda stock: 6 * (stock < 9)) for mdp in (ours, wide))
+    assert next(batches).objective == pytest.approx(next(batches).objective, rel=1e-4)
+
+
+def test_a_heavy_tail_costs_what_it_should():
+    demand = zipf(3)
+    mdp = models.periodic_review(demand, holding_cost=1, backorder_cost=4, unit_cost=2)
+    assert optimum(mdp) == pytest.approx(2 * demand.mean() + 4 * (demand.mean() - 1), rel=1e-9)
+
+
+def test_a_steep_discount_may_make_it_best_never_to_order():
+    mdp = models.periodic_review(2, holding_cost=1, backorder_cost=1, unit_cost=10)
+    assert optimum(mdp, dp.Discounted(0.89)) == pytest.approx(2 / 0.11**2, rel=1e-6)
 
 
 def test_a_users_bound_is_reported():
