@@ -36,6 +36,8 @@ _ON_FIRST_USE = {
     "policy_rule": "core.rules",
     "read_scenario": "scenarios",
     "frontier": "constrained.frontier",
+    "reward_ranges": "constrained.rewards",
+    "MixedPolicy": "core.policy",
     "time_in": "core.constraints",
     "sweep": "studies",
     "save": "io.storage",

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 
 from dpopt.cli.app import run
@@ -21,6 +22,8 @@ def _scratch_checkout(tmp_path, monkeypatch):
     matplotlib.use("Agg")
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
 
 
 @pytest.mark.parametrize(

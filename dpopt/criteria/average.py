@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.core.mdp import MDP
-from dpopt.criteria.balance import Balance, Block, outflow, per_unit
+from dpopt.criteria.balance import Balance, Block, compact, outflow, per_unit, worth_sharing
 from dpopt.criteria.criterion import Reduction, Stationary, uniformised
 from dpopt.kernels.base import Dynamics, Floats, Ints
 from dpopt.problems import dynamics as dyn
@@ -57,6 +57,12 @@ class Average(Stationary):
 
     def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
         return LongRun(chain).limit(start)
+
+    def smallest_balance(self, mdp: MDP) -> Balance:
+        model, origin = dyn.with_rests(mdp.dynamics)
+        if mdp.durations is None and worth_sharing(model) and Recurrent(model).one_gain:
+            return compact(model, origin, np.arange(model.states - 1), True)
+        return self.balance(mdp)
 
     def balance(self, mdp: MDP, *, two_blocks: bool = False) -> Balance:
         """One gain if the structure allows and `two_blocks` is not set; else Hordijk-Kallenberg."""

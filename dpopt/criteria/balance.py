@@ -19,7 +19,7 @@ class Block(NamedTuple):
 
     Rows are of kind "occupancy" or "transient" (the multichain program's second block). Columns
     are of kind "value", "bias" or "gain". A state of -1 is the gain that all states share; a pair
-    of -1 is resting for ever, for free.
+    of -1 is resting for ever, for free. A compact system adds rows and columns of kind "shared".
     """
 
     kind: str
@@ -35,6 +35,12 @@ class Balance:
     supply: sp.csr_array  # b = supply @ start; supply.T @ v is each state's value or gain
     rows: list[Block]
     columns: list[Block]
+
+    def from_every_state(self) -> Floats:
+        """The b that starts a unit of flow in every state, and in every period."""
+        if self.columns[0].period is not None:
+            return np.ones(self.matrix.shape[1])
+        return self.supply @ np.ones(self.supply.shape[1])
 
     @staticmethod
     def split(blocks: list[Block], vector: np.ndarray) -> list[np.ndarray]:
@@ -54,6 +60,38 @@ def outflow(
     moves.data *= np.broadcast_to(carry, model.pairs)[pair] * (moves.indices != owner[pair])
     leaving = lost + np.bincount(pair, moves.data, model.pairs)
     return dyn.selector(owner, model.states, leaving) - moves
+
+
+def worth_sharing(model: Dynamics) -> bool:
+    expanded = np.diff(model.indptr)[model.row_of_pair].sum()
+    return bool(expanded > 2 * (len(model.data) + 2 * model.pairs))
+
+
+def compact(model: Dynamics, origin: Ints, states: Ints, per_step: bool) -> Balance:
+    """The system with a variable w for each distinct row: v - γw >= r for each pair, and w - Pv >= 0.
+
+    The columns are the values of `states`, then the gain if `per_step`, then w.
+    """
+    own = dyn.selector(dyn.owners(model), model.states)[:, states]
+    gain = sp.csr_array(np.ones((model.pairs, int(per_step))))
+    ahead = -model.discount * dyn.selector(model.row_of_pair, model.rows)
+    blocks = [
+        [own, gain, ahead],
+        [-dyn.row_matrix(model)[:, states], None, sp.eye_array(model.rows)],
+    ]
+    matrix, shared = sp.block_array(blocks, format="csr"), Block("shared", np.arange(model.rows))
+    if per_step:
+        supply = dyn.selector(np.full(model.states, len(states)), matrix.shape[1]).T.tocsr()
+        columns = [Block("bias", states), Block("gain", np.array([-1]))]
+    else:
+        supply = sp.vstack(
+            [dyn.selector(states, model.states), sp.csr_array((model.rows, model.states))], "csr"
+        )
+        columns = [Block("value", states)]
+    rows = [Block("occupancy", dyn.owners(model), origin), shared]
+    return Balance(
+        matrix, np.append(model.reward, np.zeros(model.rows)), supply, rows, [*columns, shared]
+    )
 
 
 def per_unit(matrix: sp.csr_array, time: Floats | float) -> sp.csr_array:

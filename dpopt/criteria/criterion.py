@@ -86,6 +86,10 @@ class Criterion(ABC):
     def occupancy(self, mdp: MDP, policy: Policy, start: Floats) -> Floats:
         """Each pair's occupancy; for a finite horizon, period after period."""
 
+    def smallest_balance(self, mdp: MDP) -> Balance:
+        """An equivalent system, with each shared row written once if that pays."""
+        return self.balance(mdp)
+
     def read_policy(self, mdp: MDP, given: Any) -> Policy:
         return as_policy(mdp, given)
 

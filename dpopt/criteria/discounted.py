@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dpopt.core.mdp import MDP
-from dpopt.criteria.balance import Balance, outflow, per_unit
+from dpopt.criteria.balance import Balance, compact, outflow, per_unit, worth_sharing
 from dpopt.criteria.criterion import Clock, Reduction, Stationary, single_block, uniformised
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Dynamics, Floats
@@ -95,6 +95,12 @@ class Discounted(Stationary):
 
     def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
         return System(chain).flows(start) * np.min(self.clock(mdp).time)
+
+    def smallest_balance(self, mdp: MDP) -> Balance:
+        if mdp.durations is not None or not worth_sharing(mdp.dynamics):
+            return self.balance(mdp)
+        model = self.dynamics(mdp)
+        return compact(model, np.arange(model.pairs), np.flatnonzero(~dyn.terminals(model)), False)
 
     def balance(self, mdp: MDP) -> Balance:
         clock, model = self.clock(mdp), mdp.dynamics

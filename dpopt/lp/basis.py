@@ -1,12 +1,29 @@
-"""Solving either linear program for the policy that its optimal basis stands for."""
+"""Solving either linear program for the policy that its optimal basis stands for.
 
-from typing import NamedTuple
+A small program goes to HiGHS's simplex method. A large one is far quicker by an interior-point
+method: Clarabel's if its matrix is narrow enough to factor, else HiGHS's, which factors none. The
+crossover is simple here, since a basis is a policy: each state takes its pair of largest flow.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpopt.criteria.balance import Balance
 from dpopt.kernels.base import Floats, Ints
-from dpopt.lp import programs
+from dpopt.lp import highs, programs
+from dpopt.lp.shape import bandwidth
+
+SIMPLEX_ROWS = 2_000
+INTERIOR = {  # just accurate enough to tell the basis
+    "solver": "ipm",
+    "run_crossover": "off",
+    "presolve": "off",
+    "ipx_dualize_strategy": 0,
+    "ipm_optimality_tolerance": 1e-6,
+    "primal_feasibility_tolerance": 1e-6,
+    "dual_feasibility_tolerance": 1e-6,
+}
 
 
 class Basis(NamedTuple):
@@ -16,35 +33,42 @@ class Basis(NamedTuple):
     iterations: int
 
 
-def optimal_basis(balance: Balance, form: str, solver: str | None, time_limit: float) -> Basis:
+def solvers_for(balance: Balance) -> list[tuple[str, dict[str, Any]]]:
+    """Solvers and their options, the quickest first and the most robust last."""
+    simplex: tuple[str, dict[str, Any]] = ("HIGHS", {})
+    if len(balance.reward) <= SIMPLEX_ROWS:
+        return [simplex]
+    size = balance.matrix.shape[1]
+    if bandwidth(balance.matrix) <= min(0.1 * size, 4 * size**0.5):
+        return [("CLARABEL", {"direct_solve_method": "qdldl"}), simplex]
+    return [("HIGHS", {"highs_options": INTERIOR}), simplex]
+
+
+def optimal_basis(
+    balance: Balance, form: str, solver: str, time_limit: float, **options: Any
+) -> Basis:
     """Start a unit of flow from every state, so that the basis is optimal in all of them."""
-    states = balance.supply.shape[1]
-    supply = balance.supply @ np.ones(states)
-    if balance.columns[0].kind == "value":
-        supply[:] = 1.0
-    # The median, unlike the maximum, is not set by one huge penalty.
-    sizes = np.abs(balance.reward[balance.reward != 0])
-    scale = float(np.median(sizes)) if len(sizes) else 1.0
+    supply, scale = balance.from_every_state(), highs.typical(balance.reward)
     value, flow, iterations = np.zeros(0), np.zeros(len(balance.reward)), 0
     if len(supply):
         build = programs.primal if form == "primal_lp" else programs.dual
         program, variable = build(balance, balance.reward / scale, supply, True)
-        iterations = programs.run(program, solver, time_limit)
+        iterations = programs.run(program, solver, time_limit, **options)
         found, prices = np.asarray(variable.value), np.asarray(program.constraints[0].dual_value)
         value, flow = (found, prices) if form == "primal_lp" else (prices, found)
     worth = np.where(balance.supply.sum(axis=0) > 0, scale * (value @ balance.supply), np.nan)
-    return Basis(_choice(balance, flow, states), worth, scale, iterations)
+    return Basis(_choice(balance, flow), worth, scale, iterations)
 
 
-def _choice(balance: Balance, flow: Floats, states: int) -> Ints:
+def _choice(balance: Balance, flow: Floats) -> Ints:
     """Each state's pair of largest flow. Recurrent flow outranks transient flow."""
-    choice = np.full((1 + (balance.rows[-1].period or 0), states), -1, np.int32)
-    for block, part in reversed(
-        list(zip(balance.rows, balance.split(balance.rows, flow), strict=True))
-    ):
-        assert block.pair is not None
-        used = np.flatnonzero(part > 1e-7)
-        used = used[np.argsort(-part[used], kind="stable")]
-        used = used[np.unique(block.state[used], return_index=True)[1]]
-        choice[block.period or 0, block.state[used]] = block.pair[used]
+    choice = np.full((1 + (balance.rows[-1].period or 0), balance.supply.shape[1]), -1, np.int32)
+    least = 1e-6 if any(block.kind == "transient" for block in balance.rows) else 0.0
+    parts = zip(balance.rows, balance.split(balance.rows, flow), strict=True)
+    for block, part in reversed(list(parts)):
+        if block.pair is not None:
+            used = np.flatnonzero(part > least)
+            used = used[np.argsort(-part[used], kind="stable")]
+            used = used[np.unique(block.state[used], return_index=True)[1]]
+            choice[block.period or 0, block.state[used]] = block.pair[used]
     return choice if balance.rows[0].period is not None else choice[0]

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Generator, Iterator
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from dpopt.problems.transient import Transient
 from dpopt.results.iterate import Iterate, Question, ask
 from dpopt.results.solution import Run, Solution
 from dpopt.solving.options import METHODS, Options
+
+if TYPE_CHECKING:
+    from dpopt.lp.basis import Basis
 
 BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
 LP_ACCURACY = 1e-4  # of the largest value; a solver further off than this did not solve the program
@@ -128,11 +132,28 @@ def _polish(problem: Problem, policy: Ints, settings: Settings, run: Run) -> Rep
 def _linear_program(
     question: Question, options: Options, reduction: Reduction, settings: Settings, run: Run
 ) -> Report:
-    from dpopt.lp.basis import optimal_basis  # cvxpy takes half a second to import
+    from dpopt.lp import basis  # cvxpy takes half a second to import
 
-    balance = question.criterion.balance(question.mdp)
-    basis = optimal_basis(balance, options.method, options.solver, settings.time_limit)
-    run.iterations = basis.iterations
+    deadline, balance = (
+        time.perf_counter() + settings.time_limit,
+        question.criterion.smallest_balance(question.mdp),
+    )
+    *quick, robust = [(options.solver, {})] if options.solver else basis.solvers_for(balance)
+
+    def attempt(solver: str, given: dict[str, Any]) -> Report:
+        seconds, run.polishing = max(deadline - time.perf_counter(), 0.0), 0
+        found = basis.optimal_basis(balance, options.method, solver, seconds, **given)
+        run.iterations = found.iterations
+        return _checked(found, reduction, settings, run)
+
+    for choice in quick:
+        with suppress(ConvergenceError):
+            return attempt(*choice)
+    return attempt(*robust)
+
+
+def _checked(basis: "Basis", reduction: Reduction, settings: Settings, run: Run) -> Report:
+    """The basis solved in full precision, provided that the solver's own values were near."""
     report = _polish(reduction.problem, reduction.policy(basis.choice), settings, run)
     worth = reduction.lift(_answer(report)).worth.ravel()[: len(basis.worth)]
     known = ~np.isnan(basis.worth)
