@@ -9,13 +9,15 @@ import typer
 import dpopt as dp
 from dpopt.cli.check import check
 from dpopt.cli.explain import explain
+from dpopt.cli.formulate import formulate
+from dpopt.cli.frontier import frontier
 from dpopt.cli.models import models
 from dpopt.cli.solve import solve
 from dpopt.cli.sweep import sweep
 from dpopt.cli.template import template
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (solve, check, explain, sweep, models, template):
+for command in (solve, check, explain, frontier, formulate, sweep, models, template):
     app.command()(command)
 
 

@@ -68,7 +68,7 @@ def worth_sharing(model: Dynamics) -> bool:
 
 
 def compact(model: Dynamics, origin: Ints, states: Ints, per_step: bool) -> Balance:
-    """The system with a variable w for each distinct row: v - γw >= r for each pair, and w - Pv >= 0.
+    """The system with a variable w for each distinct row: v - γw >= r, and w - Pv >= 0.
 
     The columns are the values of `states`, then the gain if `per_step`, then w.
     """

@@ -17,12 +17,12 @@ from dpopt.methods.backward_induction import backward_induction
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
-from dpopt.problems.linear import DIRECT_STATES, System
+from dpopt.problems.linear import DIRECT_STATES
 from dpopt.problems.problem import Problem, Step
 from dpopt.problems.recurrent import Recurrent
 from dpopt.problems.transient import Transient
 
-ROUNDS, CORRECTIONS, LONGEST_HORIZON = 500, 50, 1e10
+ROUNDS, LONGEST_HORIZON = 500, 1e11
 WINDOW, WORTHWHILE = 8, 0.7  # this many sweeps should shrink the span to this share
 RESTLESS = 0.01  # while this share of states changes action, no policy deserves a linear solve
 
@@ -82,19 +82,17 @@ def _sweep(
 def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, None, Floats]:
     """Approach the average criterion through ever less discounted corrections.
 
-    An early policy may trap the chain for 1e100 steps, and have a bias that no solver can find.
-    Discounting only the correction keeps each system tame, and leaves the fixed point alone.
+    Discounting only the correction keeps each system tame, and leaves the fixed point alone. The
+    horizon grows quickly only while the span falls or the policy stays.
     """
-    horizon, previous, anchor = 100.0, np.inf, np.zeros(problem.model.states, int)
-    for _ in range(CORRECTIONS):
+    horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
+    while horizon < LONGEST_HORIZON:
         sweep = problem.backup(value)
         yield Step(value, sweep.policy, sweep, provisional=True)
         span = sweep.high - sweep.low
-        horizon, previous = horizon * (4 if span < 1.5 * previous else 1), span
-        if horizon > LONGEST_HORIZON:
-            break
-        chain = dyn.follow(problem.model, sweep.policy)
-        system = System(chain._replace(discount=1 - 1 / horizon, leak=1 / horizon), anchor=anchor)
-        value = value + system.solve(sweep.backed_up - value, reduction=0.02)
+        better = dyn.improved(problem.model, sweep, policy)
+        horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.02
+        policy, previous = better, span
+        value = value + problem.correction(policy, sweep.backed_up - value, horizon, 0.02)
         value -= value.max()
     return value

@@ -19,7 +19,6 @@ from dpopt.problems.multigrid import DENSE_STATES, Level
 Evaluation = Literal["auto", "direct", "iterative"]
 
 DIRECT_STATES = 200  # up to here an LU is the quickest of all
-GROUPED_STATES = 3_000  # on fewer, a chain too local for ILU(0) is quicker by LU than by multigrid
 ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
 REFINEMENTS = 10
 
@@ -79,6 +78,13 @@ class System:
             return np.bincount(self.anchor[self._anchored], x[self._anchored], self.size)
         return dyn.of_policy(x, self.anchor)
 
+    @cached_property
+    def _easy_to_factor(self) -> bool:
+        """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band."""
+        indptr, indices, data, _ = self._matrix
+        reach = float((indices[indptr[1:] - 1] - indices[indptr[:-1]]).mean())
+        return self.size <= 3_000 or self.size * reach**2 <= 300 * len(data)
+
     def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
         matrix = near = multigrid.transposed(self._matrix) if transposed else self._matrix
         if self.anchor is not None:  # the preconditioner needs a regular M-matrix
@@ -100,7 +106,7 @@ class System:
             image = multigrid.multiply(matrix, x)
             return image if self.anchor is None else image + self._anchoring(x, transposed)
 
-        steps = ITERATIVE_STEPS[self.how] * (self.how != "auto" or self.size > GROUPED_STATES)
+        steps = ITERATIVE_STEPS[self.how] * (self.how != "auto" or not self._easy_to_factor)
         with np.errstate(all="ignore"):
             x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
             if relative:

@@ -6,6 +6,7 @@ therefore lies between min(Th - h) and max(Th - h). With several, each bound is 
 stopping problem, which the certificate for transient problems solves.
 """
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +15,12 @@ from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.certificate import corrected_advantages, error_bounds
 from dpopt.problems.dynamics import Sweep
-from dpopt.problems.linear import Evaluation, NumericalError
+from dpopt.problems.linear import Evaluation, NumericalError, System
 from dpopt.problems.long_run import LongRun
 from dpopt.problems.problem import RELATIVE, Answer, Problem, Step, Valuation, Verdict
 from dpopt.problems.structure import merge_components
+
+TAME_HORIZON = 1e8
 
 
 class Recurrent(Problem):
@@ -51,14 +54,33 @@ class Recurrent(Problem):
     def evaluate(
         self, policy: Ints, how: Evaluation, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
-        chain = dyn.follow(self.model, policy)
-        return LongRun(chain, how).evaluate(chain.reward, guess)
+        """Always in full, unless the policy keeps the chain from settling for 1e12 steps or more.
+
+        Such a bias has no digits left to compare actions by. A long discounted value, with no
+        gain, then stands in for it, provided that it shows a way to improve the policy.
+        """
+        chain, exact = dyn.follow(self.model, policy), None
+        with suppress(NumericalError):
+            exact = LongRun(chain, how).evaluate(chain.reward, guess)
+            missed = np.abs(dyn.advantages(chain, exact.value)[0] - exact.gain).max()
+            if missed <= 1e-5 * np.abs(chain.reward).max():
+                return exact
+        value = self.correction(policy, chain.reward, TAME_HORIZON, 1e-12)
+        if exact and np.array_equal(
+            dyn.improved(self.model, dyn.backup(self.model, value), policy), policy
+        ):
+            return exact
+        return Valuation(value)
+
+    def correction(self, policy: Ints, gap: Floats, horizon: float, reduction: float) -> Floats:
+        """The relative value of receiving `gap` at each step, discounted over this horizon."""
+        chain = dyn.follow(self.model, policy)._replace(discount=1 - 1 / horizon, leak=1 / horizon)
+        return System(chain, anchor=np.zeros(chain.states, int)).solve(gap, reduction=reduction)
 
     def improve(self, policy: Ints, valuation: Valuation, sweep: Sweep) -> Ints:
         """Improve the gain if any state can; if none can, the bias, at no loss of gain."""
         model, gain = self.model, valuation.gain
-        assert gain is not None
-        if gain.min() == gain.max():
+        if gain is None or gain.min() == gain.max():
             return dyn.improved(model, sweep, policy)
         drift, slack = gain_drift(model, gain, model.reward[policy])
         rising = dyn.best_pairs(model, np.where(drift > slack, drift, -np.inf))

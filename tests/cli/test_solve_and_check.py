@@ -66,9 +66,8 @@ def test_no_solution_exits_with_1(dpopt):
 def test_checking_your_own_answer(dpopt, tmp_path):
     own = tmp_path / "policy.csv"
     for action, expected in (("overhaul", 0), ("replace", 1)):
-        own.write_text(
-            f"state,action\nnew,do_nothing\nminor_wear,do_nothing\nmajor_wear,{action}\ninoperable,replace\n"
-        )
+        rows = f"new,do_nothing\nminor_wear,do_nothing\nmajor_wear,{action}\ninoperable,replace\n"
+        own.write_text("state,action\n" + rows)
         status, text = dpopt("check", MACHINE, "--average", "--policy", own)
         assert status == expected
     assert "loses 60.6061" in text

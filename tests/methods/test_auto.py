@@ -139,3 +139,17 @@ def test_screened_and_threaded_backups_equal_plain_ones(monkeypatch):
         assert np.array_equal(quick.backed_up, plain.backed_up)
         assert np.array_equal(quick.policy, plain.policy)
         value = plain.backed_up + np.random.default_rng(step).normal(0, 0.5**step, model.states)
+
+
+@pytest.mark.parametrize("method", ["auto", "policy_iteration", "dual_lp"])
+@pytest.mark.parametrize("capacity", [150, 600])
+def test_a_policy_on_the_way_has_a_bias_of_1e100(capacity, method):
+    """Giving up on a full queue is a trap that the rest of the chain takes 1.5**n steps to find."""
+    mdp = dp.models.service_rate_control(1, [0, 1.5], [0, 60], 1, capacity=capacity)
+    assert dp.solve(mdp, dp.Average(), method).objective == pytest.approx(42, rel=1e-8)
+
+
+def test_a_chance_of_1e_13_decides_the_gain():
+    rows = [["a", "hope", "a", 1, 0], ["a", "hope", "b", 1e-13, 0], ["a", "settle", "a", 1, 1]]
+    solution = dp.solve(oracle.model([*rows, ["b", "stay", "b", 1, 2]]), dp.Average())
+    assert (solution.policy["a"], solution.gain["a"]) == ("hope", pytest.approx(2))

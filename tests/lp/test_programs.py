@@ -1,0 +1,70 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import dpopt as dp
+from benchmarks import workloads
+from dpopt.lp.basis import solvers_for
+from dpopt.lp.proof import improvement
+from tests import oracle
+
+CRITERIA = [dp.Discounted(0.9), dp.Average(), dp.FiniteHorizon(3, 0.9, 1.0), dp.Total()]
+
+
+@pytest.mark.parametrize("sign", ["rewards", "costs"])
+@pytest.mark.parametrize("criterion", CRITERIA, ids=lambda c: type(c).__name__)
+@pytest.mark.parametrize("seed", range(6))
+def test_both_programs_have_the_objective_as_their_optimum(seed, criterion, sign):
+    mdp = oracle.random_model(seed, (0, 0, -1, -3), terminal=True)
+    mdp = mdp.with_amounts(**{sign: mdp.amounts * (1 if sign == "rewards" else -1)})
+    finite = np.isfinite(dp.solve(mdp, criterion).value.to_numpy())
+    if finite.sum() < 2:
+        assert isinstance(criterion, dp.Total)
+        return
+    start = finite / finite.sum()
+    lp, objective = (
+        dp.formulate(mdp, criterion, start),
+        dp.solve(mdp, criterion, start=start).objective,
+    )
+    for program in (lp.primal, lp.dual):
+        assert isinstance(program, cp.Problem)
+        assert program.solve() == pytest.approx(objective, abs=1e-9)
+        assert program.solver_stats.solver_name == "HIGHS"
+    assert lp.supply @ lp.dual.constraints[0].dual_value == pytest.approx(objective, abs=1e-9)
+    assert lp.amounts @ lp.primal.constraints[0].dual_value == pytest.approx(objective, abs=1e-9)
+
+
+@pytest.mark.parametrize("criterion", CRITERIA[:2], ids=lambda c: type(c).__name__)
+@pytest.mark.parametrize(
+    ("work", "solver", "shared"),
+    [
+        (workloads.inventory(70, 5), "HIGHS", True),
+        (workloads.tandem(25), "CLARABEL", False),
+        (workloads.garnet(220, 10, 4), "HIGHS", False),
+    ],
+    ids=["inventory", "tandem", "garnet"],
+)
+def test_large_programs(work, solver, shared, criterion):
+    mdp = dp.MDP.from_pairs(work.state, work.action, work.transitions, rewards=work.reward)
+    balance, best = criterion.smallest_balance(mdp), dp.solve(mdp, criterion)
+    assert (solvers_for(balance)[0][0], balance.rows[-1].kind == "shared") == (solver, shared)
+    for method in ("primal_lp", "dual_lp"):
+        solution = dp.solve(mdp, criterion, method)
+        np.testing.assert_allclose(solution.value, best.value, rtol=1e-7)
+        assert solution.polishing == 0 or isinstance(criterion, dp.Average)
+
+
+def test_another_solver_by_name():
+    mdp, criterion = dp.models.taxicab(), dp.Discounted(0.9)
+    solution = dp.solve(mdp, criterion, "dual_lp", solver="clarabel")
+    assert solution.value["A"] == pytest.approx(121.653471123)
+    assert (solution.occupancy > 0).sum() == 3
+
+
+def test_highs_accepts_only_an_optimal_basis():
+    mdp, criterion = dp.models.taxicab(), dp.Discounted(0.9)
+    balance = criterion.balance(mdp)
+    assert improvement(balance, dp.solve(mdp, criterion).policy.choice, 10) == (0, 0)
+    gained, pivots = improvement(balance, mdp.dynamics.offsets[:-1], 10)
+    assert gained > 0.1
+    assert pivots >= 3
