@@ -14,6 +14,7 @@ from typer import Exit, Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking, assignments
+from dpopt.io.files import SAVED
 from dpopt.io.json import table_json
 from dpopt.results.summary import number
 
@@ -44,6 +45,8 @@ def sweep(
 ) -> None:
     """Solve over a grid of parameters: a scenario's, discount, horizon, or a {name} in a limit."""
     output.check_files(out, asked.inputs)
+    if any(path.suffix.lower() == SAVED for path in out or []):
+        raise dp.ModelError("A study is a table: write it to .csv, .json, .xlsx or .html.")
     grid = {name: _values(text) for name, text in assignments(vary, "--vary").items()}
     if not vary or len(grid) < len(vary):
         raise dp.ModelError("Say what to vary, each name once, as in --vary discount=0.9,0.95.")

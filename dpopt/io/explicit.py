@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +59,12 @@ def parsing(path: Path, comment: str | None = "#") -> Iterator[Lines]:
 
 
 def whole(text: str, what: str, limit: int = 2**31) -> int:
-    if not (text.isdecimal() and len(text) < 12 and int(text) < limit):
-        raise ModelError(f"{what} must be a whole number below {limit:,}, not {text[:40]!r}.")
-    return int(text)
+    if text.isdecimal() and len(text) < 12 and (number := int(text)) < limit:
+        return number
+    raise ModelError(f"{what} must be a whole number below {limit:,}, not {text[:40]!r}.")
 
 
+@lru_cache(1024)  # a model has few distinct probabilities
 def real(text: str) -> float:
     top, slash, bottom = text.partition("/")
     try:

@@ -58,7 +58,8 @@ def check_target(path: Location, inputs: Iterable[Location] = ()) -> Path:
     if os.path.exists(target):
         if not target.is_file():
             raise ModelError(f"Cannot write {target}: it exists, and is not an ordinary file.")
-        if any(os.path.exists(source) and target.samefile(source) for source in inputs):
+        places = (target, target.resolve().parent)  # an input may be a folder of tables
+        if any(os.path.exists(one) and place.samefile(one) for one in inputs for place in places):
             raise ModelError(f"{target} is where the model came from. Write to another file.")
     return target
 

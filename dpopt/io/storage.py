@@ -26,7 +26,9 @@ def save(item: MDP | Evaluation, path: Location) -> None:
         ModelError: the path cannot be written, or a label is an object of the user's own class.
     """
     if not isinstance(item, MDP | Evaluation):
-        raise ModelError(f"Only models, solutions and evaluations can be saved, not {item!r:.60}.")
+        raise ModelError(
+            f"Only models and their results can be saved, not a {type(item).__name__}."
+        )
     if as_path(path).suffix.lower() != SAVED:
         raise ModelError(f"Cannot save {path}: its name must end in {SAVED}. See also dp.write.")
     with replacing(path, SOURCES.get(model_of(item), ())) as new, ZipFile(new, "w") as archive:

@@ -180,6 +180,10 @@ def _prices(solution: Solution) -> Iterator[str]:
     if not hasattr(solution, "reduced_costs"):
         return
     pairs = pd.concat([solution.occupancy, solution.reduced_costs], axis=1).reset_index()
+    unit = "each time that the alternative is chosen"
+    if solution.mdp.continuous:
+        pairs["reduced_cost"] /= solution.criterion.clock(solution.mdp).time
+        unit = "per unit of time for which the alternative is in force"
     places = list(pairs.columns[:-3])
     visited = pairs.groupby(places, sort=False)["occupancy"].transform("sum") > 0
     others = pairs[visited & (pairs["occupancy"] == 0)].drop(columns="occupancy")
@@ -188,7 +192,7 @@ def _prices(solution: Solution) -> Iterator[str]:
         yield _tag(
             "p",
             "The closest alternatives in the states that the policy visits. The reduced cost is "
-            "what is lost each time that the alternative is chosen; 0 is a tie.",
+            f"what is lost {unit}; 0 is a tie.",
         )
         yield _table(others.nsmallest(ALTERNATIVES_SHOWN, "reduced_cost"))
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from dpopt.builders import labels
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy
+from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.core.rules import policy_rule
 from dpopt.criteria import Criterion, Discounted, FiniteHorizon
 from dpopt.errors import DpoptError, ModelError
@@ -152,6 +152,8 @@ def _rule(policy: Policy) -> str | None:
     """A recognised rule, or else a small policy in full."""
     if rule := policy_rule(policy):
         return str(rule)
+    if isinstance(policy, TimedPolicy):
+        return (first := _rule(policy.at(0))) and f"in period 0, {first}"
     if type(policy) is not Policy or len(policy) > LISTED_STATES:
         return None
     steps = policy.to_frame().astype(object).to_numpy()

@@ -1,6 +1,7 @@
 """From a grid to a tidy table."""
 
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -136,9 +137,13 @@ def _table(points: list[Point], rows: list[Row]) -> pd.DataFrame:
     metrics = metrics.rename(columns=lambda name: f"{name}_metric" if name in taken else name)
     rest = pd.DataFrame(rows).reindex(columns=["rule", "seconds", "error"])
     table = pd.concat([given, figures, metrics, rest], axis=1)
-    goals = {row["goal"] for row in rows if "goal" in row}
-    table.attrs = {
-        "parameters": list(given),
-        "goal": goals.pop() if len(goals) == 1 else "objective",
-    }
+    table.attrs = {"parameters": list(given), "goal": _goal(rows)}
     return table
+
+
+def _goal(rows: list[Row]) -> str:
+    """What the objective measures, less the discount or horizon if that varies."""
+    goals = {row["goal"] for row in rows if "goal" in row}
+    if len(goals) > 1:
+        goals = {re.sub(r" (at|over) [^a-z]*\d( periods?)?", "", goal) for goal in goals}
+    return goals.pop() if len(goals) == 1 else "objective"

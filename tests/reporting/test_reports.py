@@ -147,6 +147,8 @@ def test_no_file_is_harmed(tmp_path, hostile, monkeypatch):
     ):
         with pytest.raises(dp.ModelError, match=cause):
             dp.write(solution, path)
+    with pytest.raises(dp.ModelError, match="where the model came from"):
+        dp.write(HOSTILE, source, inputs=[tmp_path])
     assert (source.read_bytes(), old.read_text()) == (MACHINE.read_bytes(), "precious")
     assert len(list(tmp_path.iterdir())) == 3
 

@@ -192,3 +192,9 @@ def test_the_command(tmp_path, capsys):
     assert "FAILED: The discount must be" in capsys.readouterr().out
     assert (tmp_path / "study.json.checkpoint").exists()
     assert command("--vary", "discount=0:1:0") == 2
+
+
+def test_a_varied_horizon_keeps_its_goal_and_first_rule():
+    table = dp.sweep(dp.read(MODELS / "toymaker.csv"), {"horizon": [1, 2]})
+    assert table.attrs["goal"] == "expected reward"
+    assert table["rule"].str.contains("advertise").tolist() == [False, True]
