@@ -20,7 +20,7 @@ from dpopt.plots import style
 from dpopt.plots.flows import flow
 from dpopt.plots.frontiers import trade_off
 from dpopt.plots.grids import gridworld, is_gridworld
-from dpopt.plots.layout import is_numeric, state_variables
+from dpopt.plots.layout import is_numeric, policy_of, state_variables
 from dpopt.plots.runs import agreement, convergence
 from dpopt.plots.stages import staged_graph
 from dpopt.plots.states import policy, value
@@ -53,13 +53,13 @@ def _picture(result: Any) -> Callable[..., Axes]:
     for kind, picture in kinds.items():
         if isinstance(result, kind):
             return picture
-    rule = getattr(result, "policy", result)
-    if not isinstance(rule, Policy):
+    if not (isinstance(result, Policy) or hasattr(result, "policy")):
         raise ModelError(
             f"There is no picture of a {type(result).__name__}. Plot a solution, an evaluation, a "
             "policy, a history, a cross-check, a plan, a frontier, a simulation or a sweep."
         )
-    mdp, valued = rule.mdp, hasattr(result, "value")
+    rule, valued = policy_of(result), hasattr(result, "value")
+    mdp = rule.mdp
     if isinstance(rule, MixedPolicy) and valued:
         return flow
     if valued and is_gridworld(mdp):

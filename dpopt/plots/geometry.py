@@ -48,10 +48,9 @@ def feasible_region(
     )
     sweeps = _sweeps(program, simplex[0])
     ax, seen = style.axes(ax), np.vstack([simplex, howard, sweeps])
-    reach = np.ptp(seen, axis=0)
-    reach = np.where(
-        reach > 1e-9 * np.abs(seen).max(), reach, reach.max() or np.abs(seen).max() or 1
-    )
+    size, reach = max(np.abs(seen).max(), np.abs(mdp.amounts).max()) or 1.0, np.ptp(seen, axis=0)
+    moved = reach > 1e-9 * size
+    reach = np.where(moved, reach, reach.max() if moved.any() else size)
     low, high = seen.min(axis=0) - 0.3 * reach, seen.max(axis=0) + 0.3 * reach
     low, high = (low, high + 0.3 * reach) if mdp.sign > 0 else (low - 0.3 * reach, high)
     box = region = np.array([low, [high[0], low[1]], high, [low[0], high[1]]])

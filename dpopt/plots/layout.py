@@ -79,6 +79,8 @@ def lay_out(result: Any, over: Any = None, where: Mapping[Any, Any] | None = Non
     """One or two variables; any other is fixed by `where`, or as in the most visited state."""
     mdp = policy_of(result).mdp
     shown, variables, _ = state_variables(mdp)
+    if not isinstance(where, Mapping | None):
+        raise ModelError(f"where must map state variables to their values, unlike {where!r}.")
     fixed = {_find(variables, name): value for name, value in (where or {}).items()}
     others = [k for k in range(len(variables)) if k not in fixed]
     free = others[:2] if over is None else [_find(variables, v) for v in labels.one_or_many(over)]
@@ -114,6 +116,11 @@ def _find(variables: Sequence[Variable], wanted: Any) -> int:
 
 def policy_of(result: Any) -> Policy:
     policy = getattr(result, "policy", result)
+    if policy is not result and not isinstance(policy, Policy):
+        raise ModelError(
+            "This policy comes with no model that lists its states. Given such a model, draw "
+            "dp.evaluate(mdp, criterion, result.policy)."
+        )
     if not isinstance(policy, Policy):
         raise ModelError(
             f"This picture needs a solution or a policy, not a {type(result).__name__}."
@@ -137,7 +144,7 @@ def worth(result: Any, period: int | None = None) -> tuple[Floats, str]:
         )
     values, word = result.value.to_numpy(float), policy_of(result).mdp.amount_name
     if not isinstance(result, Estimate):
-        return values, "estimated value"
+        return values, f"estimated {result.value.name}"
     if result.answer.value.ndim == 2:
         result.policy.at(period or 0)  # refuses a period that there is not
         values = result.mdp.sign * result.answer.value[period or 0]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpopt.core.policy import Policy
-from dpopt.criteria import FiniteHorizon
+from dpopt.criteria import FiniteHorizon, Total
 from dpopt.errors import ModelError
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.structure import Graph, recurrent_classes
@@ -35,8 +35,8 @@ TRACED = Size(30, 300, 300)
 Place = tuple[int | None, int]  # a period, if there are periods, and a state
 
 
-class TooLargeError(ModelError):
-    """Exact arithmetic would take too long."""
+class NoExactAnswerError(ModelError):
+    """Exact arithmetic would take too long, or one linear program does not settle the matter."""
 
 
 class Move(NamedTuple):
@@ -59,6 +59,16 @@ class ExactProgram(Program):
         _require_small("state-action pairs", self.height, SOLVED.pairs)
         _require_small("transitions", self.balance.matrix.nnz, MAX_TRANSITIONS)
         self.rows = [self.row(at) for at in range(self.height)]
+        pairs = [row.pair for row in self.rows]
+        if (
+            self.sides
+            and isinstance(self.criterion, Total)
+            and pairs != [*range(len(self.mdp.owner))]
+        ):
+            raise NoExactAnswerError(
+                "Under dp.Total, limits are solved exactly only if every value is finite and no "
+                "cycle is free or out of reach. dp.solve takes them in any case."
+            )
         self.columns = [self.column(at) for at in range(self.width)]
         self.position = {column[:3]: at for at, column in enumerate(self.columns)}
         self.start = distribution(question.start)
@@ -135,7 +145,7 @@ class ExactProgram(Program):
         for at, side in enumerate(self.sides, self.width):
             if side.relation != "=":
                 columns.append({at: Fraction(1 if side.relation == "<=" else -1)})
-        supply = [Fraction(0)] * self.width + [fraction(side.bound) for side in self.sides]
+        supply = [Fraction(0)] * self.width + [fraction(float(side.bound)) for side in self.sides]
         for state, weight in enumerate(self.start):
             if self.worth(state) in self.position:
                 supply[self.position[self.worth(state)]] += weight
@@ -172,7 +182,7 @@ class ExactProgram(Program):
 
 def _require_small(what: str, count: int, most: int, task: str = EXACT) -> None:
     if count > most:
-        raise TooLargeError(
+        raise NoExactAnswerError(
             f"The model is too large {task}: it has {count:,} {what}, and the limit "
             f"is {most:,}. dp.solve gives decimals with a proved error bound."
         )

@@ -94,6 +94,8 @@ def iteration_table(
     """
     if not (isinstance(iterations, int | np.integer) and iterations >= 1):
         raise ModelError(f"iterations must be a whole number, 1 or more, not {iterations!r}.")
+    if "tol" in options:
+        raise ModelError("A table has no tol: say how many rows you want with iterations=.")
     question, checked = (
         ask(mdp, criterion, start),
         Options.checked(criterion, method, None, options),

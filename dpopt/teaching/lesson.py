@@ -7,7 +7,7 @@ from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.results.iterate import ask
 from dpopt.teaching.complementarity import Slackness
-from dpopt.teaching.exact_program import ExactProgram, TooLargeError
+from dpopt.teaching.exact_program import ExactProgram, NoExactAnswerError
 from dpopt.teaching.iterations import iteration_table
 from dpopt.teaching.optimum import Exact
 from dpopt.teaching.page import Heading, Page, Paragraph, listing
@@ -26,12 +26,12 @@ def explain(mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: An
     """
     pages = [programs(mdp, criterion, start=start, subject_to=subject_to)]
     try:
-        program = ExactProgram(ask(mdp, criterion, start), subject_to)
-    except TooLargeError as error:
+        solution = Exact(ExactProgram(ask(mdp, criterion, start), subject_to))
+    except NoExactAnswerError as error:
         pages.append(Page(Heading("No exact solution"), Paragraph(str(error))))
     else:
-        pages += [solution := Exact(program), Slackness(solution)]
-        pages += [] if subject_to else _three_rules(program)
+        pages += [solution, Slackness(solution)]
+        pages += [] if subject_to else _three_rules(solution.program)
     for method in () if subject_to else ("policy_iteration", "value_iteration"):
         pages.append(iteration_table(mdp, criterion, method, ITERATIONS, start=start))
     return Page(*(block for page in pages for block in page.blocks()))
@@ -40,7 +40,7 @@ def explain(mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: An
 def _three_rules(program: ExactProgram) -> Iterator[Page]:
     try:
         dantzig = Trace(program, "dantzig")
-    except TooLargeError as error:
+    except NoExactAnswerError as error:
         yield Page(Heading("No simplex trace"), Paragraph(str(error).split(". ")[0] + "."))
         return
     yield Page(

@@ -13,12 +13,12 @@ from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy
 from dpopt.criteria import Criterion, Total
 from dpopt.criteria.cycles import analyse
-from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.errors import ConvergenceError, InfeasibleError
 from dpopt.optimise import solve
 from dpopt.problems.structure import Graph
 from dpopt.results.evaluation import evaluate
 from dpopt.results.iterate import NotDefinedError, ask
-from dpopt.teaching.exact_program import ExactProgram, Place
+from dpopt.teaching.exact_program import ExactProgram, NoExactAnswerError, Place
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name
 from dpopt.teaching.program import REST
 from dpopt.teaching.rationals import decimal, is_short, spell, spell_all
@@ -127,7 +127,7 @@ class Exact(Page):
             if row.kind == "occupancy" and program.action(row) is not REST
         ]
         if not np.allclose(followed, flows, rtol=1e-6, atol=1e-6 * max(flows)):
-            raise ModelError(
+            raise NoExactAnswerError(
                 "The optimal flow under these limits is not that of one stationary policy from "
                 "this start, so there is no exact policy to show. dp.solve handles such cases."
             )

@@ -8,14 +8,13 @@ import scipy.sparse as sp
 
 from dpopt.builders import labels
 from dpopt.constrained.ledger import linear
-from dpopt.core.constraints import Limit
 from dpopt.core.parsing import as_limits
-from dpopt.criteria import Average, Total
+from dpopt.criteria import Average
 from dpopt.criteria.balance import Block
-from dpopt.errors import ModelError
+from dpopt.formulation import Formulation
 from dpopt.kernels.base import Floats
 from dpopt.results.iterate import Question
-from dpopt.results.measures import horizon, rates
+from dpopt.results.measures import horizon
 from dpopt.teaching.formulas import Symbol
 from dpopt.teaching.page import name
 
@@ -47,40 +46,22 @@ class Program:
 
     def __init__(self, question: Question, subject_to: Any = ()) -> None:
         self.question, self.mdp, self.criterion = question, question.mdp, question.criterion
-        self.balance = self.criterion.balance(self.mdp)
-        self.height, self.width = self.balance.matrix.shape
-        if not self.width:
-            raise ModelError("No state has a finite value, so there is no linear program to write.")
+        self.limits = as_limits(subject_to, self.mdp, horizon(self.criterion))
+        lp = Formulation(question, self.limits)
+        self.balance, self.supply = lp.balance, np.append(lp.supply, lp.bounds)
+        self.height, self.width = lp.matrix.shape
+        self.matrix = sp.hstack([lp.matrix, lp.usage.T], format="csr")  # a column for each limit
+        self.sides = [
+            Side(
+                str(limit), str(linear(limit)[0]), weights, limit.relation.replace("==", "="), bound
+            )
+            for limit, weights, bound in zip(
+                self.limits, lp.usage.toarray(), lp.bounds, strict=True
+            )
+        ]
         self.average = isinstance(self.criterion, Average)
         self.two_blocks = self.balance.rows[-1].kind == "transient"
         self.timed = self.balance.rows[0].period is not None
-        self.limits = as_limits(subject_to, self.mdp, horizon(self.criterion))
-        self.sides = list(map(self._side, self.limits))
-
-    def _side(self, limit: Limit) -> Side:
-        blocks, (expression, bound) = self.balance.rows, linear(limit)
-        pairs, every_pair = np.asarray(blocks[0].pair), np.arange(self.mdp.dynamics.pairs)
-        if isinstance(self.criterion, Total) and not np.array_equal(pairs, every_pair):
-            raise ModelError(
-                "Under dp.Total, limits can be written out only if every value is finite and no "
-                "cycle is free. dp.solve takes them in any case."
-            )
-        weights = [np.zeros(len(block.state)) for block in blocks]
-        for period, by_pair, resting in rates(expression, self.mdp, self.criterion):
-            states, pairs = blocks[period].state, np.asarray(blocks[period].pair)
-            weights[period] += np.where(pairs >= 0, by_pair[pairs], resting[states])
-        relation = limit.relation.replace("==", "=")
-        return Side(str(limit), str(expression), np.concatenate(weights), relation, bound)
-
-    @cached_property
-    def matrix(self) -> sp.csr_array:
-        """M, with a further column for each side constraint."""
-        columns = [sp.csr_array(side.weights[:, None]) for side in self.sides]
-        return sp.hstack([self.balance.matrix, *columns], format="csr")
-
-    @property
-    def supply(self) -> Floats:
-        return np.append(self.balance.supply @ self.question.start, [s.bound for s in self.sides])
 
     def row(self, at: int) -> Entry:
         return _entry(self.balance.rows, at)

@@ -210,3 +210,10 @@ def test_the_command_line_writes_a_picture(command, tmp_path):
         run([command, str(MODELS / "toymaker.csv"), "--average", "--plot", str(tmp_path / "a.png")])
     assert ending.value.code == 0
     assert pyplot.imread(tmp_path / "a.png").std() > 0
+
+
+def test_an_approximate_policy_is_drawn_with_its_own_estimate():
+    result = dp.approximate.linear_program(MACHINE, DISCOUNTED, np.eye(4))
+    ax = dp.plot(result)
+    assert ax.get_xlabel() == "estimated value"
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx(result.value.tolist())
