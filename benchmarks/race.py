@@ -1,0 +1,207 @@
+"""dpopt against its peers: `python -m benchmarks.race [SUITE ...]`, with the `peers` extra.
+
+The suites are auto, grid, criteria, methods and lp; by default all. Everyone starts from the same
+arrays, after a warm-up, and must come within 1e-4 of a reference value. dpopt's time includes
+building and validating its model; a peer's conversion of the arrays is not timed.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from benchmarks import held_out, peers
+from benchmarks import workloads as w
+from benchmarks.timing import Timing, geometric_mean, timed
+
+LIMIT = 30.0
+CHART = Path(__file__).parents[1] / "docs" / "images" / "race.png"
+SIZES = {  # about a tenth of the default's nonzeros, and about three times
+    w.inventory: ({"capacity": 200}, {"capacity": 1000}),
+    w.lost_sales: ({"largest_order": 9, "capacity": 24}, {"largest_order": 22, "capacity": 50}),
+    w.tandem: ({"size": 100}, {"size": 500}),
+    w.garnet: ({"states": 10_000}, {"states": 300_000}),
+    w.maze: ({"size": 100}, {"size": 500}),
+    w.replacement: ({"states": 5_000}, {"states": 150_000}),
+}
+
+
+def reference(work, kind):
+    """dpopt's value at a tighter tolerance. Under discounting, scipy then proves it close."""
+    value = timed(partial(peers.ours, work, kind, tol=peers.TOL / 20)).result
+    if kind == "discounted":
+        exact, matrix = value.astype(np.longdouble), work.transitions.astype(np.longdouble)
+        ahead = (matrix @ exact) / (matrix @ np.ones_like(exact))
+        q = work.reward + work.discount * ahead
+        change = np.maximum.reduceat(q, np.flatnonzero(np.diff(work.state, prepend=-1))) - exact
+        assert np.abs(change).max() / (1 - work.discount) <= max(
+            peers.TOL / 4, 1e-10 * np.abs(value).max()
+        )
+    return value
+
+
+def verified(prepare, exact, limit):
+    timing = timed(prepare, limit)
+    if timing.seconds < np.inf and np.abs(timing.result - exact).max() > 1.05 * peers.TOL:
+        return Timing(np.inf)
+    return timing
+
+
+def race(name, work, kind, method="auto", rivals=None, limit=LIMIT):
+    """If no peer is right in time, the ratio is against the time limit, and so understates."""
+    exact = reference(work, kind)
+    mine = verified(partial(peers.ours, work, kind, method), exact, 2 * limit)
+    best, winner = Timing(limit), "none in time"
+    for peer, (prepare, *options) in (rivals or peers.PEERS[kind]).items():
+        timing = verified(
+            partial(prepare, work, kind, *options), exact, min(limit, 1.5 * best.seconds + 0.1)
+        )
+        if timing.seconds < best.seconds:
+            best, winner = timing, peer
+    row = {
+        "workload": name,
+        "states": work.transitions.shape[1],
+        "dpopt": mine.seconds,
+        "MB": mine.megabytes,
+    }
+    row |= {
+        "best peer": winner,
+        "peer": best.seconds,
+        "peer MB": best.megabytes,
+        "ratio": best.seconds / mine.seconds,
+    }
+    print(*(f"{v:.3g}" if isinstance(v, float) else v for v in row.values()), sep=" | ", flush=True)
+    return row
+
+
+def summarise(title, rows):
+    ratios = [row["ratio"] for row in rows]
+    print(f"== {title}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}\n")
+
+
+def auto():
+    groups = {"tuned on": w.FAMILIES, "held out": held_out.HELD_OUT, "library": held_out.LIBRARY}
+    rows = []
+    for group, families in groups.items():
+        results = [race(family.__name__, family(), "discounted") for family in families]
+        summarise(group, results)
+        rows += [row | {"group": group} for row in results]
+    chart(pd.DataFrame(rows))
+
+
+def grid():
+    """Each family at three sizes, with its own horizon 1/(1-γ), a tenth of it and ten times it."""
+    rows = []
+    for family, (small, large) in SIZES.items():
+        results = []
+        for size in (small, {}, large):
+            work = family(**size)
+            for leak in np.array([10, 1, 0.1]) * (1 - work.discount):
+                discount = round(1 - leak, 9)
+                results.append(
+                    race(
+                        f"{family.__name__} {discount}",
+                        work._replace(discount=discount),
+                        "discounted",
+                        limit=15,
+                    )
+                )
+        summarise(family.__name__, results)
+        rows += results
+    summarise("all sizes and discounts", rows)
+
+
+def criteria():
+    for kind, families in (("average", w.FAMILIES), ("total", [w.maze]), ("finite", w.FAMILIES)):
+        summarise(kind, [race(family.__name__, family(), kind, limit=10) for family in families])
+
+
+def methods():
+    for method, peer in (
+        ("value_iteration", "QuantEcon VI"),
+        ("policy_iteration", "QuantEcon PI"),
+        ("modified_policy_iteration", "QuantEcon MPI"),
+    ):
+        rival = {peer: peers.PEERS["discounted"][peer]}
+        summarise(
+            method,
+            [
+                race(f.__name__, f(**SIZES[f][0]), "discounted", method, rival, 15)
+                for f in w.FAMILIES
+            ],
+        )
+
+
+def textbook(work, kind, form):
+    pairs, states = work.transitions.shape
+    own = sp.csr_matrix((np.ones(pairs), (np.arange(pairs), work.state)))
+    matrix = own - work.discount * work.transitions
+
+    def run():
+        if form == "primal":
+            value = cp.Variable(states)
+            cp.Problem(cp.Minimize(cp.sum(value)), [matrix @ value >= work.reward]).solve(cp.HIGHS)
+            return value.value
+        flow = cp.Variable(pairs, nonneg=True)
+        balance = matrix.T @ flow == 1
+        cp.Problem(cp.Maximize(work.reward @ flow), [balance]).solve(cp.HIGHS)
+        return balance.dual_value
+
+    return run
+
+
+def lp():
+    rivals = {f"textbook {form}": (textbook, form) for form in ("primal", "dual")}
+    rows = []
+    for family, size in w.LP_SIZES.items():
+        work = family(**size)
+        dual = race(f"{family.__name__} dual", work, "discounted", "dual_lp", rivals, 60)
+        ours = partial(peers.ours, work, "discounted", "primal_lp")
+        seconds = verified(ours, reference(work, "discounted"), 60).seconds
+        rows += [dual, {"ratio": dual["peer"] / seconds}]
+        print(
+            f"{family.__name__} primal | {seconds:.3g} | ratio {rows[-1]['ratio']:.3g}", flush=True
+        )
+    summarise("linear programs", rows)
+
+
+def chart(table):
+    from matplotlib.figure import Figure
+
+    figure = Figure((6.5, 4), layout="constrained")
+    axes = figure.subplots()
+    for colour, (group, rows) in zip(
+        ("#0072B2", "#E69F00", "#009E73"), table.groupby("group", sort=False), strict=True
+    ):
+        axes.bar_label(
+            axes.barh(rows["workload"], rows["ratio"], color=colour, label=group), fmt=" %.1f×"
+        )
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xlabel="times faster than the best peer and method", xmargin=0.12)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(CHART, dpi=110)
+
+
+def warm_up():
+    """Compile everyone's kernels before any process is forked."""
+    for work in (w.tandem(60), w.inventory(250, 5), w.maze(20), w.garnet(300)):
+        for kind in ("discounted", "average", "finite"):
+            peers.ours(work, kind)()
+    peers.ours(w.maze(20), "total")()
+    for method in ("vi", "pi", "mpi"):
+        peers.quantecon(w.maze(9), "discounted", method)()
+    peers.quantecon(w.maze(9), "finite", None)()
+
+
+if __name__ == "__main__":
+    warm_up()
+    suites = {suite.__name__: suite for suite in (auto, grid, criteria, methods, lp)}
+    print("workload | states | dpopt s | MB | best peer | s | MB | ratio")
+    for chosen in sys.argv[1:] or suites:
+        suites[chosen]()
