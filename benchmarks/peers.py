@@ -5,6 +5,7 @@ That call returns each state's value, or its gain.
 
 import copy
 import warnings
+from itertools import pairwise
 
 import mdpsolver
 import mdptoolbox.mdp
@@ -49,7 +50,7 @@ def quantecon(work, kind, method):
 
 def _by_state(work, items):
     cuts = np.flatnonzero(np.diff(work.state, prepend=-1, append=-1))
-    return [items[first:last] for first, last in zip(cuts, cuts[1:], strict=False)]
+    return [items[first:last] for first, last in pairwise(cuts)]
 
 
 def mdpsolver_(work, kind, method):

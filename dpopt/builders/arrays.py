@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.builders import labels
-from dpopt.builders.parts import Parts, assemble, sense_of
+from dpopt.builders.parts import Parts, assemble, named, sense_of
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats, Ints
 
@@ -35,6 +35,8 @@ def from_arrays(
     Raises:
         ModelError: a shape is wrong, or a row is not a probability distribution.
     """
+    if isinstance(transitions, list | tuple) and any(map(sp.issparse, transitions)):
+        raise ModelError("For a sparse matrix per action, use dp.interop.from_mdptoolbox.")
     single = getattr(transitions, "dtype", None) == np.float32
     dense = labels.numbers(transitions, "transitions")
     if dense.ndim != 3 or dense.shape[0] != dense.shape[2] or not dense.size:
@@ -47,6 +49,8 @@ def from_arrays(
 
     def by_pair(values: Any, what: str) -> Floats:
         array = labels.numbers(values, what)
+        if not array.ndim:
+            return np.full(count * choices, array)
         if array.shape == dense.shape:
             total = dense.sum(axis=2)
             paid = (dense * np.where(dense != 0, array, 0.0)).sum(axis=2)
@@ -67,9 +71,7 @@ def from_arrays(
         _sparse(dense.reshape(-1, count).astype(np.float32 if single else float, copy=False)),
         rewards=amounts if sense == "max" else None,
         costs=amounts if sense == "min" else None,
-        metrics={
-            key: by_pair(values, f"metric {key!r}") for key, values in (metrics or {}).items()
-        },
+        metrics={key: by_pair(values, f"metric {key!r}") for key, values in named(metrics)},
         durations=None if durations is None else by_pair(durations, "durations"),
         terminal=terminal,
         start=start,
@@ -152,9 +154,9 @@ def pairs_of(
     index, state, action = _names(states, count, "state"), _vector(state), _vector(action)
     if len(state) != len(action):
         raise ModelError(f"state has {len(state):,} entries but action has {len(action):,}.")
-    numbered = states is None or (
-        state.dtype.kind in "iu" and (labels.lookup(index, state) < 0).all()
-    )
+    numbered = states is None
+    if states is not None and state.dtype.kind in "iu":  # positions, unless some are labels
+        numbered = bool((labels.lookup(index, pd.unique(state)) < 0).all())
     owner = _positions(state, count, "state") if numbered else labels.positions(index, state)
     if (
         action.dtype.kind in "iu"
@@ -163,9 +165,11 @@ def pairs_of(
     ):
         return index, owner, pd.RangeIndex(int(action.max()) + 1, name="action"), action
     codes, names = pd.factorize(action, use_na_sentinel=False)
-    first = np.full(len(names), len(codes))
-    np.minimum.at(first, codes, np.arange(len(codes)))
-    return index, owner, labels.flat(labels.as_index(action[first].tolist(), "action")), codes
+    if action.dtype == object:  # factorize turns None into NaN, so go back to what was given
+        first = np.full(len(names), len(codes))
+        np.minimum.at(first, codes, np.arange(len(codes)))
+        names = action[first].tolist()
+    return index, owner, labels.flat(labels.as_index(names, "action")), codes
 
 
 def _sparse(dense: np.ndarray) -> sp.csr_array:

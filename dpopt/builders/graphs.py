@@ -110,6 +110,9 @@ def from_graph(
         table[column] = pd.Series(list(values), table.index, dtype=object)
     sinks = [node for node, degree in graph.out_degree if not degree]
     ends = sinks if terminal is None else nodes_of(graph, terminal)
+    if stuck := list(set(sinks).difference(ends)):
+        faults = (f"Node {show(node)} has no edge out, and is not terminal." for node in stuck)
+        refuse(faults, len(stuck), "Remove it if it is a dead end; as terminal it would be a goal.")
     return from_table(table.assign(**{word: amounts}), states=graph, terminal=ends, start=start)
 
 

@@ -23,7 +23,11 @@ def as_index(labels: Iterable[Hashable], name: str) -> pd.Index:
         isinstance(labels, np.ndarray) and labels.ndim == 1
     ):
         return pd.Index(labels, name=getattr(labels, "name", None) or name, copy=True)
-    items = list(labels)
+    items = list(labels) if isinstance(labels, Iterable) else None
+    if items is None or not all(issubclass(kind, Hashable) for kind in set(map(type, items))):
+        raise ModelError(
+            f"Each {name or 'label'} must be listed, and hashable: a tuple, not a list."
+        )
     kinds = set(map(type, items))
     if len(kinds) == 1 and isinstance(first := items[0], tuple) and len(first) > 1:
         rows: list[Any] = items
@@ -83,7 +87,10 @@ def lookup(index: pd.Index, labels: Sequence[Any] | pd.Index | np.ndarray) -> In
     """Each label's position, or -1."""
     if not isinstance(labels, pd.Index | np.ndarray):
         labels = pd.Index(list(labels), dtype=object, tupleize_cols=False)
-    return flat(index).get_indexer(flat(pd.Index(labels)))
+    try:
+        return flat(index).get_indexer(flat(pd.Index(labels)))
+    except TypeError:
+        raise ModelError("Labels must be hashable: use a tuple in place of a list.") from None
 
 
 def positions(index: pd.Index, labels: Iterable[Any], kind: str = "state") -> Ints:
@@ -107,6 +114,8 @@ def numbers(values: Any, what: str) -> Floats:
     try:
         if np.iscomplexobj(values):
             raise TypeError
+        if isinstance(values, np.ma.MaskedArray):
+            return np.ma.filled(values.astype(float), np.nan)
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError, OverflowError):
         raise ModelError(f"{what} must be real numbers, in rows of equal length.") from None

@@ -51,6 +51,12 @@ def sense_of(rewards: Any, costs: Any) -> tuple[Literal["max", "min"], Any]:
     return ("max", rewards) if costs is None else ("min", costs)
 
 
+def named(metrics: Any) -> Iterable[tuple[str, Any]]:
+    if metrics is not None and not hasattr(metrics, "items"):
+        raise ModelError('metrics must map names to amounts, as in metrics={"fuel": fuel}.')
+    return () if metrics is None else metrics.items()
+
+
 def per_pair(values: Any, what: str, pairs: int) -> Floats:
     array = labels.numbers(values, what)
     if array.shape not in ((), (pairs,)):
@@ -95,7 +101,8 @@ def assemble(
     _check_sizes(states, count, matrix)
     reward = per_pair(amounts, f"{word}s", count) * (1.0 if sense == "max" else -1.0)
     ends = np.zeros(len(states), bool)
-    if ending := labels.one_or_many(terminal):
+    lone = isinstance(terminal, tuple) and labels.lookup(states, [terminal])[0] >= 0
+    if ending := [terminal] if lone else labels.one_or_many(terminal):
         ends[labels.positions(states, ending)] = True
     kept = _kept_pairs(owner, reward, ends)
 
@@ -134,7 +141,7 @@ def assemble(
         codes,
         Dynamics(offsets, *arrays, reward),
         sense,
-        {str(key): column(values, f"metric {key!r}") for key, values in (metrics or {}).items()},
+        {str(key): column(values, f"metric {key!r}") for key, values in named(metrics)},
         durations,
         start=None if start is None else labels.distribution(states, start),
     )

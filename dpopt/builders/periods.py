@@ -24,7 +24,7 @@ def by_period(models: Iterable[Parts], *, repeat: bool = False) -> Parts:
     Raises:
         ModelError: the models differ in their states, their sense or the names of their metrics.
     """
-    periods = tuple(models)
+    periods = tuple(models) if isinstance(models, Iterable) else ()
     if not periods or not all(
         isinstance(m, Parts) and not getattr(m, "periods", ()) for m in periods
     ):

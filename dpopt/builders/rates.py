@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from dpopt.builders.arrays import matrix_of, pairs_of
 from dpopt.builders.labels import show
-from dpopt.builders.parts import Parts, assemble, per_pair, refuse
+from dpopt.builders.parts import Parts, assemble, named, per_pair, refuse
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Ints
 from dpopt.problems.dynamics import selector
@@ -100,9 +100,7 @@ def assemble_rates(
         moving + selector(owner, len(states), (clock - total) / clock),
         rewards=per_tick(rewards, "rewards"),
         costs=per_tick(costs, "costs"),
-        metrics={
-            key: per_tick(values, f"metric {key!r}") for key, values in (metrics or {}).items()
-        },
+        metrics={key: per_tick(values, f"metric {key!r}") for key, values in named(metrics)},
         durations=1 / clock,
         terminal=terminal,
         start=start,

@@ -149,7 +149,8 @@ def _toml(text: str) -> Any:
 def asking(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's first parameter, an `Asked`, by that class's arguments and options."""
     shared = inspect.signature(Asked).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+    _, *others = inspect.signature(command).parameters.values()
+    own = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in others]
 
     @wraps(command)
     def run(**given: Any) -> None:

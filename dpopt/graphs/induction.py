@@ -6,10 +6,12 @@ as a stochastic model.
 
 import inspect
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dpopt.builders import graphs, labels
 from dpopt.builders.labels import show
@@ -70,6 +72,8 @@ def backward_induction(
     word, amount = graphs.amount_attribute(cost, reward)
     graphs.nodes_of(graph, [source])
     targets = None if target is None else graphs.nodes_of(graph, target)
+    if targets == []:
+        raise ModelError("target is empty. Name a node, or leave it out to end at any dead end.")
     network, attributes = _network(graph, targets, discount, 1.0 if word == "reward" else -1.0)
     model, sign = network.model, network.sign
     rewards = sign * _amounts(network, attributes, amount, horizon)
@@ -138,13 +142,15 @@ def _amounts(network: Network, attributes: list[Any], amount: Any, horizon: int 
     """Periods x edges; one row if they are the same in every period."""
     if callable(amount):
         edges = [(tail, head, data) for tail, head, _, data in network.edges()]
-        if len(inspect.signature(amount).parameters) < 4:
+        if not _takes_period(amount):
             given = [amount(*edge) for edge in edges]
         else:
             given = [[amount(*edge, period) for period in range(horizon or 2)] for edge in edges]
     else:
         try:
             given = [data[amount] for data in attributes]
+        except TypeError:
+            raise ModelError(f"Give an attribute's name or a function, not {amount!r}.") from None
         except KeyError:
             graphs.refuse_missing(list(network.edges()), amount)
             raise
@@ -159,6 +165,15 @@ def _amounts(network: Network, attributes: list[Any], amount: Any, horizon: int 
             f"Edge {graphs.describe(network.edge(bad[0]))} has {given[bad[0]]!r} for an amount."
         )
     return np.ascontiguousarray(table)
+
+
+def _takes_period(function: Any) -> bool:
+    """Only if it must: a fourth parameter with a default is somebody's closure."""
+    for count in (3, 4):
+        with suppress(TypeError):
+            inspect.signature(function).bind(*range(count))
+            return count == 4
+    raise ModelError("The function must take (tail, head, attributes), or those and the period.")
 
 
 def _by_period(network: Network, at: int, entry: Any, horizon: int | None) -> Floats:
@@ -178,8 +193,8 @@ def _by_period(network: Network, at: int, entry: Any, horizon: int | None) -> Fl
 
 def _terminal_values(network: Network, given: Any, needed: np.ndarray) -> Floats:
     at, values = np.flatnonzero(needed), np.zeros(len(needed))
-    if isinstance(given, Mapping):
-        graphs.nodes_of(network.graph, list(given))
+    if isinstance(given, Mapping | pd.Series):
+        graphs.nodes_of(network.graph, list(given := dict(given)))
         given = [given.get(network.nodes[k], 0.0) for k in at]
     elif callable(given):
         given = [given(network.nodes[k]) for k in at]
@@ -201,5 +216,5 @@ def _refuse_cycle(graph: Any, targets: list[Hashable] | None) -> None:
     shown = nodes if len(nodes) <= 12 else [*nodes[:10], "...", nodes[-1]]
     raise ModelError(
         f"The graph has a cycle: {' -> '.join([*shown, nodes[0]])}. Give a horizon, or solve "
-        "dp.MDP.from_graph(graph) under dp.Total(must_stop=True)."
+        "dp.MDP.from_graph(graph, terminal=target) under dp.Total(must_stop=True)."
     )

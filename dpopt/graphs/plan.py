@@ -81,25 +81,20 @@ class Plan:
         periods = pd.RangeIndex(len(self._value), name="period")
         return pd.DataFrame(self.network.sign * self._value + 0.0, periods, self._index)
 
-    def _totals(self, period: int, pairs: slice) -> Floats:
-        model = self.network.model
-        ahead = self._value[period + 1 if self._timed else 0]
-        return (
-            self._rewards[period % len(self._rewards), pairs]
-            + model.discount * ahead[model.indices[pairs]]
-        )
-
-    def _tied(self, totals: Floats, best: Any) -> np.ndarray:
-        return np.isfinite(totals) & (
-            totals >= best - np.minimum(self.error_bound, 1e-12 * np.abs(best))
-        )
+    def _totals(self, period: int, pairs: slice) -> tuple[Floats, Floats]:
+        """Each edge's total, and how far below the best it may be and still tie."""
+        model, ahead = self.network.model, self._value[period + 1 if self._timed else 0]
+        now = self._rewards[period % len(self._rewards), pairs]
+        later = model.discount * ahead[model.indices[pairs]]
+        return now + later, np.minimum(self.error_bound, 1e-12 * (np.abs(now) + np.abs(later)))
 
     def _best_edges(self, node: int, period: int) -> list[int]:
         first, last = self.network.model.offsets[node : node + 2]
         if first == last or (self._timed and period == len(self._value) - 1):
             return []
-        totals = self._totals(period, slice(first, last))
-        return (first + np.flatnonzero(self._tied(totals, totals.max()))).tolist()
+        totals, margin = self._totals(period, slice(first, last))
+        best = totals.argmax()
+        return (first + np.flatnonzero(totals >= totals[best] - margin - margin[best])).tolist()
 
     def optimal_paths(self) -> Iterator[Route]:
         """Every path that ties for best, one at a time, each with its `path` and `actions`."""
@@ -132,19 +127,20 @@ class Plan:
         base = pd.DataFrame(columns | {"next_node": [e[1] for e in edges]}, dtype=object)
         frames = []
         for period in range(len(self._value) - self._timed):
-            totals, stage = self._totals(period, slice(None)), np.full(len(edges), period)
+            (totals, margin), stage = self._totals(period, slice(None)), np.full(len(edges), period)
             if not self._timed:
                 counting = model._replace(reward=np.ones(model.pairs), discount=1.0, leak=0.0)
                 to_go = backward_pass(Transient(counting)).value.astype(int)
                 stage = to_go.max() - to_go[owner]
-            best = dyn.of_policy(totals, dyn.best_pairs(model, totals))[owner]
+            best = dyn.best_pairs(model, totals)[owner]
+            tied = np.isfinite(totals) & (totals >= totals[best] - margin - margin[best])
             amounts = {
                 self.amount_name: self._rewards[period % len(self._rewards)],
                 "total": totals,
             }
             frame = base.assign(**{name: network.sign * v + 0.0 for name, v in amounts.items()})
             frame.insert(0, "stage", stage)
-            frames.append(frame.assign(optimal=self._tied(totals, best)))
+            frames.append(frame.assign(optimal=tied))
         return pd.concat(frames).sort_values("stage", kind="stable", ignore_index=True)
 
     def stage(self, stage: int) -> pd.DataFrame:

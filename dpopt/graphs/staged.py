@@ -1,6 +1,7 @@
 """Building the staged graph of a sequential decision problem."""
 
 from collections.abc import Callable, Hashable, Iterable
+from numbers import Integral
 from typing import Any
 
 from dpopt.builders.labels import show
@@ -28,6 +29,8 @@ def staged_graph(
     """
     import networkx as nx
 
+    if not (isinstance(stages, Integral) and stages >= 1 and isinstance(start, Hashable)):
+        raise ModelError("stages must be a whole number, 1 or more, and start must be hashable.")
     graph: Any = nx.MultiDiGraph()
     graph.add_node((0, start))
     layers, edges = [{start: None}], 0
@@ -35,12 +38,14 @@ def staged_graph(
         layers.append({})
         for state in layers[stage]:
             where, seen = f"moves({stage}, {show(state)})", set()
-            for move in moves(stage, state):
+            for move in moves(stage, state) or ():
                 if not (
-                    isinstance(move, tuple) and len(move) == 3 and isinstance(move[1], Hashable)
+                    isinstance(move, tuple)
+                    and len(move) == 3
+                    and all(isinstance(part, Hashable) for part in move)
                 ):
                     raise ModelError(
-                        f"{where} gave {move!r}, not (action, hashable next state, {amount})."
+                        f"{where} gave {move!r}, not a hashable (action, next state, {amount})."
                     )
                 action, reached, paid = move
                 if action in seen:

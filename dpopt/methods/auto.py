@@ -86,12 +86,17 @@ def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, 
     horizon grows quickly only while the span falls or the policy stays.
     """
     horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
+    start = value
     while horizon < LONGEST_HORIZON:
         sweep = problem.backup(value)
         yield Step(value, sweep.policy, sweep, provisional=True)
         span = sweep.high - sweep.low
+        if span > 100 * horizon * np.ptp(
+            problem.model.reward
+        ):  # no discounted value is this uneven
+            return start
         better = dyn.improved(problem.model, sweep, policy)
-        horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.02
+        horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.25
         policy, previous = better, span
         value = value + problem.correction(policy, sweep.backed_up - value, horizon, 0.02)
         value -= value.max()

@@ -133,10 +133,8 @@ class Transient(Problem):
         faded = RELATIVE * self.least_reward / self.amplification if self.least_reward else np.inf
         if sweep.residual > max(near, 4 * self.rounding(sweep.largest), faded) and not step.final:
             return None
-        change, size = (
-            np.abs(sweep.backed_up - sweep.value),
-            self._sizes(sweep.backed_up, sweep.policy),
-        )
+        change = np.abs(sweep.backed_up - sweep.value)
+        size = self._sizes(sweep.backed_up, sweep.policy)
         moving = change > np.maximum(dyn.rounding_by_state(self.model, sweep), UNDERFLOW)
         allowed = tol or RELATIVE * size
         unsettled = moving & (change > allowed / self.amplification)
@@ -153,9 +151,13 @@ class Transient(Problem):
         if not (stuck or (settled and not self.model.leak)):
             return None
         answer, errors = self._errors(step)
+        if tol is None:
+            allowed = np.where(
+                answer.value == 0, np.maximum(allowed, RELATIVE * self.least_reward), allowed
+            )
         if stuck and tol is None:
             paid = np.abs(dyn.of_policy(self.model.reward, answer.policy)).max()
             allowed = 10 * allowed + 256 * EPSILON * (sweep.largest + paid)
         if sweep.residual and np.isfinite(answer.bound):
             self.amplification = max(self.amplification, answer.bound / sweep.residual)
-        return Verdict(answer, bool((errors <= allowed)[~idle].all()), stuck)
+        return Verdict(answer, bool((errors <= allowed).all()), stuck)

@@ -90,7 +90,7 @@ class Options:
             if count is not None and not (isinstance(count, int | np.integer) and count >= 1):
                 raise ModelError(f"{name} must be a whole number, 1 or more, not {count!r}.")
         limit = self.time_limit
-        if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
+        if limit is not None and not (isinstance(limit, int | float | np.number) and limit >= 0):
             raise ModelError(f"time_limit must be a number of seconds, not {limit!r}.")
         for name, allowed in (
             ("stop", ("span", "classical")),

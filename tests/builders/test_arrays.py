@@ -132,3 +132,16 @@ def test_rows_that_differ_only_inside_are_not_merged():
     np.testing.assert_allclose(
         mdp.transitions.toarray(), rows[np.argsort(np.arange(400) % 9, kind="stable")]
     )
+
+
+def test_a_masked_amount_is_refused():
+    with pytest.raises(dp.ModelError, match="is nan"):
+        dp.MDP.from_arrays(P, np.ma.array(R, mask=[[0, 0], [0, 1]]))
+
+
+def test_dates_stay_dates_and_a_tuple_may_be_the_one_terminal_state():
+    days = np.array(["2020-01-01", "2020-01-02"], "M8[ns]")
+    mdp = dp.MDP.from_pairs(
+        [0, 0], days, [[0, 1]] * 2, [1, 2], states=[(0, 0), (0, 1)], terminal=(0, 1)
+    )
+    assert dp.solve(mdp, dp.Total()).policy[0, 0] == days[1]

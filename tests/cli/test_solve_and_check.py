@@ -65,9 +65,9 @@ def test_no_solution_exits_with_1(dpopt):
 
 def test_checking_your_own_answer(dpopt, tmp_path):
     own = tmp_path / "policy.csv"
+    usual = "state,action\nnew,do_nothing\nminor_wear,do_nothing\ninoperable,replace\n"
     for action, expected in (("overhaul", 0), ("replace", 1)):
-        rows = f"new,do_nothing\nminor_wear,do_nothing\nmajor_wear,{action}\ninoperable,replace\n"
-        own.write_text("state,action\n" + rows)
+        own.write_text(f"{usual}major_wear,{action}\n")
         status, text = dpopt("check", MACHINE, "--average", "--policy", own)
         assert status == expected
     assert "loses 60.6061" in text

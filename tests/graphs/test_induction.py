@@ -112,3 +112,15 @@ def test_a_staged_graph_drops_dead_ends():
 
     plan = dp.backward_induction(dp.staged_graph(0, moves, 3), (0, 0))
     assert (plan.objective, sorted(plan.actions)) == (-4, [1, 1, 2])
+
+
+def test_a_default_argument_is_not_the_period():
+    def doubled(tail, head, data, scale=2):
+        return scale * data["cost"]
+
+    assert dp.backward_induction(weighted(DIAMOND), "a", "z", doubled, horizon=3).objective == 6
+
+
+def test_totals_that_cancel_still_tie():
+    graph = weighted([("a", "b", 0.1), ("b", "c", 0.2), ("c", "z", -0.3), ("a", "z", 0)])
+    assert len(list(dp.backward_induction(graph, "a", "z").optimal_paths())) == 2
