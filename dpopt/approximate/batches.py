@@ -8,10 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.approximate.features import OfStates
+from dpopt.approximate.rules import BATCH
 from dpopt.approximate.spaces import Space, distinct
 from dpopt.approximate.walks import Steps
+from dpopt.builders.decisions import chunks
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats, Ints
+
+TIE = 1e-11
 
 
 @dataclass
@@ -91,14 +95,24 @@ def observed(space: Space, log: Steps) -> Batch:
 def lookahead(space: Space, worth: OfStates) -> Callable[[np.ndarray], Floats]:
     """Q-values from a value function and one exact step of the model."""
 
-    def q(states: np.ndarray) -> Floats:
-        states, position = distinct(states)
+    def some(states: np.ndarray) -> Floats:
         batch = expanded(space, states)
         values = worth(batch.successors) if len(batch.successors) else np.empty(0)
-        return batch.by_state(batch.reward + batch.ahead(values))[position]
+        return batch.by_state(batch.reward + batch.ahead(values))
+
+    def q(states: np.ndarray) -> Floats:
+        states, position = distinct(states)
+        parts = chunks(len(states), BATCH // space.breadth // len(space.actions))
+        return np.concatenate([some(states[at]) for at in parts])[position]
 
     return q
 
 
 def greedy(q: OfStates) -> OfStates:
-    return lambda states: q(states).argmax(axis=1)
+    return lambda states: first_best(q(states))
+
+
+def first_best(q: Floats) -> Ints:
+    """Each row's first action that ties for best, so that rounding never decides."""
+    best = q.max(axis=1, keepdims=True)
+    return (q >= best - TIE * np.abs(best)).argmax(axis=1)

@@ -166,6 +166,8 @@ def aggregation(of: Callable[[Any], Any] | None = None, *, bins: int | None = No
 def prepared(space: Space, given: Any, sample: np.ndarray) -> OfStates:
     """Features in any of their forms, as a checked function from states to a matrix."""
     sample = space.everywhere if isinstance(space, Table) else sample
+    if given is polynomial or given is aggregation:
+        raise ModelError(f"Call the helper, as in features={given.__name__}().")
     if isinstance(given, Recipe):
         function = given.prepare(space, sample)
     elif callable(given):

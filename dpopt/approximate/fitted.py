@@ -48,7 +48,9 @@ def _iterate(
         fitted, backup = refit(backup)
         changes.append(float(np.abs(fitted - values).max()))
         values = fitted
-        settled = changes[-1] <= SETTLED * np.abs(values).max()
+        # One huge value must not excuse the others, until its rounding stops all progress.
+        stalled = len(changes) > 1 and changes[-1] >= changes[-2]
+        settled = changes[-1] <= SETTLED * (np.max if stalled else np.median)(np.abs(values))
         if settled or not changes[-1] <= RUNAWAY * largest:
             break
     growing = len(changes) > 5 and (np.diff(changes[-6:]) > 1e-9 * largest).all()
@@ -111,7 +113,7 @@ def fitted_value_iteration(
     gain, facts = _iterate(batch, refit, first, batch.state_weight, iterations, regressor)
     decide = greedy(lookahead(space, worth))
     return Approximation(
-        "fitted_value_iteration", space, decide, began, facts, space.breadth, worth, gain=gain
+        "fitted_value_iteration", space, decide, began, facts, worth=worth, gain=gain
     )
 
 

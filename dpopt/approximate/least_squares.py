@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from dpopt.approximate.batches import Batch
+from dpopt.approximate.batches import Batch, first_best
 from dpopt.approximate.features import prepared
 from dpopt.approximate.logs import gather, support
 from dpopt.approximate.regression import orthonormal, usual_features
@@ -24,7 +24,6 @@ from dpopt.errors import ConvergenceError, ModelError
 from dpopt.kernels.base import Floats, Mask
 
 MAX_COEFFICIENTS = 6_000
-TIE = 1e-10
 SETTLED = 1e-3  # what a conservative step could still gain, as a share of the rewards' spread
 
 
@@ -79,9 +78,7 @@ class _Evaluator:
 def _improved(q: Floats, allowed: Mask, temperature: float) -> Floats:
     if temperature:
         return softmax(np.where(allowed, q / temperature, -np.inf), axis=1)
-    masked = np.where(allowed, q, -np.inf)
-    best = masked.max(axis=1, keepdims=True)
-    first = (masked >= best - TIE * np.abs(best)).argmax(axis=1)
+    first = first_best(np.where(allowed, q, -np.inf))
     return (first[:, None] == np.arange(q.shape[1])).astype(float)
 
 
@@ -120,6 +117,7 @@ def least_squares_policy_iteration(
     after, choices = basis(batch.successors), allowed(batch.successors)
     evaluator = _Evaluator(batch, basis(batch.states), after)
     reach = np.bincount(batch.row, batch.weight) @ batch.moves / batch.weight.sum()
+    spread = batch.reward.std() or abs(batch.reward[0])
 
     def q(coefficients: Floats, states: np.ndarray) -> Floats:
         return np.where(allowed(states), basis(states) @ coefficients, -np.inf)
@@ -151,7 +149,7 @@ def least_squares_policy_iteration(
         )
         history.append(result)
         if conservative:
-            settled = reach @ np.abs((step * values).sum(axis=1)) <= SETTLED * batch.reward.std()
+            settled = reach @ np.abs((step * values).sum(axis=1)) <= SETTLED * spread
         else:
             settled = np.abs(step).max(initial=0) <= 1e-7
         if settled or not (step * values).any():

@@ -19,10 +19,10 @@ from dpopt.builders.tables import LABELS, column_name, numbers_in
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
+from dpopt.interop import TERMINATED
 from dpopt.kernels.base import Mask
 from dpopt.results.summary import Summary
 
-TERMINATED = "terminated"
 LOGGED_STEPS = 20_000
 NEIGHBOURS = 30
 

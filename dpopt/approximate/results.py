@@ -150,7 +150,7 @@ class Approximation:
     def summary(self) -> Summary:
         facts = {"method": f"{self.method} on {self.space.kind}, {self.seconds:.3f} s"} | self.facts
         if self.space.exact is None:
-            facts["true loss"] = "unknown, since the exact model is unknown or too large"
+            facts["true loss"] = "unknown without the exact model: test the policy before using it"
         elif getattr(self.policy, "slow", False):
             facts["true loss"] = "slow to work out: ask for .loss"
         else:

@@ -98,7 +98,8 @@ def rollout(
         return table
 
     q, facts = once_each(scores), {"each action": rollouts.describe()}
-    return Approximation("rollout", space, greedy(q), began, facts, 10 * runs, q=q)
+    effort = len(space.actions) * rollouts.runs * rollouts.horizon
+    return Approximation("rollout", space, greedy(q), began, facts, effort, q=q)
 
 
 def once_each(function: OfStates, most: int = 200_000) -> OfStates:

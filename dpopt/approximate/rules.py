@@ -19,6 +19,7 @@ from dpopt.kernels.base import Floats, Ints
 from dpopt.results.iterate import NotDefinedError
 
 BATCH = 2**18  # pairs, outcomes or runs handled at a time
+QUICK = 50_000_000  # the effort that takes a few seconds
 
 
 class NotAllowedError(ModelError):
@@ -29,12 +30,12 @@ class Rule:
     """A policy as a function: `rule(state)` or `rule[state]` is the action, as for a `Policy`.
 
     `decide` maps many states, none terminal, to an action each or to a row of probabilities each.
-    `effort` is how many array entries it needs for one state.
+    `effort` is about how many simulated steps or outcomes one state takes.
     """
 
     def __init__(self, space: Space, decide: OfStates, effort: int = 1) -> None:
-        self.space, self.decide = space, decide
-        self.batch = max(BATCH // (effort * len(space.actions)), 1)
+        self.space, self.decide, self.effort = space, decide, effort
+        self.batch = BATCH // len(space.actions)
 
     def _decisions(self, states: np.ndarray) -> np.ndarray:
         return np.concatenate([self.decide(states[at]) for at in chunks(len(states), self.batch)])
@@ -62,6 +63,7 @@ class Rule:
         return taken if len(taken) > 1 else next(iter(taken))
 
     __getitem__ = __call__
+    __iter__: Any = None  # or Python would try states 0, 1, 2, ... for ever
 
     def over(self, space: Space) -> "Rule":
         """The same policy for another description of the same states."""
@@ -69,11 +71,12 @@ class Rule:
         if space.model is own.model:
             return self
         position = labels.lookup(space.actions, own.actions)
+        who = "The policy" if own.model is not None else "A policy from a log, given no model=,"
 
         def decide(states: np.ndarray) -> Floats:
             chances = self.chances(own.encode(space.labels(states)))
             row, action = np.nonzero(chances)
-            check_allowed(space, states[row], position[action], own.actions[action])
+            check_allowed(space, states[row], position[action], own.actions[action], who)
             moved = np.zeros((len(states), len(space.actions)))
             moved[row, position[action]] = chances[row, action]
             return moved
@@ -111,6 +114,7 @@ class ModelRule(Rule, Policy):
     def _table(self) -> Policy:
         return self.on(self.mdp)
 
+    __iter__ = Policy.__iter__
     choice = property(lambda self: self._table.choice)
     _weights = property(lambda self: self._table._weights)
 
@@ -127,7 +131,7 @@ class ModelRule(Rule, Policy):
     def slow(self) -> bool:
         """Whether the table would take too long to fill in unasked."""
         mdp = self.space.exact
-        return mdp is None or (len(mdp.states) > 100 * self.batch and "_table" not in vars(self))
+        return mdp is None or (len(mdp.states) * self.effort > QUICK and "_table" not in vars(self))
 
 
 def check_allowed(
@@ -177,7 +181,8 @@ def as_rule(space: Space, given: Any, exploration: float = 0.0) -> Rule:
 
 
 def _read(space: Space, given: Any) -> Rule:
-    if isinstance(given, Rule):
+    listed = isinstance(given, ModelRule) and isinstance(space, Table) and not given.slow
+    if isinstance(given, Rule) and not listed:
         return given.over(space)
     if not isinstance(space, Table):
         if isinstance(given, Policy):

@@ -1,6 +1,7 @@
 """Tables, system equations and Gymnasium environments, each as something that can be run."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cached_property
 from math import prod
@@ -10,13 +11,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.approximate.spaces import Move, Noise, Space, as_rows, check_room, distinct
+from dpopt.approximate.spaces import EPISODE, Move, Noise, Space, as_rows, check_room, distinct
 from dpopt.builders import labels
 from dpopt.builders.decisions import Scope, off_grid
 from dpopt.builders.system import SystemEquation
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.errors import LabelError, ModelError
+from dpopt.interop import TERMINATED, from_gymnasium
 from dpopt.kernels.base import Floats, Ints, Mask
 from dpopt.problems import dynamics as dyn
 from dpopt.results.iterate import ask
@@ -173,15 +175,17 @@ class Equation(Space):
             cause = f"in {self.describe(states[pair[outside[column].argmax()]])}"
             raise off_grid(self.system.states, list(reached[outside.argmax()]), cause)
         moves = sp.csr_array((chances[pair, possible], (pair, column)), (len(states), len(reached)))
-        reward = self._rewards(self.system.expected_amounts(states, actions), states)
-        return reward, np.arange(len(states)), moves, reached
+        return self.expected(states, actions), np.arange(len(states)), moves, reached
+
+    def expected(self, states: np.ndarray, actions: Ints) -> Floats:
+        return self._rewards(self.system.expected_amounts(states, actions), states)
 
 
 class Environment(Space):
     """A Gymnasium environment. A state is an observation, and each run has its own copy."""
 
     kind = "a Gymnasium environment"
-    usual_runs = 32
+    usual_runs, episode = 32, EPISODE
 
     def __init__(self, env: Any, criterion: Criterion) -> None:
         actions, seen = env.action_space, env.observation_space
@@ -194,6 +198,21 @@ class Environment(Space):
         numbers = pd.RangeIndex(int(actions.start), int(actions.start + actions.n), name="action")
         super().__init__(env, criterion, names, numbers, "max")
         self.copies: list[Any] = []
+        self.has_table = self.exact is not None
+
+    @cached_property
+    def exact(self) -> MDP | None:
+        """A toy-text environment's table, unless a wrapper may have changed what it means."""
+        layer = self.model
+        while type(layer).__name__ in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker"):
+            layer = layer.env
+        if layer is getattr(layer, "unwrapped", layer):
+            with suppress(ModelError):
+                return from_gymnasium(layer)
+        return None
+
+    def ended(self, states: np.ndarray) -> Mask:
+        return states[:, 0] == TERMINATED
 
     def _observed(self, observations: Iterable[Any]) -> np.ndarray:
         rows = np.array(observations).reshape(-1, len(self.names))

@@ -22,6 +22,7 @@ from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats, Ints, Mask
 
 MAX_NUMBERS = 200_000_000  # in any one array
+EPISODE = 1_000  # periods, at most
 
 
 class Noise:
@@ -77,6 +78,11 @@ class Space:
         if self.discount == 1:
             return otherwise
         return int(np.ceil(np.log(remainder) / np.log(max(self.discount, remainder))))
+
+    @property
+    def episode(self) -> int:
+        """The periods after which a run that gathers experience starts afresh."""
+        return int(np.clip(self.horizon(0.05, 100 if self.average else EPISODE), 20, EPISODE))
 
     def columns(self, states: np.ndarray) -> list[np.ndarray]:
         """Each state variable's values."""

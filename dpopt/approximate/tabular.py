@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from dpopt.approximate.results import Approximation
-from dpopt.approximate.simulators import Environment, Table, simulator
+from dpopt.approximate.simulators import Environment, Equation, Table, simulator
 from dpopt.approximate.spaces import Noise, Space, check_room, generator, whole
-from dpopt.approximate.walks import EPISODE, episodes, share
+from dpopt.approximate.walks import episodes, share
 from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
 from dpopt.kernels import learning
@@ -25,6 +25,7 @@ from dpopt.kernels.base import Floats, Ints
 from dpopt.kernels.learning import STEPS, Learner
 
 MAX_STATES = 2_000_000
+FORGETTING = 0.005  # a pull on the actor towards equal chances, so that it does not settle too soon
 
 
 class _Memory:
@@ -97,7 +98,7 @@ class _Memory:
         chances = (space.question.start + 1 / len(space.terminal)) * ~space.terminal
         while learner.tally[STEPS] < learner.budget:
             starts = self.rng.choice(len(chances), 10_000, p=chances / chances.sum())
-            learning.practise(learner, space.dynamics, starts, EPISODE)
+            learning.practise(learner, space.dynamics, starts, space.episode)
 
     def _practise_in_step(self) -> None:
         planned: Any = None  # the pair that each run tries next
@@ -115,7 +116,10 @@ class _Memory:
             for step in runs:
                 after = np.zeros(len(rows), np.int64)
                 after[~step.ended] = self._enter(step.after[~step.ended])
-                planned = learning.learn_each(self.learner, rows, planned, step.reward, after)
+                reward = step.reward
+                if isinstance(self.space, Equation):  # its mean is known, and has no noise
+                    reward = self.space.expected(step.states, step.actions)
+                planned = learning.learn_each(self.learner, rows, planned, reward, after)
                 rows, planned = after[step.going], planned[step.going]
                 if self.learner.tally[STEPS] >= self.learner.budget:
                     return
@@ -211,4 +215,4 @@ def actor_critic(
     model: Any, criterion: Criterion, *, steps: int | None = None, seed: int = 0
 ) -> Approximation:
     """Learn a softmax policy beside its value, and return its likeliest actions."""
-    return _learn(learning.ACTOR_CRITIC, model, criterion, steps, 0.0, seed)
+    return _learn(learning.ACTOR_CRITIC, model, criterion, steps, FORGETTING, seed)

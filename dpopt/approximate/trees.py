@@ -39,14 +39,14 @@ class Search:
         self.simulations = whole(simulations, "simulations", actions)
         self.space, self.depth = space, whole(depth, "depth")
         self.nodes = self.simulations * (self.depth - 1) + 1  # in one tree, at most
-        self.effort = self.simulations * self.depth
+        self.effort = 20 * self.simulations * self.depth
         check_room(3 * self.nodes * actions, "A tree", "Lower simulations= or depth=.")
         self.luck = fixed_luck(space, self.simulations, self.depth, rng)
 
     def over(self, prior: Rule, worth: OfStates) -> OfStates:
         """From roots to their actions' mean returns, with -inf for the actions dropped."""
         doubting = as_rule(self.space, prior, DOUBT)
-        size = 16 * BATCH // (self.nodes * len(self.space.actions))
+        size = 64 * BATCH // (self.nodes * len(self.space.actions))
 
         def search(roots: np.ndarray) -> Floats:
             parts = chunks(len(roots), size)
@@ -158,4 +158,5 @@ def tree_search(
     rollouts = Rollouts(space, rule, runs, horizon, rng)
     q = search.over(rule, once_each(rollouts))
     facts = {"each state": search.describe(), "each leaf": rollouts.describe()}
-    return Approximation("tree_search", space, greedy(q), began, facts, search.effort, q=q)
+    effort = search.effort + rollouts.runs * rollouts.horizon
+    return Approximation("tree_search", space, greedy(q), began, facts, effort, q=q)

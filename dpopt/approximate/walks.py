@@ -10,7 +10,7 @@ from scipy import stats
 
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import as_rule
-from dpopt.approximate.simulators import Environment, Table, simulator
+from dpopt.approximate.simulators import Table, simulator
 from dpopt.approximate.spaces import Noise, Space, check_room, generator, whole
 from dpopt.builders.decisions import chunks
 from dpopt.core.mdp import MDP
@@ -19,7 +19,6 @@ from dpopt.errors import ConvergenceError, ModelError
 from dpopt.kernels.base import Floats, Ints, Mask
 
 Act = Callable[[np.ndarray, Noise], Ints]
-EPISODE = 100  # periods after which a run that gathers experience starts afresh
 LONGEST = 20_000  # periods after which a total is given up
 SAMPLES = 2_000
 STRAYING = 0.2  # how often states are sampled off a base policy's path
@@ -63,8 +62,8 @@ def episodes(
     space: Space, act: Act, steps: int, rng: np.random.Generator
 ) -> Iterator[Iterator[Steps]]:
     """Fresh batches of runs, for as long as they are wanted."""
-    length = LONGEST // 20 if isinstance(space, Environment) else EPISODE
-    runs = int(np.clip(steps // EPISODE, 1, space.usual_runs))
+    length = space.episode
+    runs = int(np.clip(steps // min(length, 100), 1, space.usual_runs))
     for _ in range(100 * steps):
         yield from_start(space, act, runs, length, rng)
     raise ModelError("The model starts in a terminal state, so there is nothing to learn.")
@@ -82,13 +81,13 @@ def experience(space: Space, act: Act, steps: int, rng: np.random.Generator) -> 
 
 
 def sample_states(space: Space, samples: Any, base: Any, rng: np.random.Generator) -> np.ndarray:
-    """States to fit on: by default all of a table's, else those that runs of `base` visit."""
+    """States to fit on: by default all of a table's, else a start and what `base` visits."""
     if isinstance(space, Table) and base is None:
         acting = space.everywhere[~space.terminal]
         return acting if samples is None else rng.choice(acting, whole(samples, "samples"))
     count = whole(SAMPLES if samples is None else samples, "samples")
     visited = experience(space, as_rule(space, base, STRAYING).act, 4 * count, rng).states
-    return rng.choice(visited, count, replace=False)
+    return np.concatenate([visited[:1], rng.choice(visited, count - 1, replace=False)])
 
 
 def collect(

@@ -27,7 +27,7 @@ class Learner(NamedTuple):
     method: int
     discount: float
     average: bool
-    exploration: float  # at first; it falls to 0 in a straight line
+    exploration: float  # ε, or the actor's forgetting; it falls to 0 as the budget is spent
     budget: int
 
 
@@ -100,9 +100,12 @@ def learn(learner: Learner, state: int, pair: int, reward: float, after: int) ->
         tally[GAIN] += error * (PATIENCE / (PATIENCE + tally[STEPS])) ** DECAY / PATIENCE
     if learner.method == ACTOR_CRITIC and error:
         tally[SQUARED_ERROR] += (error**2 - tally[SQUARED_ERROR]) / min(tally[STEPS], 1e4)
-        push = ACTOR_STEP * np.sqrt(step) * error / np.sqrt(tally[SQUARED_ERROR] + error**2)
+        pace = ACTOR_STEP * np.sqrt(step)
+        push = pace * error / np.sqrt(tally[SQUARED_ERROR] + error**2)
+        kept = 1 - pace * learner.exploration * (1 - tally[STEPS] / learner.budget) ** 2
         for k in range(soften(learner, state)):
-            score[learner.offsets[state] + k] -= push * learner.chances[k]
+            own = learner.offsets[state] + k
+            score[own] = kept * score[own] - push * learner.chances[k]
         score[pair] += push
     return following
 
