@@ -7,8 +7,6 @@ multichain algorithm. It ends when the policy stays, or sooner if the bound is a
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from dpopt.methods.driver import Settings
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import Problem, Step
@@ -31,13 +29,14 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         value = valuation.value
         sweep = problem.backup(value)
         better = problem.improve(policy, valuation, sweep)
+        better = problem.complete(better) if reduction else better
         repeated = hash(better.tobytes()) in seen
         final = repeated and not reduction
         yield Step(value, policy, sweep, valuation.gain, final, not final, shiftable=rough)
         if reduction:
-            better = problem.complete(better)
-            if (repeated and reduction < 1e-3) or len(seen) > ROUGH_POLICIES:
-                reduction, seen = 0.0, set()
+            changed = float((better != policy).mean())
+            if (repeated and (changed or reduction < 1e-3)) or len(seen) > ROUGH_POLICIES:
+                reduction, seen = 0.0, set()  # settled, or cycling on the errors
             else:
-                reduction = float(np.clip(10 * (better != policy).mean(), 1e-4, 0.03))
+                reduction = min(max(10 * changed, 1e-4), 0.03)
         policy = better

@@ -11,7 +11,7 @@ Policy iteration finds e; the inequalities are then checked with rounding counte
 
 import numpy as np
 
-from dpopt.kernels.base import Dynamics, Floats, Ints
+from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.linear import NumericalError, System
 from dpopt.problems.structure import recurrent_classes
@@ -40,9 +40,31 @@ def error_bounds(model: Dynamics, value: Floats, policy: Ints) -> Floats:
         gap, noise = corrected_advantages(model, value, correction)
         chosen = policy[policy >= 0]
         gap[chosen] = np.abs(gap[chosen])
-        return np.abs(correction) + _cover(model._replace(reward=gap + noise), policy, system)
+        needs, everywhere = model._replace(reward=gap + noise), np.ones(model.pairs, bool)
+        try:
+            return np.abs(correction) + _cover(needs, policy, system, everywhere)
+        except NumericalError:
+            # Ties may allow a policy too slow to cover. Near a known ceiling none is needed.
+            room = _ceiling(model) - value
+            near = (room <= 256 * EPSILON * np.abs(value)) & (policy >= 0)
+            if not near.any():
+                raise
+            own = np.isin(np.arange(model.pairs), chosen)
+            below, free = _cover(needs, policy, system, own), np.where(near, np.int32(-1), policy)
+            above = _cover(needs, free, _system(model, free), ~near[dyn.owners(model)])
+            above += (room - correction)[near].max(initial=0.0)
+            return np.abs(correction) + np.maximum(above, below)
     except NumericalError:
         return np.full(model.states, np.inf)
+
+
+def _ceiling(model: Dynamics) -> float:
+    """A number that no value exceeds, if gains come only with stopping, as a win does."""
+    stops = dyn.expected_by_row(model, dyn.terminals(model) * 1.0)[model.row_of_pair]
+    if model.leak or not stops.any() or (model.reward[stops == 0] > 0).any():
+        return np.inf
+    ceiling = float((model.reward[stops > 0] / stops[stops > 0]).max())
+    return ceiling + 8 * EPSILON * abs(ceiling)
 
 
 def _system(model: Dynamics, policy: Ints) -> System:
@@ -52,20 +74,21 @@ def _system(model: Dynamics, policy: Ints) -> System:
     return System(chain)
 
 
-def _cover(model: Dynamics, policy: Ints, system: System) -> Floats:
-    """A vector e with e >= r + γPe for every pair: the value of the same model, overpaid."""
+def _cover(model: Dynamics, policy: Ints, system: System, counted: Mask) -> Floats:
+    """A vector e with e >= r + γPe for each counted pair: the model's own value, overpaid."""
     needed = model.reward
-    margin = np.maximum(needed, 0.0) / 4 + 1e-7 * needed.max(initial=0.0)
+    margin = np.maximum(needed, 0.0) / 4 + 1e-7 * needed[counted].max(initial=0.0)
     cover, gap = np.zeros(model.states), needed
     for _ in range(ROUNDS):
         cover += system.solve(dyn.of_policy(gap + margin, policy))
         cover[policy < 0] = 0.0
         gap, noise = dyn.advantages(model, cover)
-        if (gap + noise <= 0).all():
+        excess = np.where(counted, gap + noise, 0.0)
+        if (excess <= 0).all():
             return cover
-        margin = np.where(gap + noise > 0, np.maximum(margin, 8 * noise), margin)
-        best = dyn.best_pairs(model, gap + noise)
-        switch = (dyn.of_policy(gap + noise, best) > 0) & (best != policy)
+        margin = np.where(excess > 0, np.maximum(margin, 8 * noise), margin)
+        best = dyn.best_pairs(model, excess)
+        switch = (dyn.of_policy(excess, best) > 0) & (best != policy)
         if switch.any():
             policy = np.where(switch, best, policy)
             system = _system(model, policy)

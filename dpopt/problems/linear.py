@@ -83,7 +83,7 @@ class System:
         """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band."""
         indptr, indices, data, _ = self._matrix
         reach = float((indices[indptr[1:] - 1] - indices[indptr[:-1]]).mean())
-        return self.size <= 1_500 or self.size * reach**2 <= 300 * len(data)
+        return self.size <= 3_000 or self.size * reach**2 <= 300 * len(data)
 
     def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
         matrix = near = multigrid.transposed(self._matrix) if transposed else self._matrix

@@ -123,15 +123,22 @@ class Recurrent(Problem):
     def _errors(self, step: Step) -> tuple[Answer, Floats]:
         model, sweep, policy, gain = self.model, step.sweep, step.best_policy, self._gain(step)
         errors = np.maximum(gain - sweep.low, sweep.high - gain) + self.rounding(sweep.largest)
+        chain = dyn.follow(model, policy)
+        run, (own, noise) = LongRun(chain), dyn.advantages(chain, sweep.value)
+
+        def extreme(sign: int) -> Floats:
+            """δ at its worst. The correction takes up the noise of rarely visited states."""
+            correction = run.evaluate(own + 2 * sign * noise).value
+            gap, error = corrected_advantages(model, sweep.value, correction)
+            return gap + sign * error
+
         try:
-            chain = dyn.follow(model, policy)
-            run = LongRun(chain)
-            correction = run.evaluate(dyn.advantages(chain, sweep.value)[0]).value
+            above = _distance(model, *self.components, extreme(1), gain, np.maximum)
+            below = _distance(
+                chain, run.label, run.recurrent, extreme(-1)[policy], gain, np.minimum
+            )
         except NumericalError:
-            return Answer(sweep.value, policy, float(errors.max()), gain), errors
-        gap, noise = corrected_advantages(model, sweep.value, correction)
-        above = _distance(model, *self.components, gap + noise, gain, np.maximum)
-        below = _distance(chain, run.label, run.recurrent, (gap - noise)[policy], gain, np.minimum)
+            above = below = errors
         errors = np.minimum(errors, np.maximum(above, below))
         return Answer(sweep.value, policy, float(errors.max()), gain), errors
 
@@ -150,7 +157,14 @@ class Recurrent(Problem):
             if self.one_gain and sweep.high - sweep.low > rounding + EPSILON * self.least_reward:
                 return None
         answer, errors = self._errors(step)
-        floor = 64 * EPSILON * max(sweep.largest, self.least_reward)
+        typical = np.median(
+            np.abs(self.model.reward[answer.policy])
+        )  # if rewards cancel to nothing
+        floor = (
+            max(RELATIVE * self.least_reward / 100, 1e-12 * typical)
+            if self.least_reward
+            else np.inf
+        )
         allowed = tol or RELATIVE * np.abs(answer.worth) * (10 if step.final else 1) + floor
         return Verdict(answer, bool((errors <= allowed).all()), step.final)
 

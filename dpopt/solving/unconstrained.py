@@ -168,9 +168,10 @@ def _checked(basis: "Basis", reduction: Reduction, settings: Settings, run: Run)
 
 def _explain(options: Options, failure: str, bound: float) -> str:
     goal = "full accuracy" if options.tol is None else f"tol={options.tol:g}"
-    advice = (
-        "Ask for a larger tol" if "rounding" in failure else "Raise the limit, ask for a larger tol"
-    )
+    advice = "Raise the limit, ask for a larger tol"
+    if "rounding" in failure:
+        advice = "Some policy may take too long to settle for double precision. Discount the model"
+        advice = advice if options.tol is None or bound == np.inf else "Ask for a larger tol"
     other = "policy_iteration" if options.method == "auto" else "auto"
     return (
         f"Method {options.method!r} {failure} with an error bound of {bound:.3g}, short of {goal}. "

@@ -74,6 +74,7 @@ def test_checking_your_own_answer(dpopt, tmp_path):
 
 
 def test_importing_leaves_the_slow_libraries_alone():
-    code = "import sys, dpopt.cli.app; print({'cvxpy', 'matplotlib', 'scipy.stats'} & set(sys.modules))"
+    slow = {"cvxpy", "matplotlib", "scipy.stats"}
+    code = f"import sys, dpopt.cli.app; print({slow} & set(sys.modules))"
     printed = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert printed.stdout == "set()\n"

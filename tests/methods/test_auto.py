@@ -1,5 +1,7 @@
 """`auto` on models large enough for its sweeps and iterative solvers, against an LU."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -7,6 +9,8 @@ import scipy.sparse as sp
 import dpopt as dp
 from benchmarks import workloads
 from dpopt.kernels import base
+from dpopt.methods.driver import Settings
+from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.transient import Transient
 from tests import oracle
@@ -153,3 +157,52 @@ def test_a_chance_of_1e_13_decides_the_gain():
     rows = [["a", "hope", "a", 1, 0], ["a", "hope", "b", 1e-13, 0], ["a", "settle", "a", 1, 1]]
     solution = dp.solve(oracle.model([*rows, ["b", "stay", "b", 1, 2]]), dp.Average())
     assert (solution.policy["a"], solution.gain["a"]) == ("hope", pytest.approx(2))
+
+
+def walk(up, cost, **options):
+    """A step up with these chances, by state and action, and a step down with chance 0.4."""
+    (size, actions), up = cost.shape, np.broadcast_to(up, cost.shape).ravel()
+    state, action = workloads.all_pairs(size, actions)
+    moves = np.stack([np.minimum(state + 1, size - 1), np.maximum(state - 1, 0), state], 1)
+    chances = np.stack([up, np.full(len(up), 0.4), np.maximum(0.6 - up, 0)], 1)
+    return build(workloads.pack(state, action, -cost.ravel(), moves, chances, 0), **options)
+
+
+def test_a_gain_beyond_double_precision_raises():
+    """Two wells, some 1e20 steps apart. The gain is 0.99667 by 400-digit arithmetic."""
+    x = np.arange(300)[:, None]
+    mdp = walk(np.where(x < 150, 0.2, 0.55) + np.array([0, -0.03]), 1 - x / 300 + [0, 0.1])
+    with pytest.raises(dp.ConvergenceError) as caught:
+        dp.solve(mdp, dp.Average())
+    partial = caught.value.solution
+    assert abs(partial.objective + 0.99667) <= partial.error_bound
+
+
+def test_a_huge_penalty_far_away_leaves_the_gain_alone():
+    x = np.arange(2000)[:, None]
+    plain, fenced = (
+        dp.solve(walk([0.35, 0.3, 0.1], x + [0, 5, 30] + penalty * (x == 1999)), dp.Average())
+        for penalty in (0, 1e12)
+    )
+    assert fenced.objective == pytest.approx(plain.objective, rel=1e-8)
+    assert fenced.error_bound < 1e-6
+
+
+def test_a_certain_win_that_a_tied_action_would_put_off_for_ever():
+    cost = -0.4 * (np.arange(150)[:, None] == 1) + np.zeros(2)
+    solution = dp.solve(walk([0.3, 0.6], cost, terminal=[0]), dp.Total())
+    assert oracle.error(solution.value[1:], np.ones(149)) <= solution.error_bound < 1e-12
+
+
+def test_rough_evaluations_cannot_cycle(monkeypatch):
+    evaluate, noise = Transient.evaluate, np.random.default_rng(0).normal(size=(2, 400))
+    calls = []
+
+    def unsteady(self, policy, how, guess=None, reduction=0.0):
+        calls.append(reduction)
+        exact = evaluate(self, policy, how)
+        return exact._replace(value=exact.value + bool(reduction) * noise[len(calls) % 2] / 10)
+
+    monkeypatch.setattr(Transient, "evaluate", unsteady)
+    problem = dp.Discounted(0.99).reduce(build(WORK["garnet"]())).problem
+    assert any(step.final for step in islice(policy_iteration(problem, Settings(), True), 50))
