@@ -111,11 +111,8 @@ def polynomial(degree: int = 2, of: Callable[[Any], Any] | None = None) -> Recip
 
         def raw(states: np.ndarray) -> Floats:
             pairs = zip(variables(states), words, strict=True)
-            return np.vstack(
-                [c if w is None else _indicators(w, c).T for c, w in pairs],
-                dtype=float,
-                casting="unsafe",
-            )
+            parts = [c if w is None else _indicators(w, c).T for c, w in pairs]
+            return np.vstack([labels.numbers(part, "Numeric state variables") for part in parts])
 
         seen = raw(sample)
         centre, spread = seen.mean(axis=1, keepdims=True), seen.std(axis=1, keepdims=True)

@@ -43,12 +43,14 @@ def _tidy(log: Any) -> tuple[pd.DataFrame, str]:
             f"Each row of a log is one observed period, so it has no column {unfit[0]!r}. "
             "Read a table of probabilities with dp.MDP.from_table."
         )
-    if (blank := log[list(LABELS)].isna()).any(axis=None):
-        row, column = np.argwhere(blank)[0]
-        raise ModelError(f"Row {log.index[row]} of the log has no {LABELS[column]}.")
     ended = log[TERMINATED] if TERMINATED in log else pd.Series(False, log.index)
     if not ended.isin([0, 1, False, True]).all():
         raise ModelError("Column 'terminated' must hold only True and False, or 1 and 0.")
+    if (nameless := ended.astype(bool) & log["next_state"].isna()).any():
+        log = log.assign(next_state=log["next_state"].astype(object).mask(nameless, TERMINATED))
+    if (blank := log[list(LABELS)].isna()).any(axis=None):
+        row, column = np.argwhere(blank)[0]
+        raise ModelError(f"Row {log.index[row]} of the log has no {LABELS[column]}.")
     with Faults() as faults:
         amounts, _ = numbers_in(log, paid[0], faults)
     tidy = log[list(LABELS)].assign(**{paid[0]: amounts, TERMINATED: ended.astype(bool)})
@@ -60,7 +62,8 @@ def _tidy(log: Any) -> tuple[pd.DataFrame, str]:
 
 def _read(log: pd.DataFrame, criterion: Criterion, model: Any) -> Batch:
     log, paid = _tidy(log)
-    codes, seen = pd.factorize(pd.concat([log["state"], log["next_state"]]))
+    ended = log[TERMINATED].to_numpy()
+    codes, seen = pd.factorize(pd.concat([log["state"], log["next_state"][~ended]]))
     if model is None:
         first, width = log["state"].iloc[0], as_rows(seen[:1]).shape[1]
         names = getattr(first, "_fields", [f"x{k}" for k in range(width)])
@@ -70,10 +73,12 @@ def _read(log: pd.DataFrame, criterion: Criterion, model: Any) -> Batch:
         space = simulator(model, criterion)
         if paid != space.amount_name or getattr(model, "durations", None) is not None:
             raise ModelError(f"The log has a {paid} in each period, so the model must too.")
-    states, after = np.split(space.encode(seen.tolist())[codes], 2)
+    states, reached = np.split(space.encode(seen.tolist())[codes], [len(log)])
+    after = states.copy()  # the state in which a run ends is never looked at
+    after[~ended] = reached
     chosen = labels.lookup(space.actions, log["action"].to_numpy())
     check_allowed(space, states, chosen, log["action"].to_numpy(), "The log")
-    ended = log[TERMINATED].to_numpy() | space.ended(after)
+    ended = ended | space.ended(after)
     if space.average and ended.any():
         raise ModelError(NO_AVERAGE)
     reward = space.sign * log[paid].to_numpy()

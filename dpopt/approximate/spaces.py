@@ -132,8 +132,8 @@ def as_rows(values: Iterable[Any]) -> np.ndarray:
     rows = [tuple(v) if isinstance(v, tuple | list) or np.ndim(v) else (v,) for v in values]
     if len(set(map(len, rows))) != 1:
         raise ModelError(
-            f"Every state needs as many values as any other, unlike {show(min(rows, key=len))} "
-            f"and {show(max(rows, key=len))}."
+            f"States, and their features, must all have one length, unlike "
+            f"{show(min(rows, key=len))} and {show(max(rows, key=len))}."
         )
     frame = pd.DataFrame(rows)
     numeric = all(kind.kind in "biuf" for kind in frame.dtypes)

@@ -183,8 +183,9 @@ def test_a_dead_end_is_never_given_a_transition():
     assert ap.estimate_model(log, terminal=[2]).mdp.terminal.tolist() == [2]
 
 
-def test_an_ending_does_not_make_a_live_state_terminal():
-    log = pd.DataFrame([(0, "on", 1, 1), (1, "on", 0, 2)], columns=COLUMNS)
+@pytest.mark.parametrize("last", [0, "end", None])
+def test_an_ending_may_name_any_state_or_none(last):
+    log = pd.DataFrame([(0, "on", 1, 1), (1, "on", last, 2)], columns=COLUMNS)
     log["terminated"] = [False, True]
     assert dp.solve(ap.estimate_model(log).mdp, dp.Total()).value[0] == 3
     assert ap.fitted_q_iteration(log, dp.Total()).value_of(0) == pytest.approx(3)
@@ -222,6 +223,7 @@ TOY = dp.models.toymaker()
         (lambda: ap.fitted_q_iteration(LOG.assign(reward=[1, "x"]), DISCOUNTED), "Row 1"),
         (lambda: ap.fitted_q_iteration(LOG.assign(state=[0, None]), DISCOUNTED), "Row 1"),
         (lambda: ap.fitted_q_iteration(TOY.to_frame(), DISCOUNTED), "from_table"),
+        (lambda: ap.fitted_q_iteration(LOG, DISCOUNTED).policy["x"], "real numbers"),
         (lambda: ap.fitted_q_iteration(LOG, DISCOUNTED).value, "exact model"),
         (
             lambda: ap.fitted_q_iteration(LOG, DISCOUNTED, regressor=DecisionTreeClassifier()),
