@@ -43,6 +43,7 @@ nav:
       - criteria.md
       - solving.md
       - constraints.md
+      - linear-programs.md
       - approximate.md
   - Using the answer:
       - reading-policies.md
