@@ -53,6 +53,10 @@ def _table(path: Path, mdp: dp.MDP, column: str) -> pd.DataFrame:
     table = read_table(path).rename(columns=str.lower)
     if not {"state", column} <= set(table.columns):
         raise dp.ModelError(f"{path} needs the columns 'state' and {column!r}.")
+    if column == "value":
+        bad = table["state"].duplicated() | pd.to_numeric(table[column], errors="coerce").isna()
+        if bad.any():
+            raise dp.ModelError(f"{path}, row {bad.idxmax()}: each state needs one number, once.")
     for name, known in (("state", mdp.states), ("action", mdp.action_labels)):
         if name in table:
             spelt = {str(label): label for label in known}

@@ -63,6 +63,8 @@ class Discounted(Stationary):
         super().check(mdp)
         if mdp.durations is not None and self.discount == 0:
             raise ModelError("A model with durations or rates needs a discount above 0.")
+        if mdp.durations is None and self.durations == "exponential":
+            raise ModelError("durations='exponential' needs a model with durations; this has none.")
         if mdp.continuous and self.durations == "fixed":
             raise ModelError("A model given by rates has exponential durations, not fixed ones.")
         if mdp.durations is not None and not mdp.continuous and self.durations is None:

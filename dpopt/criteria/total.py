@@ -15,6 +15,7 @@ from dpopt.core.policy import Policy
 from dpopt.criteria.balance import Balance, outflow, per_unit
 from dpopt.criteria.criterion import Reduction, Stationary, single_block
 from dpopt.criteria.cycles import Cycles, analyse
+from dpopt.errors import ModelError
 from dpopt.kernels.base import Dynamics, Floats, Ints
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.long_run import LongRun
@@ -71,6 +72,11 @@ class Total(Stationary):
 
     def describe(self, mdp: MDP) -> str:
         return f"expected total {mdp.amount_name}" + " until stopping" * self.must_stop
+
+    def check(self, mdp: MDP) -> None:
+        super().check(mdp)
+        if self.must_stop and not dyn.terminals(mdp.dynamics).any():
+            raise ModelError("must_stop needs a place to stop: list it in terminal (--terminal).")
 
     def under(self, policy: Policy) -> Dynamics:
         return dyn.mix(policy.mdp.dynamics, policy.weights)

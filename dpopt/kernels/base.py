@@ -91,4 +91,7 @@ def threaded(function: Callable[..., Result], count: int, work: int, *args: Any)
         return [function(*args, 0, count)]
     mine, *others = pairwise(count * part // threads for part in range(threads + 1))
     futures = [_pool().submit(function, *args, *part) for part in others]
-    return [function(*args, *mine), *(future.result() for future in futures)]
+    results = [function(*args, *mine)]
+    for future, part in zip(futures, others, strict=True):  # on busy cores, it may not have begun
+        results.append(function(*args, *part) if future.cancel() else future.result())
+    return results

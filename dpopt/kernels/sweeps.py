@@ -17,8 +17,17 @@ class Screen(NamedTuple):
 
 @inlined
 def expectation(indptr: Ints, indices: Ints, data: Floats, row: int, value: Floats) -> float:
-    total = 0.0
-    for k in range(unsigned(indptr[unsigned(row)]), unsigned(indptr[unsigned(row + 1)])):
+    begin, end, total = indptr[unsigned(row)], indptr[unsigned(row + 1)], 0.0
+    if len(data) >= 20 * len(indptr):  # long rows: one sum would wait on its own additions
+        second = third = fourth = 0.0
+        while begin + 4 <= end:
+            total += data[unsigned(begin)] * value[unsigned(indices[unsigned(begin)])]
+            second += data[unsigned(begin + 1)] * value[unsigned(indices[unsigned(begin + 1)])]
+            third += data[unsigned(begin + 2)] * value[unsigned(indices[unsigned(begin + 2)])]
+            fourth += data[unsigned(begin + 3)] * value[unsigned(indices[unsigned(begin + 3)])]
+            begin += 4
+        total = (total + second) + (third + fourth)
+    for k in range(unsigned(begin), unsigned(end)):
         total += data[k] * value[unsigned(indices[k])]
     return total
 
@@ -28,6 +37,43 @@ def expect_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: i
     indptr, indices, data = model.indptr, model.indices, model.data
     for row in range(first, last):
         out[unsigned(row)] = expectation(indptr, indices, data, row, value)
+
+
+@inlined
+def _maximise(
+    model: Dynamics,
+    value: Floats,
+    expected: Floats,
+    screen: Screen,
+    out: Floats,
+    policy: Ints,
+    states: range,
+    shared: bool,
+    screened: bool,
+) -> tuple[float, float, float]:
+    offsets, row_of_pair, indptr, indices, data, reward, discount, _ = model
+    ceiling, floor, rise = screen
+    low, high, largest = np.inf, -np.inf, 0.0
+    for state in states:
+        begin, end = unsigned(offsets[state]), unsigned(offsets[unsigned(state + 1)])
+        best, chosen = (-np.inf if end > begin else discount * value[state]), -1
+        for pair in range(begin, end):
+            if screened and ceiling[pair] + rise < floor[state]:
+                continue
+            if shared:
+                ahead = expected[unsigned(row_of_pair[pair])]
+            else:
+                ahead = expectation(indptr, indices, data, row_of_pair[pair], value)
+            worth = reward[pair] + discount * ahead
+            if screened:
+                ceiling[pair] = worth - rise
+            chosen = max(chosen, signed(pair + 1) * (worth > best) - 1)  # no branch to mispredict
+            best = worth if worth > best else best
+        out[state], policy[state] = best, chosen
+        change = best - value[state]
+        low, high = (change if change < low else low), (change if change > high else high)
+        largest = abs(best) if abs(best) > largest else largest
+    return low, high, largest
 
 
 @kernel
@@ -43,32 +89,15 @@ def maximise(
 ) -> tuple[float, float, float]:
     """Back up states `first:last`; return the least and greatest change and the largest |value|.
 
-    `expected` holds each row's expectation where rows are shared, and is empty otherwise.
+    `expected` holds each row's expectation where rows are shared, and is empty otherwise. Each case
+    is compiled as a loop of its own.
     """
-    offsets, row_of_pair, indptr, indices, data, reward, discount, _ = model
-    ceiling, floor, rise = screen
-    shared, screened = len(expected) > 0, len(ceiling) > 0
-    low, high, largest = np.inf, -np.inf, 0.0
-    for state in range(unsigned(first), unsigned(last)):
-        begin, end = unsigned(offsets[state]), unsigned(offsets[unsigned(state + 1)])
-        best, chosen = (-np.inf if end > begin else discount * value[state]), -1
-        for pair in range(begin, end):
-            if shared:
-                worth = reward[pair] + discount * expected[unsigned(row_of_pair[pair])]
-            elif screened and ceiling[pair] + rise < floor[state]:
-                continue
-            else:
-                ahead = expectation(indptr, indices, data, row_of_pair[pair], value)
-                worth = reward[pair] + discount * ahead
-                if screened:
-                    ceiling[pair] = worth - rise
-            chosen = signed(pair) if worth > best else chosen
-            best = worth if worth > best else best
-        out[state], policy[state] = best, chosen
-        change = best - value[state]
-        low, high = (change if change < low else low), (change if change > high else high)
-        largest = abs(best) if abs(best) > largest else largest
-    return low, high, largest
+    states = range(unsigned(first), unsigned(last))
+    if len(expected):
+        return _maximise(model, value, expected, screen, out, policy, states, True, False)
+    if len(screen.ceiling):
+        return _maximise(model, value, expected, screen, out, policy, states, False, True)
+    return _maximise(model, value, expected, screen, out, policy, states, False, False)
 
 
 @kernel

@@ -17,13 +17,14 @@ from dpopt.methods.backward_induction import backward_induction
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
-from dpopt.problems.linear import DIRECT_STATES
-from dpopt.problems.problem import Problem, Step
+from dpopt.problems.linear import DIRECT_STATES, FEW_STATES
+from dpopt.problems.problem import RELATIVE, Problem, Step
 from dpopt.problems.recurrent import Recurrent
 from dpopt.problems.transient import Transient
 
 ROUNDS, LONGEST_HORIZON = 500, 1e11
-WINDOW, WORTHWHILE = 8, 0.7  # this many sweeps should shrink the span to this share
+WINDOW = 8  # sweeps over which the span's fall is measured
+PATIENCE = 400  # sweeps are slow if they would need more than this, and more than they have had
 RESTLESS = 0.01  # while this share of states changes action, no policy deserves a linear solve
 
 
@@ -41,7 +42,8 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
 
 def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
     model, value, policy, wasted = problem.model, starting_value(problem, settings), None, 0
-    needed = 0.5 * (settings.tol or 0.0) * (model.leak or 1.0 * bool(problem.damping))
+    few = model.states <= FEW_STATES  # solves are then cheap beside the overhead of a sweep
+    patience = PATIENCE // 4 if few else PATIENCE
     for done in range(ROUNDS):
         sweep = problem.backup(value)
         value, span = problem.next_value(sweep), sweep.high - sweep.low
@@ -50,33 +52,34 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         if changed:
             policy, chain = sweep.policy, dyn.follow(model, sweep.policy)
         # The fewer states changed their action, the longer this policy is likely to last.
-        goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed)
-        value, reached = _sweep(chain, value, span, goal, problem.damping)
-        if (
-            not (reached or done)
-            and settings.cold
-            and (start := problem.outward_start()) is not None
-        ):
+        needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) * (model.leak or 1.0)
+        goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed * bool(settings.tol))
+        restless = changed >= RESTLESS
+        value, span, rate = _sweep(
+            chain, value, span, goal, problem.damping, 2 if restless else 100
+        )
+        slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
+        if slow and not done and settings.cold and (start := problem.outward_start()) is not None:
             value, policy = start, None
-        wasted += not reached and changed < RESTLESS
+        wasted += slow and (not restless or (few and done > 0))
         if 4 * wasted > done:
             break
     return value
 
 
 def _sweep(
-    chain: Dynamics, value: Floats, span: float, goal: float, damping: float
-) -> tuple[Floats, bool]:
-    """Sweep until the span falls below the goal or stops falling fast; say whether it got there."""
-    for window in range(100):
+    chain: Dynamics, value: Floats, span: float, goal: float, damping: float, windows: int
+) -> tuple[Floats, float, float]:
+    """Sweep until the span is below the goal or falls slowly. Returns it too, and its rate."""
+    for window in range(windows):
         before = span
         for _ in range(WINDOW):
             value, span = dyn.advance(chain, value, damping)
             if span < goal:
-                return value, True
-        if window and span >= WORTHWHILE * before:
+                return value, span, 0.0
+        if window and span >= 0.7 * before:
             break
-    return value, False
+    return value, span, min(span / before, 1.0) ** (1 / WINDOW) if before else 1.0
 
 
 def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, None, Floats]:

@@ -9,12 +9,16 @@ then u + e is above every policy's value and u - e is below that policy's, so |u
 Policy iteration finds e; the inequalities are then checked with rounding counted against them.
 """
 
-import numpy as np
+from contextlib import suppress
 
-from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from dpopt.kernels.base import Dynamics, Floats, Ints
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.linear import NumericalError, System
-from dpopt.problems.structure import recurrent_classes
+from dpopt.problems.structure import Graph, recurrent_classes
 
 ROUNDS = 100
 
@@ -34,37 +38,55 @@ def corrected_advantages(
 
 def error_bounds(model: Dynamics, value: Floats, policy: Ints) -> Floats:
     """A bound on |value - v*| in each state; infinite if this policy gives no proof."""
-    try:
-        system = _system(model, policy)
-        correction = system.solve(dyn.of_policy(dyn.advantages(model, value)[0], policy))
-        gap, noise = corrected_advantages(model, value, correction)
-        chosen = policy[policy >= 0]
-        gap[chosen] = np.abs(gap[chosen])
-        needs, everywhere = model._replace(reward=gap + noise), np.ones(model.pairs, bool)
-        try:
-            return np.abs(correction) + _cover(needs, policy, system, everywhere)
-        except NumericalError:
-            # Ties may allow a policy too slow to cover. Near a known ceiling none is needed.
-            room = _ceiling(model) - value
-            near = (room <= 256 * EPSILON * np.abs(value)) & (policy >= 0)
-            if not near.any():
-                raise
-            own = np.isin(np.arange(model.pairs), chosen)
-            below, free = _cover(needs, policy, system, own), np.where(near, np.int32(-1), policy)
-            above = _cover(needs, free, _system(model, free), ~near[dyn.owners(model)])
-            above += (room - correction)[near].max(initial=0.0)
-            return np.abs(correction) + np.maximum(above, below)
-    except NumericalError:
-        return np.full(model.states, np.inf)
+    with suppress(NumericalError):
+        return _distance(model, value, policy)
+    chain = dyn.follow(model, policy)
+    if not model.leak and not never_stopping(chain, policy):
+        for closeness in (1e-12, 1e-10, 1e-8):
+            with suppress(NumericalError):
+                below = _distance(chain, value, np.where(policy < 0, policy, chain.row_of_pair))
+                return np.maximum(below, _relaxed(model, value, policy, closeness) - value)
+    return np.full(model.states, np.inf)
 
 
-def _ceiling(model: Dynamics) -> float:
-    """A number that no value exceeds, if gains come only with stopping, as a win does."""
-    stops = dyn.expected_by_row(model, dyn.terminals(model) * 1.0)[model.row_of_pair]
-    if model.leak or not stops.any() or (model.reward[stops == 0] > 0).any():
-        return np.inf
-    ceiling = float((model.reward[stops > 0] / stops[stops > 0]).max())
-    return ceiling + 8 * EPSILON * abs(ceiling)
+def _distance(model: Dynamics, value: Floats, policy: Ints) -> Floats:
+    system = _system(model, policy)
+    correction = system.solve(dyn.of_policy(dyn.advantages(model, value)[0], policy))
+    gap, noise = corrected_advantages(model, value, correction)
+    chosen = policy[policy >= 0]
+    gap[chosen] = np.abs(gap[chosen])
+    useful = 1e-7 * np.abs(value).max()
+    return np.abs(correction) + _cover(model._replace(reward=gap + noise), policy, system, useful)
+
+
+def _relaxed(model: Dynamics, value: Floats, policy: Ints, closeness: float) -> Floats:
+    """An upper bound on v*, for when ties allow a policy too slow for any e to cover.
+
+    Neighbours of nearly equal value become one state. Moving among them is then free, which can
+    only help, and there is no dawdling left to pay for.
+    """
+    owner, moves = dyn.owners(model), dyn.pair_matrix(model).tocoo()
+    here, there = owner[moves.row], moves.col
+    level = np.abs(value[here] - value[there]) <= closeness * np.abs(value[here])
+    level &= (model.reward[moves.row] == 0) & (policy[there] >= 0)
+    links = sp.coo_array((np.ones(level.sum()), (here[level], there[level])), (model.states,) * 2)
+    count, image = connected_components(links, directed=False)
+    leaves = np.bincount(moves.row, image[here] != image[there], model.pairs) > 0
+    if not level.any() or (model.reward[~leaves] > 0).any():
+        raise NumericalError
+    pairs = np.flatnonzero(leaves)
+    merged, order = dyn.rearrange(
+        model, pairs, image[owner[pairs]], model.reward[pairs], image, count
+    )
+    top, stopping = np.full(count, -np.inf), dyn.terminals(merged)
+    np.maximum.at(top, image, value)
+    route = Graph(merged).approach(stopping, np.isin(pairs[order], policy))
+    for _ in range(ROUNDS):  # policy iteration, on the merged model
+        top = _system(merged, route).values(dyn.of_policy(merged.reward, route), top)
+        route, before = dyn.improved(merged, dyn.backup(merged, top), route), route
+        if np.array_equal(route, before):
+            break
+    return (top + _distance(merged, top, route))[image]
 
 
 def _system(model: Dynamics, policy: Ints) -> System:
@@ -74,16 +96,19 @@ def _system(model: Dynamics, policy: Ints) -> System:
     return System(chain)
 
 
-def _cover(model: Dynamics, policy: Ints, system: System, counted: Mask) -> Floats:
-    """A vector e with e >= r + γPe for each counted pair: the model's own value, overpaid."""
+def _cover(model: Dynamics, policy: Ints, system: System, useful: float) -> Floats:
+    """A vector e with e >= r + γPe for every pair: the model's own value, overpaid."""
     needed = model.reward
-    margin = np.maximum(needed, 0.0) / 4 + 1e-7 * needed[counted].max(initial=0.0)
+    margin = np.maximum(needed, 0.0) / 4 + 1e-7 * needed.max(initial=0.0)
     cover, gap = np.zeros(model.states), needed
-    for _ in range(ROUNDS):
+    for done in range(ROUNDS):
         cover += system.solve(dyn.of_policy(gap + margin, policy))
         cover[policy < 0] = 0.0
+        useful = useful if done else max(useful, 1e4 * cover.max())
+        if cover.max() > useful:
+            break
         gap, noise = dyn.advantages(model, cover)
-        excess = np.where(counted, gap + noise, 0.0)
+        excess = gap + noise
         if (excess <= 0).all():
             return cover
         margin = np.where(excess > 0, np.maximum(margin, 8 * noise), margin)

@@ -19,6 +19,7 @@ from dpopt.problems.multigrid import DENSE_STATES, Level
 Evaluation = Literal["auto", "direct", "iterative"]
 
 DIRECT_STATES = 200  # up to here an LU is the quickest of all
+FEW_STATES = 3_000  # up to here it is still quicker than multigrid
 ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
 REFINEMENTS = 10
 
@@ -82,8 +83,8 @@ class System:
     def _easy_to_factor(self) -> bool:
         """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band."""
         indptr, indices, data, _ = self._matrix
-        reach = float((indices[indptr[1:] - 1] - indices[indptr[:-1]]).mean())
-        return self.size <= 3_000 or self.size * reach**2 <= 300 * len(data)
+        reach = float((indices[indptr[1::37] - 1] - indices[indptr[:-1:37]]).mean())
+        return self.size <= FEW_STATES or self.size * reach**2 <= 300 * len(data)
 
     def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
         matrix = near = multigrid.transposed(self._matrix) if transposed else self._matrix

@@ -68,3 +68,11 @@ def test_highs_accepts_only_an_optimal_basis():
     gained, pivots = improvement(balance, mdp.dynamics.offsets[:-1], 10)
     assert gained > 0.1
     assert pivots >= 3
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_the_programs_solve_in_any_unit(unit):
+    mdp = dp.models.taxicab()
+    lp = dp.formulate(mdp.with_amounts(mdp.amounts * unit), dp.Discounted(0.9), start="A")
+    for program in (lp.primal, lp.dual):
+        assert program.solve() / unit == pytest.approx(121.653471123)

@@ -206,3 +206,17 @@ def test_rough_evaluations_cannot_cycle(monkeypatch):
     monkeypatch.setattr(Transient, "evaluate", unsteady)
     problem = dp.Discounted(0.99).reduce(build(WORK["garnet"]())).problem
     assert any(step.final for step in islice(policy_iteration(problem, Settings(), True), 50))
+
+
+def test_the_chance_of_crossing_a_frozen_lake():
+    """Far from the holes nearly every move ties, and some ways of dawdling last 1e30 steps."""
+    work, holes = workloads.maze(40), np.random.default_rng(0).random(1600) < 0.1
+    goal = 13 * 40 + 26
+    wins = work.transitions[:, [goal]].toarray().ravel()
+    mdp = build(work, wins, terminal=np.flatnonzero(holes | (np.arange(1600) == goal)))
+    solution, value = dp.solve(mdp, dp.Total()), np.zeros(1600)
+    for _ in range(2000):  # value iteration from zero stays below the optimum
+        value = dyn.backup(mdp.dynamics, value).backed_up
+    assert solution.error_bound < 1e-8
+    assert (value <= solution.value + solution.error_bound).all()
+    assert oracle.error(value, solution.value) < 1e-3
