@@ -2,8 +2,8 @@
 
     python -m benchmarks.constrained [--lp-seconds 300] [--skip-large]
 
-Each limit lies halfway between what the unconstrained optimum uses and the least that any policy
-can, unless it says otherwise. Times are of `dp.solve`, after a warm-up, and of HiGHS's `run` alone.
+In the races the limit lies halfway between what the unconstrained optimum uses and the least that
+any policy can. Times are of `dp.solve`, after a warm-up, and of HiGHS's `run` alone.
 """
 
 import argparse
@@ -22,7 +22,7 @@ def model(family, **size):
     if family is workloads.tandem:
         first, second = np.divmod(work.state, size["size"])
         fast1, fast2 = np.divmod(work.action, 2)
-        metrics = {"fast": fast1 + fast2, "first_queue": first, "second_queue": second}
+        metrics = {"fast": fast1 + fast2, "first_queue": first, "crowded": second >= 6}
     else:
         metrics = {"ordered": work.action}
     pairs = work.state, work.action, work.transitions
@@ -81,14 +81,16 @@ def race(family, metric, lp_seconds):
 
 
 def three_limits(size, gap):
-    """The limits are the totals of another policy: fast, the first server from 40 waiting on."""
+    """All three bind: they are a little looser than the optimum's usage at some prices."""
     mdp, discount = model(workloads.tandem, size=size)
-    criterion = dp.Discounted(discount)
-    first, second = np.divmod(np.arange(size * size), size)
-    other = dp.evaluate(mdp, criterion, 2 * (first >= 40) + (second >= 4))
-    limits = [mdp.metric(name) <= used for name, used in other.metrics.items()]
+    criterion, priced = (
+        dp.Discounted(discount),
+        "reward - 6 * fast - first_queue / 10 - 4 * crowded",
+    )
+    used = dp.solve(mdp, criterion, objective=f"max {priced}").metrics
+    limits = [mdp.metric(name) <= round(1.001 * used[name], 1) for name in mdp.metrics]
     print(f"tandem, {len(mdp.states):,} states, {limits}, to a gap of {gap:g} of the objective")
-    report(*timed(dp.solve, mdp, criterion, tol=gap * abs(other.objective), subject_to=limits))
+    report(*timed(dp.solve, mdp, criterion, tol=gap * abs(used["reward"]), subject_to=limits))
 
 
 if __name__ == "__main__":

@@ -15,12 +15,14 @@ from dpopt.checking.report import (
     DISAGREES,
     YOUR_ACCURACY,
     CrossCheck,
+    condition_table,
     method_table,
     unanswered,
 )
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import as_limits, as_objective
 from dpopt.criteria import Criterion, FiniteHorizon
+from dpopt.criteria.balance import worth_sharing
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.kernels.base import EPSILON, Floats
 from dpopt.results.evaluation import evaluate
@@ -92,6 +94,9 @@ def crosscheck(
         if policy is not None:
             rows["your policy"] = judge.row("your policy", None, policy, 0.0, allowed)
         met = conditions(solutions.get("primal_lp", reference), solutions.get("dual_lp", reference))
+        tried = {name for name in runs if name.endswith("_lp")}
+        if tried and not tried & set(solutions):
+            met = pd.concat([met, *_from_basis(reference, time_limit)])
     return CrossCheck(question, method_table(rows), met, solutions, reference, notes)
 
 
@@ -113,13 +118,33 @@ def _your_value(mdp: MDP, value: Any) -> Floats:
     return labels.by_state(mdp.states, value, "value", missing=np.nan)
 
 
+def _nonzeros(question: Question, sharing: bool) -> int:
+    """Of the linear program, which with `sharing` may have a variable for each distinct row."""
+    model, periods = question.mdp.dynamics, horizon(question.criterion)
+    if sharing and periods is None and worth_sharing(model):
+        return len(model.data) + 2 * model.pairs
+    return int(np.diff(model.indptr)[model.row_of_pair].sum()) * (periods or 1)
+
+
+def _from_basis(reference: Solution, time_limit: float | None) -> list[pd.DataFrame]:
+    """Where HiGHS cannot solve the program alone, it may yet confirm a policy's basis."""
+    from dpopt.lp.proof import improvement  # loads HiGHS
+
+    mdp, criterion = reference.mdp, reference.criterion
+    if _nonzeros(reference.question, sharing=False) > LARGEST_LP:
+        return []
+    seconds = np.inf if time_limit is None else time_limit
+    verdict = improvement(criterion.balance(mdp), reference.answer.policy, seconds)
+    name = f"HiGHS from the basis of {reference.method}"
+    return [condition_table({name: (max(verdict[0], 0.0), 1e-7)})] if verdict else []
+
+
 def _solve_all(
     question: Question, runs: dict[str, Options]
 ) -> tuple[dict[str, dict[str, Any]], dict[str, Solution], list[str]]:
     mdp, criterion = question.mdp, question.criterion
-    entries = int(np.diff(mdp.dynamics.indptr)[mdp.dynamics.row_of_pair].sum())
+    entries = _nonzeros(question, sharing=True)
     if isinstance(criterion, FiniteHorizon):
-        entries *= criterion.periods
         criterion.last_value(mdp)
     else:
         criterion.reduce(mdp)  # a model with no answer is refused once, not skipped by each method

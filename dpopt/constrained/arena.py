@@ -7,8 +7,9 @@ pairs, so any weighting of the rows is the reward of an ordinary problem, which 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,12 +29,13 @@ from dpopt.problems import dynamics as dyn
 from dpopt.problems.certificate import never_stopping
 from dpopt.problems.linear import DIRECT_STATES, Evaluation, System
 from dpopt.problems.long_run import LongRun
-from dpopt.problems.problem import Answer
+from dpopt.problems.problem import Answer, Valuation
 from dpopt.problems.recurrent import Recurrent
 from dpopt.problems.structure import Graph
 from dpopt.problems.transient import Transient
 
-LU_STATES = 200_000
+LU_STATES, FACTORISATIONS = 200_000, 6
+ROUGH_STEPS = 3  # of policy iteration, for a column that need not be the best
 TOLL = 1e-12  # of the largest reward on a cycle; keeps rounding from making a level cycle pay
 
 
@@ -56,6 +58,17 @@ class Priced(NamedTuple):
     column: Column
     answer: Answer | None = None  # None for a ray
     error: Callable[[], float] = lambda: np.inf  # proves a bound on the error of `answer`
+
+
+class _Remembering(Transient):
+    """Evaluates policies by the arena's factorisations, which outlast a change of rewards."""
+
+    def __init__(self, model: Dynamics, system: Callable[[Ints], System]) -> None:
+        super().__init__(model)
+        self.system = system
+
+    def evaluate(self, policy: Ints, *_: Any, **__: Any) -> Valuation:
+        return Valuation(self.system(policy).values(dyn.of_policy(self.model.reward, policy)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,12 +160,29 @@ class Arena:
         """Each pair's probability under a deterministic policy."""
         return Column(choice, np.ones(len(choice))).flows(self.model.pairs)
 
-    def visits(self, chain: Dynamics) -> Floats:
+    @cached_property
+    def _system(self) -> Callable[[bytes], System]:
+        model, how = self.model, self.how
+
+        @lru_cache(FACTORISATIONS if how == "direct" else 0)
+        def factorise(choice: bytes) -> System:
+            return System(dyn.follow(model, np.frombuffer(choice, np.int32).copy()), how)
+
+        return factorise
+
+    def system(self, choice: Ints) -> System:
+        """The last few are kept: a policy is evaluated, then for its flows, and then as a start."""
+        return self._system(choice.astype(np.int32).tobytes())
+
+    def visits(self, chain: Dynamics, choice: Ints | None = None) -> Floats:
         """Exactly zero where the chain cannot get."""
-        flow = LongRun(chain, self.how).limit if self.recurrent else System(chain, self.how).flows
-        if self.start.all():
-            return flow(self.start)
-        return flow(self.start) * reachable(chain, self.start)
+        if self.recurrent:
+            visits = LongRun(chain, self.how).limit(self.start)
+        else:
+            visits = (System(chain, self.how) if choice is None else self.system(choice)).flows(
+                self.start
+            )
+        return visits if self.start.all() else visits * reachable(chain, self.start)
 
     def chain(self, weights: Floats) -> Dynamics:
         mixed = dyn.mix(self.model, weights)
@@ -170,16 +200,22 @@ class Arena:
             resting = self.group[(choice == self.rest) & (self.rest >= 0)]
             choice = np.where(np.isin(self.group, resting) & (self.rest >= 0), self.rest, choice)
         choice = choice.astype(np.int32)
-        return Column(choice, self.visits(dyn.follow(self.model, choice)))
+        return Column(choice, self.visits(dyn.follow(self.model, choice), choice))
 
     def priced(self, weights: Floats) -> Dynamics:
         return self.model._replace(reward=weights @ self.rows)
 
-    def best(self, weights: Floats, warm: Ints | None = None, tol: float | None = None) -> Priced:
+    def best(
+        self,
+        weights: Floats,
+        warm: Ints | None = None,
+        tol: float | None = None,
+        gross: Floats | None = None,
+    ) -> Priced:
         """The best policy for these weights, or a cycle that gains without end.
 
         With `tol` the fast default method gets within that; without, policy iteration runs to its
-        end from the policy `warm`.
+        end from the policy `warm`. `gross` is the size of the terms that each weight was made of.
         """
         model, toll = self.priced(weights), 0.0
         reduction = Reduction(Recurrent(model) if self.recurrent else Transient(model))
@@ -187,16 +223,26 @@ class Arena:
             reward = model.reward
             reward[self.circling & ~self.in_reach & (reward > 0)] = 0.0
             if (reward[self.circling] > 0).any():
-                charge = TOLL * (np.abs(weights) @ self.sizes) * self.circling
+                charge = (
+                    TOLL
+                    * ((np.abs(weights) if gross is None else gross) @ self.sizes)
+                    * self.circling
+                )
                 reward -= charge
                 toll = float(charge.max())
                 if (ray := _gaining_cycle(model)) is not None:
                     return Priced(ray)
             reduction = Total(must_stop=True).reduction(unlabelled(model), model)
+        elif self.how == "direct" and not self.recurrent:
+            reduction = Reduction(_Remembering(model, self.system))
         problem = reduction.problem
         settings = Settings(tol, policy=None if warm is None else reduction.policy(warm))
         if self.acyclic and not self.circling.any():
             step = next(backward_induction(problem, settings))
+        elif tol and warm is not None and isinstance(problem, _Remembering):
+            *_, step = islice(policy_iteration(problem, settings), ROUGH_STEPS)
+            if not step.final:
+                return Priced(self.column(step.policy))
         elif tol is None:
             steps = policy_iteration(problem, replace(settings, evaluation=self.how))
             step = next(step for step in steps if step.final)

@@ -28,7 +28,8 @@ class ConflictError(InfeasibleError):
 
 def explain(ledger: Ledger, engine: Engine, proof: Floats) -> ConflictError:
     """`proof` is the prices at which every policy overspends."""
-    goal = ledger.goal.aiming({})
+    # An objective of zero would do, but stalls the simplex method; the real one may be unbounded.
+    goal = ledger.goal.aiming({}) if ledger.arena.circling.any() else ledger.goal
     rows = np.flatnonzero(proof).tolist()
     for row in list(rows):
         try:
@@ -56,7 +57,7 @@ def _nearest(ledger: Ledger, engine: Engine, goal: Goal, row: int) -> float:
     """For a ratio this is Dinkelbach's method; otherwise its first step is its last."""
     free = goal.bounding(row)
     totals = engine.maximise(free).totals
-    direction = -1.0 if totals[row] > goal.upper[row] else 1.0
+    direction = -ledger.limits[row - 1].side or float(np.sign(goal.upper[row] - totals[row]))
     best = ledger.usage(row, totals)
     while True:
         aims = {row: direction}

@@ -54,7 +54,7 @@ class StoppedError(ConvergenceError):
 
 
 class _Master:
-    """The pool's columns in a `Simplex`, each given the benefit of its own rounding."""
+    """The pool's columns in a `Simplex`, each policy given the benefit of its own rounding."""
 
     def __init__(self, pool: "Decomposition", goal: Goal, credit: float = ROUNDING) -> None:
         self.pool, self.goal, self.credit = pool, goal, credit
@@ -68,6 +68,9 @@ class _Master:
 
     def _entry(self, k: int) -> tuple[float, Floats]:
         totals, gross = self.pool.totals[k], self.pool.gross[k]
+        if self.pool.columns[k].ray:  # any credit on a cycle could be collected without end
+            toll = ROUNDING * np.abs(self.goal.weights) @ gross
+            return float(self.goal.weights @ totals - toll), self.side * totals[self.row]
         usage = self.side * totals[self.row] - self.credit * gross[self.row]
         return float(self.goal.weights @ totals), usage
 
@@ -111,12 +114,13 @@ class Decomposition:
         self.totals.append(self.arena.rows @ flows)
         self.gross.append(self.arena.sizes @ flows)
 
-    def _generate(self, weights: Floats, gap: float | None = None) -> Priced:
+    def _generate(self, aims: Floats, prices: Floats, gap: float | None) -> Priced:
         """Warm-started from the pool's best policy. A gap allows an answer that is only close."""
+        weights, gross = aims - prices, np.abs(aims) + np.abs(prices)
         known = zip(self.columns, self.totals, strict=True)
         worth = [-np.inf if column.ray else float(weights @ totals) for column, totals in known]
         warm = self.columns[int(np.argmax(worth))].choice if worth else None
-        priced = self.arena.best(weights, warm, None if self.exact or not gap else gap / 100)
+        priced = self.arena.best(weights, warm, None if self.exact or not gap else gap / 100, gross)
         self.iterations += 1
         if priced.column.ray and not self.columns:
             self._add(self.arena.best(0 * weights).column)
@@ -133,7 +137,8 @@ class Decomposition:
     def maximise(self, goal: Goal, tol: float = 0.0, budget: Budget | None = None) -> Outcome:
         budget, first = budget or Budget(), self.iterations
         if not self.columns:
-            self._generate(goal.weights, float(np.abs(goal.weights @ self.arena.rows).mean()))
+            size = float(np.abs(goal.weights @ self.arena.rows).mean())
+            self._generate(goal.weights, 0 * goal.weights, size)
         self._thin()
         master, gap = _Master(self, goal), np.inf
         master.optimise()
@@ -143,7 +148,7 @@ class Decomposition:
             weights, size = aim.weights - outcome.prices, outcome.size(aim)
             ended = budget.ended(self.iterations - first + 1)
             rough = gap > max(NEAR * size, 2 * tol * feasible) and not ended
-            priced = self._generate(weights, min(gap, size) if rough else None)
+            priced = self._generate(aim.weights, outcome.prices, min(gap, size) if rough else None)
             outcome, noise = replace(outcome, priced=priced), 4 * ROUNDING * size
             gap = np.inf if priced.column.ray else weights @ (self.totals[-1] - outcome.totals)
             if priced.answer is not None:
@@ -156,6 +161,7 @@ class Decomposition:
                 found = outcome.mixed(self.arena, outcome.parts) if feasible else None
                 raise StoppedError(ended, found)
             if master.optimise() and gap > noise:
+                gap = gap if feasible == master.simplex.feasible else np.inf
                 continue
             if priced.column.ray:
                 raise ConvergenceError("Rounding hides whether a cycle gains or loses.")

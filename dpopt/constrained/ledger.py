@@ -139,12 +139,16 @@ class Ledger:
                     f"In {self.limits[row - 1]}, the denominator {fault}. It must be positive."
                 )
 
-    def meets(self, result: Evaluation, goal: Goal, allowed: Floats) -> bool:
-        """Whether a policy, as evaluated on the user's own model, is this close to the bounds."""
-        totals = np.zeros(len(allowed))
+    def measured(self, result: Evaluation) -> Floats:
+        """The limited rows' totals, as evaluated on the user's own model; other rows are 0."""
+        totals = np.zeros(len(self.goal.weights))
         for row, limit in enumerate(self.limits, 1):
             terms = linear(limit)[0]
             totals[row] = result.measure(terms - terms.constant)
+        return totals
+
+    def meets(self, result: Evaluation, goal: Goal, allowed: Floats) -> bool:
+        totals = self.measured(result)
         return bool(np.isfinite(totals).all() and (goal.excess(totals) <= allowed).all())
 
     def by_pair(self, values: Floats, missing: float = 0.0) -> Floats:

@@ -1,5 +1,6 @@
 """From a question and its limits to a certified optimum and a policy that attains it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from dpopt.builders.labels import show
 from dpopt.constrained.decomposition import Budget, Decomposition, StoppedError
-from dpopt.constrained.goals import Engine, Goal, Outcome
+from dpopt.constrained.goals import Goal, Outcome
 from dpopt.constrained.ledger import Ledger
 from dpopt.constrained.realise import Mixture, Realiser
+from dpopt.constrained.simplex import UnboundedError
 from dpopt.constrained.whole import InconclusiveError, WholeProgram
 from dpopt.errors import ModelError
 from dpopt.problems.problem import RELATIVE
@@ -19,7 +21,7 @@ LP_ACCURACY = 1e-4  # of the Lagrangian's size; HiGHS further off than this solv
 
 
 class Solver:
-    """An engine that tries the whole program first, if that suits, and else decomposes."""
+    """An engine that tries the whole program first if that suits, and else decomposes."""
 
     def __init__(self, ledger: Ledger, method: str = "auto", budget: Budget | None = None) -> None:
         self.ledger, self.arena, self.method = ledger, ledger.arena, method
@@ -30,18 +32,17 @@ class Solver:
         self.whole = None
         if method == "dual_lp" or (method == "auto" and many):
             self.whole = WholeProgram(self.arena, budget)
-        self.accuracy = (self.whole or self.decomposition).accuracy
+        self.by_whole = many and self.whole is not None  # for every goal after the first
+        self.accuracy = (WholeProgram if self.by_whole else Decomposition).accuracy
 
     @property
     def iterations(self) -> int:
         return (self.whole or self.decomposition).iterations
 
     def maximise(self, goal: Goal) -> Outcome:
-        if self.whole is not None:
-            try:
+        if self.whole is not None and self.by_whole:
+            with suppress(InconclusiveError, UnboundedError):
                 return self.whole.maximise(goal)
-            except InconclusiveError:
-                pass
         return self.decomposition.maximise(goal)
 
     def optimum(self, goal: Goal, tol: float | None, budget: Budget) -> "Optimum":
@@ -67,6 +68,8 @@ class Solver:
         assert self.whole is not None
         try:
             outcome = self.whole.maximise(goal)
+        except UnboundedError:
+            return None
         except InconclusiveError:
             if self.method == "dual_lp":
                 raise
@@ -85,7 +88,7 @@ class Solver:
                 "too ill-conditioned for its tolerances. Try method 'decomposition'."
             )
         if gap <= (tol or RELATIVE * size) / 2:
-            realiser = Realiser(self.arena, goal, outcome, close=self.accuracy)
+            realiser = Realiser(self.arena, goal, outcome, close=self.whole.accuracy)
             if (rule := realiser.rule(outcome.flows)) is not None:
                 return Optimum(self, goal, outcome, [(1.0, rule.weights)])
         return None
@@ -104,7 +107,7 @@ class Solver:
 
 @dataclass
 class Optimum:
-    engine: Engine
+    engine: Solver
     goal: Goal
     outcome: Outcome  # priced
     mixture: Mixture

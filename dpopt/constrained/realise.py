@@ -132,6 +132,7 @@ class Realiser:
         used, extra = rule.weights > 0, self._extra(rule)
         ranked = np.flatnonzero(extra & (rule.flows > 0))
         ranked, width = ranked[np.argsort(-rule.flows[ranked])], self._binding(rule)
+        width = width if width <= 1 else 4 * width + 4
         while width < len(ranked):  # most of them matter too little to be missed
             kept = used.copy()
             kept[ranked[width:]] = False

@@ -13,7 +13,7 @@ import numpy as np
 from dpopt.constrained.goals import Engine, Goal, Outcome
 from dpopt.lp.highs import typical
 
-FAR = 1e7  # times a row's size: where a cycle that can be repeated at will is cut short
+FAR = 1e6  # times a row's size: where a cycle that can be repeated at will is cut short
 
 
 class Point(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.constrained.goals import ROUNDING
 from dpopt.constrained.ledger import Ledger
 from dpopt.constrained.optimum import Optimum
 from dpopt.constrained.sensitivity import piece
@@ -95,7 +96,8 @@ class ConstrainedSolution(Limited):
         assert outcome.priced is not None
         # The Lagrangian bound is above the optimum; a trace too much usage may put us above it.
         self.gap = abs(optimum.ceiling - self.mdp.sign * self.objective)
-        rounding = 2 * optimum.engine.accuracy * outcome.size(optimum.goal)
+        over = np.maximum(ledger.goal.excess(self.ledger.measured(result)), 0.0)
+        rounding = 2 * ROUNDING * outcome.size(optimum.goal) + float(np.abs(outcome.prices) @ over)
         self.error_bound = self.gap + outcome.priced.error() + result.error_bound + rounding
 
     def _in_user_terms(self, row: int, price: float) -> float:
@@ -143,7 +145,7 @@ class ConstrainedSolution(Limited):
         the two differ only at a breakpoint. For a large model see `price_ranges`.
         """
         work = self.ledger.arena.model.pairs * len(self.limits)
-        if self.method != "dual_lp":
+        if not self.optimum.engine.by_whole:
             work *= len(self.limits) ** 2
         if "_ranges" in vars(self) or (work <= RANGED and self.converged):
             return self.price_ranges()

@@ -16,6 +16,7 @@ from dpopt.constrained.solution import ConstrainedSolution, DeterministicSolutio
 from dpopt.core.constraints import Limit
 from dpopt.criteria import Criterion
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.lp.highs import typical
 from dpopt.problems.problem import RELATIVE
 from dpopt.results.evaluation import evaluate_policy
 from dpopt.results.iterate import Question
@@ -23,7 +24,8 @@ from dpopt.results.solution import Run
 from dpopt.solving.options import Options
 
 OPTIONS = ("time_limit", "max_iterations", "progress")
-LOOSEST = 1e-5  # of the Lagrangian's size: a larger error bound is no answer
+MILP_SECONDS = 60.0  # unless told otherwise, since an integer program may take for ever
+LOOSEST = 1e-4  # of the objective's size: a larger error bound is no answer
 
 
 def checked_options(criterion: Criterion, method: str, tol: Any, given: dict[str, Any]) -> Options:
@@ -76,17 +78,21 @@ def solve_constrained(
         raise ConvergenceError("Rounding spoilt the policy: evaluated again, it breaks a limit.")
     run = Run(name, tol, solver.iterations, time.perf_counter() - budget.started, polishing)
     solution = ConstrainedSolution(result, ledger, optimum, run)
-    size = outcome.size(ledger.goal) + abs(ledger.arena.rows[[0]].data).max(initial=1e-300)
+    size = outcome.gross[0] + typical(ledger.arena.rows[[0]].data)
     rounded = not solution.error_bound <= (tol or LOOSEST * size)
     _require(solution, "The decomposition", optimum.failure or "was stopped by rounding" * rounded)
-    return _deterministic(solution, tol, budget) if deterministic else solution
+    return _deterministic(solution, options, budget) if deterministic else solution
 
 
-def _deterministic(relaxed: ConstrainedSolution, tol: float | None, budget: Budget) -> Limited:
+def _deterministic(relaxed: ConstrainedSolution, options: Options, budget: Budget) -> Limited:
     if not relaxed.policy.randomised:
         return DeterministicSolution(relaxed, relaxed, relaxed.run, relaxed.error_bound)
-    search = BranchAndBound(relaxed.ledger, relaxed.optimum.outcome, tol, budget)
-    best, bound, nodes, failure = search.solve()
+    if options.time_limit is None:
+        budget = Budget(MILP_SECONDS)
+    search = BranchAndBound(relaxed.ledger, relaxed.optimum.outcome, options.tol, budget)
+    best, bound, nodes, method, failure = search.solve(
+        column for _, column in relaxed.optimum.outcome.parts
+    )
     if best is None and failure:
         raise ConvergenceError(f"The integer program {failure}, with no policy to show.")
     if best is None:
@@ -95,7 +101,7 @@ def _deterministic(relaxed: ConstrainedSolution, tol: float | None, budget: Budg
             f"them, with an objective of {relaxed.objective:.9g}: leave out deterministic=True."
         )
     gap = max(bound - best.mdp.sign * best.objective, 0.0 if failure else search.tol)
-    run = Run("milp", tol, nodes, time.perf_counter() - budget.started)
+    run = Run(method, options.tol, nodes, time.perf_counter() - budget.started)
     solution = DeterministicSolution(best, relaxed, run, gap + best.error_bound)
     _require(solution, "The integer program", failure)
     return solution

@@ -17,7 +17,7 @@ from dpopt.criteria import Average
 from dpopt.criteria.balance import Balance, outflow
 from dpopt.criteria.criterion import single_block
 from dpopt.errors import ConvergenceError
-from dpopt.kernels.base import Floats
+from dpopt.kernels.base import Floats, Mask
 from dpopt.lp import highs
 from dpopt.lp.highs import Status
 from dpopt.problems import dynamics as dyn
@@ -55,6 +55,7 @@ class WholeProgram:
         caps = np.repeat([np.inf, 0.0], [self.width, 2 * count])
         if arena.circling.any():
             caps[:pairs][~arena.in_reach] = 0.0
+        self.caps = caps[: self.width]
         supply = np.append(system.supply @ arena.start, np.zeros(count))
         matrix = sp.block_array([[system.matrix.T, None], [rows, stretch]])
         self.highs = highs.load(matrix, supply, supply, caps)
@@ -63,6 +64,12 @@ class WholeProgram:
         for row, scale in enumerate(self.scales):
             bounds = goal.lower[row] / scale, goal.upper[row] / scale
             self.highs.changeRowBounds(self.first + row, *bounds)
+
+    def allow(self, pairs: Mask) -> None:
+        """Flow may pass through these alone."""
+        caps = np.where(np.resize(pairs, self.width), self.caps, 0.0)
+        every = np.arange(self.width, dtype=np.int32)
+        self.highs.changeColsBounds(self.width, every, np.zeros(self.width), caps)
 
     def run(self, reward: Floats, stretch: float = 0.0) -> Status:
         """Maximise a reward on the first flows; `stretch` is the cost of missing a limit."""

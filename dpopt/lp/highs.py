@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from dpopt.kernels.base import Floats
 
 Status = highspy.HighsModelStatus
+VERDICTS = (Status.kOptimal, Status.kInfeasible, Status.kUnbounded, Status.kTimeLimit)
 
 # By default HiGHS drops matrix entries up to 1e-9; these are nearly the tightest values it takes.
 HIGHS_OPTIONS = {
@@ -42,6 +43,13 @@ def run(highs: highspy.Highs, objective: Floats, seconds: float = np.inf) -> Sta
     """Maximise this, over the first columns."""
     highs.changeColsCost(len(objective), np.arange(len(objective), dtype=np.int32), objective)
     highs.setOptionValue("time_limit", float(highs.getRunTime() + seconds))
+    if highs.getBasis().valid:  # an old basis usually helps, but it can also stall the method
+        highs.setOptionValue("simplex_iteration_limit", 1_000 + 2 * highs.getNumRow())
+        highs.run()
+        highs.setOptionValue("simplex_iteration_limit", highspy.kHighsIInf)
+        if highs.getModelStatus() in VERDICTS:
+            return highs.getModelStatus()
+        highs.clearSolver()
     highs.run()
     return highs.getModelStatus()
 

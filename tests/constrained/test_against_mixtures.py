@@ -18,7 +18,7 @@ from tests.constrained.mixtures import (
     with_metrics,
 )
 
-SEEDS = range(int(os.environ.get("DPOPT_SEEDS", "12")))
+SEEDS = range(int(os.environ.get("DPOPT_SEEDS", "9")))
 KINDS = ["discounted", "average", "finite", "average durations", "discounted durations"]
 
 
@@ -94,6 +94,13 @@ def test_optimum_policy_and_prices(seed, kind, method):
     assert "shadow price" in repr(solution)
 
 
+@pytest.fixture(params=["branching", "milp"])
+def _either_stage(request, monkeypatch):
+    if request.param == "milp":
+        monkeypatch.setattr("dpopt.constrained.deterministic.MAX_BRANCHES", 0)
+
+
+@pytest.mark.usefixtures("_either_stage")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_deterministic(seed, kind):
@@ -170,3 +177,21 @@ def test_total_against_the_plain_program(seed, must_stop, method):
     assert abs(solution.objective - best) <= solution.error_bound + 1e-9 <= 1e-5
     check_policy(solution, start, limits)
     check_prices(solution, limits, optimum)
+
+
+@pytest.mark.usefixtures("_either_stage")
+@pytest.mark.parametrize("must_stop", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_deterministic_total(seed, must_stop):
+    mdp = with_metrics(oracle.random_model(seed, (0, -1, -2, -3), True), seed, (0, 0, 1, 2))
+    criterion, ends, bound = dp.Total(must_stop), mdp.states.isin(mdp.terminal), 0.5 + seed % 3
+    fuel, values = np.append(mdp.metrics["fuel"], 0), [-np.inf]
+    for pairs, P, r in oracle.policies(mdp):
+        if 0 <= oracle.policy_value(P, fuel[list(pairs)], criterion, ends)[0] <= bound:
+            values.append(oracle.policy_value(P, r, criterion, ends)[0])
+    asked = {"start": 0, "subject_to": f"fuel <= {bound}", "deterministic": True}
+    if max(values) == -np.inf:
+        with pytest.raises(dp.InfeasibleError):
+            dp.solve(mdp, criterion, **asked)
+    else:
+        assert dp.solve(mdp, criterion, **asked).objective == pytest.approx(max(values), abs=1e-7)

@@ -220,3 +220,25 @@ def test_running_out_raises_with_a_policy_that_meets_the_limits(queue):
     assert partial.metrics["blocking"] <= 0.05 + 1e-10
     assert 1e-3 < 6.61061274 - partial.objective <= partial.error_bound < np.inf
     assert "NOT converged" in repr(partial)
+
+
+@both
+def test_overloaded_queue(method):
+    mdp = dp.models.admission_control(6, 5, reward=3, holding_cost=2, capacity=300)
+    with pytest.raises(dp.InfeasibleError, match=r"blocking cannot go below 0\.166667"):
+        dp.solve(mdp, dp.Average(), method, subject_to="blocking <= 0.1")
+    solution = dp.solve(mdp, dp.Average(), method, subject_to="blocking <= 0.16667")
+    assert solution.metrics["blocking"] == approx(0.16667, rel=1e-9)
+
+
+def test_many_limits_in_conflict():
+    mdp = dp.models.lost_sales(
+        {0: 0.3, 1: 0.4, 2: 0.3}, shortage_cost=0, holding_cost=1, capacity=4
+    )
+    limits = ["fill_rate >= 0.95 each period", "orders <= 1"]
+    with pytest.raises(dp.InfeasibleError, match="infeasible together") as caught:
+        dp.solve(mdp, dp.FiniteHorizon(8), subject_to=limits)
+    conflict = caught.value.conflict
+    for spared in conflict:
+        rest = [limit for limit in conflict if limit != spared]
+        assert dp.solve(mdp, dp.FiniteHorizon(8), subject_to=rest).converged

@@ -208,3 +208,13 @@ def test_crosscheck_judges_a_policy(engine):
     assert check(dp.solve(engine, DISCOUNTED, subject_to=["fuel <= 6"]).policy).agree
     assert "breaks the limit fuel <= 6" in repr(check(["hard", "gentle"]))
     assert check(["gentle", "gentle"]).verdict == "FAILED: your policy."
+
+
+def test_crosscheck_falls_back_on_a_basis(engine, monkeypatch):
+    def stall(*_):
+        raise dp.ConvergenceError("HiGHS reached its limit.")
+
+    monkeypatch.setattr("dpopt.solving.unconstrained._linear_program", stall)
+    report = dp.crosscheck(engine, DISCOUNTED)
+    assert report.agree
+    assert report.conditions.index[-1].startswith("HiGHS from the basis of")
