@@ -108,3 +108,13 @@ def test_semi_markov(seed, kind):
     assert len(report.solutions) == len(report.table)
     for solution in report.solutions.values():
         assert oracle.error(solution.value, np.max(values, axis=0)) <= solution.error_bound + 1e-11
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_total_with_mixed_signs_where_every_state_may_rest(seed):
+    rng = np.random.default_rng(seed)
+    steps = rng.integers(-6, 3, 4)
+    steps[-1] = -1 - abs(steps[:-1]).sum()  # so that going round loses
+    rows = [[s, "go", (s + 1) % 4, 1, steps[s]] for s in range(4)]
+    rows += [[s, "rest", s, 1, 0] for s in range(4) if rng.random() < 0.6]
+    check(oracle.model(rows), dp.Total())

@@ -9,7 +9,7 @@ import pandas as pd
 from dpopt.builders.labels import show
 from dpopt.errors import ModelError
 from dpopt.kernels.base import EPSILON, Floats, Ints, Mask
-from dpopt.methods.driver import Settings, accurate_answer
+from dpopt.methods.driver import Settings
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.long_run import LongRun
@@ -56,7 +56,7 @@ def analyse(graph: Graph, states: pd.Index, must_stop: bool) -> Cycles:
     component[component >= 0] = np.unique(component[component >= 0], return_inverse=True)[1]
     if not must_stop and len(swinging := np.flatnonzero(inside & (model.reward != 0))):
         _refuse_cycle(states[component == component[owner[swinging[0]]]])
-    potential = np.where(component >= 0, potential, 0.0)
+    potential = np.where((component >= 0) & must_stop, potential, 0.0)  # else they pay nothing
     return Cycles(infinite, policy, allowed & finite[owner], component, inside, potential)
 
 
@@ -102,7 +102,7 @@ def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Fl
             dyn.rearrange(model, pairs, image[owner[pairs]], reward[pairs], image, count)[0]
         )[0]
         problem = Recurrent(part)
-        answer = accurate_answer(problem, policy_iteration, Settings())
+        answer = next(step for step in policy_iteration(problem, Settings()) if step.final)
         chain = dyn.follow(part, answer.policy)
         run = LongRun(chain)
         bias, gain = run.evaluate(chain.reward)

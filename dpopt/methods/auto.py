@@ -3,8 +3,8 @@
 1. Without cycles, one backward pass is enough.
 2. A small model goes straight to policy iteration.
 3. Otherwise it sweeps each greedy policy, while sweeps shrink the span or keep changing the policy.
-4. When they do neither, policy iteration takes over, with rough evaluations until it settles.
-   For the average criterion those evaluations are discounted, less and less.
+4. When they do neither, policy iteration takes over. Under discounting its evaluations are rough
+   until the policy settles. For the average criterion they are first discounted, less and less.
 """
 
 from collections.abc import Generator, Iterator
@@ -37,7 +37,7 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
     if isinstance(problem, Recurrent):
         value = yield from _lengthen_the_horizon(problem, value)
     settings = replace(settings, value=value, policy=None)
-    yield from policy_iteration(problem, settings, rough=isinstance(problem, Transient))
+    yield from policy_iteration(problem, settings, rough=problem.model.leak > 0)
 
 
 def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:

@@ -15,7 +15,10 @@ ROUGH_POLICIES = 200  # only exact evaluation is sure to end
 
 
 def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) -> Iterator[Step]:
-    """With `rough`, a policy that is still changing is evaluated only as well as it deserves."""
+    """With `rough`, a policy that is still changing is evaluated only as well as it deserves.
+
+    That ends once the policy settles, or the errors mislead it into a cycle. It needs discounting.
+    """
     model, policy, value = problem.model, settings.policy, settings.value
     if policy is None and value is not None:
         policy = dyn.backup(model, value).policy
@@ -29,14 +32,13 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         value = valuation.value
         sweep = problem.backup(value)
         better = problem.improve(policy, valuation, sweep)
-        better = problem.complete(better) if reduction else better
         repeated = hash(better.tobytes()) in seen
         final = repeated and not reduction
         yield Step(value, policy, sweep, valuation.gain, final, not final, shiftable=rough)
         if reduction:
             changed = float((better != policy).mean())
             if (repeated and (changed or reduction < 1e-3)) or len(seen) > ROUGH_POLICIES:
-                reduction, seen = 0.0, set()  # settled, or cycling on the errors
+                reduction, seen = 0.0, set()
             else:
                 reduction = min(max(10 * changed, 1e-4), 0.03)
         policy = better

@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from dpopt.kernels.base import Dynamics, Floats, Ints
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.linear import NumericalError, System
-from dpopt.problems.structure import Graph, recurrent_classes
+from dpopt.problems.structure import Graph, merge_components, recurrent_classes
 
 ROUNDS = 100
 
@@ -71,16 +71,28 @@ def _relaxed(model: Dynamics, value: Floats, policy: Ints, closeness: float) -> 
     level &= (model.reward[moves.row] == 0) & (policy[there] >= 0)
     links = sp.coo_array((np.ones(level.sum()), (here[level], there[level])), (model.states,) * 2)
     count, image = connected_components(links, directed=False)
-    leaves = np.bincount(moves.row, image[here] != image[there], model.pairs) > 0
-    if not level.any() or (model.reward[~leaves] > 0).any():
+    if not level.any():
         raise NumericalError
-    pairs = np.flatnonzero(leaves)
-    merged, order = dyn.rearrange(
-        model, pairs, image[owner[pairs]], model.reward[pairs], image, count
+
+    def merge(image: Ints, count: int) -> tuple[Dynamics, Ints]:
+        """Also returns the pair behind each of the merged model's."""
+        leaves = np.bincount(moves.row, image[here] != image[there], model.pairs) > 0
+        if (model.reward[~leaves] > 0).any():
+            raise NumericalError
+        pairs = np.flatnonzero(leaves)
+        merged, order = dyn.rearrange(
+            model, pairs, image[owner[pairs]], model.reward[pairs], image, count
+        )
+        return merged, pairs[order]
+
+    merged, _ = merge(image, count)  # which may close free cycles, so merge those too
+    further, count = merge_components(
+        Graph(merged).end_components(merged.reward == 0)[0], np.ones(count, bool)
     )
+    merged, origin = merge(image := further[image], count := count - 1)
     top, stopping = np.full(count, -np.inf), dyn.terminals(merged)
     np.maximum.at(top, image, value)
-    route = Graph(merged).approach(stopping, np.isin(pairs[order], policy))
+    route = Graph(merged).approach(stopping, np.isin(origin, policy))
     for _ in range(ROUNDS):  # policy iteration, on the merged model
         top = _system(merged, route).values(dyn.of_policy(merged.reward, route), top)
         route, before = dyn.improved(merged, dyn.backup(merged, top), route), route

@@ -157,14 +157,11 @@ class Recurrent(Problem):
             if self.one_gain and sweep.high - sweep.low > rounding + EPSILON * self.least_reward:
                 return None
         answer, errors = self._errors(step)
-        typical = np.median(
-            np.abs(self.model.reward[answer.policy])
-        )  # if rewards cancel to nothing
-        floor = (
-            max(RELATIVE * self.least_reward / 100, 1e-12 * typical)
-            if self.least_reward
-            else np.inf
-        )
+        # A gain near zero is measured against the rewards, since a bias may be arbitrarily large.
+        paid = np.abs(self.model.reward[answer.policy])
+        floor = max(RELATIVE / 100 * self.least_reward, 1e-12 * float(np.median(paid)))
+        if step.final:
+            floor = max(floor, min(256 * EPSILON * (sweep.largest + paid.max()), 1e-9 * paid.max()))
         allowed = tol or RELATIVE * np.abs(answer.worth) * (10 if step.final else 1) + floor
         return Verdict(answer, bool((errors <= allowed).all()), step.final)
 

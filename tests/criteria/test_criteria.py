@@ -180,3 +180,9 @@ def test_every_form_of_policy_evaluates_alike():
 def test_bad_policies(policy, message):
     with pytest.raises(dp.ModelError, match=message):
         dp.evaluate(season(5), dp.Average(), policy)
+
+
+def test_resting_is_worth_nothing_beside_a_cycle_of_mixed_signs():
+    rows = [[0, "go", 1, 1, 1], [0, "stay", 0, 1, 0], [1, "go", 2, 1, -3]]
+    solution = dp.solve(model([*rows, [2, "stay", 2, 1, 0], [2, "back", 0, 1, -5]]), dp.Total())
+    assert (solution.value.tolist(), solution.policy[0]) == ([0, -3, 0], "stay")
