@@ -85,9 +85,8 @@ def crosscheck(
         for name, solution in solutions.items():
             bound = solution.error_bound
             rows[name] |= judge.row(name, solution.answer.worth, solution.policy, bound, 2 * bound)
-        allowed: Any = tol or YOUR_ACCURACY * np.nan_to_num(
-            np.abs(reference.answer.worth), posinf=0.0
-        )
+        allowed: Any = tol or _own_size_allowance(reference.answer.worth)
+        judge.trusting = tol is None
         if yours is not None:
             first = allowed[0] if np.ndim(allowed) == 2 else allowed
             rows["your value"] = judge.row("your value", yours, None, first, 0.0)
@@ -110,6 +109,13 @@ def _usual_methods(criterion: Criterion) -> list[str]:
             "dual_lp",
         ]
     return [name for name in methods_for(criterion) if name not in ("auto", "backward_induction")]
+
+
+def _own_size_allowance(worth: Floats) -> Floats:
+    """A share of each value; where that is next to nothing, a smaller share of the small values."""
+    size = np.nan_to_num(np.abs(worth), posinf=0.0)
+    small = np.quantile(size[size > 0], 0.1, method="lower") if size.any() else 1.0
+    return YOUR_ACCURACY * np.maximum(size, small / 1000)
 
 
 def _your_value(mdp: MDP, value: Any) -> Floats:
@@ -169,14 +175,23 @@ class _Judge:
 
     def __init__(self, reference: Solution, notes: list[str]) -> None:
         self.reference, self.notes = reference, notes
+        # Without `tol` each value is right to 1e-8 of its own size. Trusting that keeps the error
+        # bound of one huge value from excusing a wrong answer in every other state.
+        self.trusting = False
 
-    def _distance(self, what: str, worth: Floats, allowed: Any) -> tuple[float, bool]:
+    def _distance(
+        self, what: str, worth: Floats, allowed: Any, error: float = 0.0
+    ) -> tuple[float, bool]:
         reference = self.reference
         best = reference.answer.worth
         best = best[0] if best.ndim > worth.ndim else best
         distance = np.abs(np.subtract(worth, best, out=np.zeros_like(best), where=worth != best))
         rounding = 8 * EPSILON * np.nan_to_num(np.abs(best), posinf=0.0)
-        fails = ~(distance <= allowed + reference.error_bound + rounding)
+        doubt = error + reference.error_bound
+        fails = ~(
+            distance
+            <= allowed + (np.minimum(doubt, allowed) if self.trusting else doubt) + rounding
+        )
         if fails.any():
             worst = np.unravel_index(np.argmax(np.where(fails, distance, -1)), distance.shape)
             state = labels.show(reference.mdp.states[int(worst[-1])])
@@ -193,9 +208,8 @@ class _Judge:
             row["difference"], close = self._distance(f"{name} is off by", worth, error)
         if policy is not None:
             result = evaluate(mdp, criterion, policy, start=start)
-            allowed = loss + result.error_bound
             row["policy_loss"], optimal = self._distance(
-                f"Following {name} loses", result.answer.worth, allowed
+                f"Following {name} loses", result.answer.worth, loss, result.error_bound
             )
             if worth is None:
                 row["objective"] = result.objective

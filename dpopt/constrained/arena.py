@@ -170,6 +170,9 @@ class Arena:
 
         return factorise
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_system"}
+
     def system(self, choice: Ints) -> System:
         """The last few are kept: a policy is evaluated, then for its flows, and then as a start."""
         return self._system(choice.astype(np.int32).tobytes())

@@ -1,7 +1,8 @@
 """The best policy under limits, with their prices."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,12 @@ class ConstrainedSolution(Limited):
         self.gap = abs(optimum.ceiling - self.mdp.sign * self.objective)
         over = np.maximum(ledger.goal.excess(self.ledger.measured(result)), 0.0)
         rounding = 2 * ROUNDING * outcome.size(optimum.goal) + float(np.abs(outcome.prices) @ over)
-        self.error_bound = self.gap + outcome.priced.error() + result.error_bound + rounding
+        error = outcome.priced.error()
+        self.error_bound = self.gap + error + result.error_bound + rounding
+        # The proof is done, so let go of the subproblem.
+        optimum.outcome = replace(
+            outcome, priced=outcome.priced._replace(error=partial(float, error))
+        )
 
     def _in_user_terms(self, row: int, price: float) -> float:
         whole = self.ledger.whole(row, self.optimum.outcome.totals)

@@ -60,6 +60,9 @@ class WholeProgram:
         matrix = sp.block_array([[system.matrix.T, None], [rows, stretch]])
         self.highs = highs.load(matrix, supply, supply, caps)
 
+    def __reduce__(self) -> tuple[type, tuple[Arena]]:
+        return WholeProgram, (self.arena,)
+
     def bound(self, goal: Goal) -> None:
         for row, scale in enumerate(self.scales):
             bounds = goal.lower[row] / scale, goal.upper[row] / scale

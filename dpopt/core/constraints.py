@@ -181,6 +181,14 @@ class Ratio(Quantity):
 class EachPeriod(Quantity):
     quantity: Quantity
 
+    def __repr__(self) -> str:
+        return f"{self.quantity} each period"
+
+    def __add__(self, other: Any) -> NoReturn:
+        raise ModelError("Do the arithmetic first, as in (2 * a + b).each_period() <= 10.")
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __add__
+
     def _limit(self, relation: Relation, bound: Any) -> "Limit":
         role = f"The limit on {self.quantity} in each period"
         if isinstance(bound, Quantity):

@@ -156,7 +156,10 @@ class MixedPolicy(Policy):
     """
 
     def __init__(self, components: Sequence[tuple[float, Policy]]) -> None:
-        if not all(isinstance(policy, Policy) for _, policy in components):
+        if not isinstance(components, Sequence) or not all(
+            isinstance(part, Sequence) and len(part) == 2 and isinstance(part[1], Policy)
+            for part in components
+        ):
             raise ModelError("A mixture is a list of (probability, dp.Policy) pairs.")
         chances = labels.numbers([chance for chance, _ in components], "A mixture's probabilities")
         if not ((chances >= 0).all() and abs(chances.sum() - 1) <= 1e-9):

@@ -31,6 +31,10 @@ class Evaluation(Estimate):
 
     parts: Sequence[tuple[float, "Evaluation"]] = ()  # of a mixture, with their probabilities
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A factorisation cannot be pickled, and is made again on use."""
+        return {name: value for name, value in vars(self).items() if name != "_long_run"}
+
     def _expected(self, name: str) -> Floats:
         return np.sum([chance * getattr(part, name) for chance, part in self.parts], axis=0)
 
@@ -223,6 +227,11 @@ class Evaluation(Estimate):
             metrics += self.metrics_per_period.map(lambda rate: f" ({rate:.6g} per {unit})")
         facts |= {f"metric {name}": text for name, text in metrics.items()}
         notes = [f"... and {count - len(shown):,} more states."] * (len(shown) < count)
+        if endless := int(np.isinf(self._worth).sum()):
+            notes.append(
+                f"The total is infinite in {endless:,} of {count:,} states, from which the process "
+                "need not stop. If it should end somewhere, list that state as terminal."
+            )
         if isinstance(self.criterion, FiniteHorizon):
             notes.append("The table is for the first period, period 0.")
         return Summary(self._title(), facts, [self._table(shown)], notes)

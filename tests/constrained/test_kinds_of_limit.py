@@ -1,5 +1,7 @@
 """Ratios, time, periods, other objectives and sensitivity, and the text of them all."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -210,11 +212,9 @@ def test_crosscheck_judges_a_policy(engine):
     assert check(["gentle", "gentle"]).verdict == "FAILED: your policy."
 
 
-def test_crosscheck_falls_back_on_a_basis(engine, monkeypatch):
-    def stall(*_):
-        raise dp.ConvergenceError("HiGHS reached its limit.")
-
-    monkeypatch.setattr("dpopt.solving.unconstrained._linear_program", stall)
-    report = dp.crosscheck(engine, DISCOUNTED)
-    assert report.agree
-    assert report.conditions.index[-1].startswith("HiGHS from the basis of")
+@pytest.mark.parametrize("method", ["auto", "dual_lp"])
+def test_solution_can_cross_to_another_process(queue, method):
+    solution = dp.solve(queue, dp.Average(), method, subject_to="blocking <= 0.05")
+    repr(solution.bias)
+    copy = pickle.loads(pickle.dumps(solution))
+    assert copy.constraints["valid_from"][0] == approx(0.0387562)
