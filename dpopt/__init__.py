@@ -3,10 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dpopt.builders.system import SystemEquation
 from dpopt.checking.crosscheck import crosscheck
 from dpopt.checking.report import CrossCheck
+from dpopt.constrained.frontier import frontier
+from dpopt.constrained.rewards import reward_ranges
+from dpopt.core.constraints import time_in
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy
+from dpopt.core.policy import MixedPolicy, Policy
+from dpopt.core.rules import policy_rule
 from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
 from dpopt.errors import ConvergenceError, DpoptError, InfeasibleError, LabelError, ModelError
 from dpopt.graphs.induction import backward_induction
@@ -19,33 +24,34 @@ from dpopt.results.solution import Solution
 from dpopt.solving.unconstrained import iterate
 
 if TYPE_CHECKING:
+    from dpopt import approximate, interop, models, plots, teaching
+    from dpopt.analysis.simulation import simulate
     from dpopt.formulation import formulate
+    from dpopt.io.storage import load, save
+    from dpopt.plots import plot
+    from dpopt.reporting import write
+    from dpopt.scenarios import read_scenario
+    from dpopt.studies import sweep
+    from dpopt.teaching import explain
 
 __version__ = "0.1.0"
 
-# These need cvxpy, matplotlib or scipy.stats, which are slow to import, so they load on first use.
+# These bring in slow libraries, such as cvxpy and matplotlib, so their modules load on first use.
 _ON_FIRST_USE = {
-    "formulate": "formulation",
-    "models": "models",
     "approximate": "approximate",
-    "teaching": "teaching",
-    "plots": "plots",
-    "plot": "plots",
     "explain": "teaching",
-    "simulate": "analysis.simulation",
-    "policy_rule": "core.rules",
-    "read_scenario": "scenarios",
-    "frontier": "constrained.frontier",
-    "reward_ranges": "constrained.rewards",
-    "MixedPolicy": "core.policy",
-    "time_in": "core.constraints",
-    "sweep": "studies",
-    "save": "io.storage",
-    "load": "io.storage",
-    "write": "reporting",
-    "reporting": "reporting",
-    "SystemEquation": "builders.system",
+    "formulate": "formulation",
     "interop": "interop",
+    "load": "io.storage",
+    "models": "models",
+    "plot": "plots",
+    "plots": "plots",
+    "read_scenario": "scenarios",
+    "save": "io.storage",
+    "simulate": "analysis.simulation",
+    "sweep": "studies",
+    "teaching": "teaching",
+    "write": "reporting",
 }
 
 __all__ = [
@@ -60,19 +66,38 @@ __all__ = [
     "FiniteHorizon",
     "InfeasibleError",
     "LabelError",
+    "MixedPolicy",
     "ModelError",
     "Plan",
     "Policy",
     "Solution",
+    "SystemEquation",
     "Total",
+    "approximate",
     "backward_induction",
     "crosscheck",
     "evaluate",
+    "explain",
     "formulate",
+    "frontier",
+    "interop",
     "iterate",
+    "load",
+    "models",
+    "plot",
+    "plots",
+    "policy_rule",
     "read",
+    "read_scenario",
+    "reward_ranges",
+    "save",
+    "simulate",
     "solve",
     "staged_graph",
+    "sweep",
+    "teaching",
+    "time_in",
+    "write",
 ]
 
 
@@ -81,3 +106,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'dpopt' has no attribute {name!r}")
     module = import_module(f"dpopt.{_ON_FIRST_USE[name]}")
     return module if _ON_FIRST_USE[name] == name else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

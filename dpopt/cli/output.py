@@ -20,7 +20,9 @@ Plot = Annotated[Path | None, Option(help="Draw the result in a .png, .svg or .p
 def check_files(out: list[Path] | None, inputs: list[Path]) -> None:
     """Refuse a bad file name before the work is done."""
     for path in out or []:
-        dp.reporting.check_output(path, inputs=inputs)
+        from dpopt.reporting import check_output  # slow to import
+
+        check_output(path, inputs=inputs)
 
 
 def write_files(result: Any, out: list[Path] | None, plot: Path | None, inputs: list[Path]) -> None:
