@@ -20,6 +20,8 @@ OUTCOMES = (
     "transitions(state, action) must give a dict of next states and their probabilities, or "
     "tuples (next_state, probability), or tuples (next_state, probability, {'cost': 3.5})."
 )
+SCOUT_AT = 20_000  # states searched, after which a quicker search looks for a model without end
+DEAD_ENDS = 1_000
 
 
 def from_functions(
@@ -127,9 +129,14 @@ class _Search:
         self.owner, self.codes, self.targets = array("i"), array("i"), array("i")
         self.indptr, self.chances = array("i", [0]), array("d")
 
+    def _named(self, state: Any) -> Any:
+        """A plain tuple takes the field names of the start."""
+        if type(state) is tuple and self.states and hasattr(first := self.states[0], "_make"):
+            return first._make(state) if len(state) == len(first) else state
+        return state
+
     def _discover(self, state: Any) -> int:
-        if self.states and type(state) is tuple and hasattr(first := self.states[0], "_make"):
-            state = first._make(state) if len(state) == len(first) else state
+        state = self._named(state)
         self.number_of[state] = len(self.states)
         self.states.append(state)
         return len(self.states) - 1
@@ -142,6 +149,8 @@ class _Search:
         for state in start if isinstance(start, Mapping) else [start]:
             self._discover(state)
         for number, state in enumerate(self.states):  # the list grows meanwhile
+            if number == SCOUT_AT:
+                self._scout(actions, transitions, ends, states)
             trying = []
             try:
                 if ends(state):
@@ -151,7 +160,11 @@ class _Search:
                     trying = [action]
                     self._add(number, state, action, transitions(state, action))
                     if len(self.states) > states or len(self.targets) > entries:
-                        raise self._too_large(states, entries)
+                        raise _too_large(
+                            f"{len(self.states):,} states and {len(self.targets):,} transitions, "
+                            f"past max_states={states:,} or max_transitions={entries:,}",
+                            self.states[-1],
+                        )
             except DpoptError:
                 raise
             except Exception as error:
@@ -161,13 +174,24 @@ class _Search:
                     f"In state {show(state)}{place}: {type(error).__name__}: {error}.{advice}"
                 ) from error
 
-    def _too_large(self, states: int, entries: int) -> ModelError:
-        return ModelError(
-            f"The search has reached {len(self.states):,} states and {len(self.targets):,} "
-            f"transitions, past max_states={states:,} or max_transitions={entries:,}. The latest "
-            f"state is {show(self.states[-1])}. If a variable grows without end, bound it; "
-            "otherwise raise the limit, or use MDP.from_equation, which is faster."
-        )
+    def _scout(self, actions: Any, transitions: Any, ends: Any, limit: int) -> None:
+        """Run ahead depth first, by one action a state, to refuse an endless model sooner."""
+        seen, stack, dead_ends = set(self.states), self.states[-DEAD_ENDS:], 0
+        with suppress(Exception):  # the full search explains any fault
+            while stack and len(seen) <= limit and dead_ends < DEAD_ENDS:
+                state, known = stack.pop(), len(seen)
+                for action in () if ends(state) else actions(state):
+                    found = transitions(state, action)
+                    for outcome in found.items() if hasattr(found, "items") else found:
+                        if outcome[1] and outcome[0] not in seen:
+                            seen.add(outcome[0])
+                            stack.append(self._named(outcome[0]))
+                    if len(seen) > known:
+                        break
+                else:
+                    dead_ends += 1
+        if len(seen) > limit:
+            raise _too_large(f"{len(seen):,} states, past max_states={limit:,}", stack[-1])
 
     def _add(self, number: int, state: Any, action: Any, outcomes: Any) -> None:
         pair, number_of = len(self.owner), self.number_of
@@ -210,6 +234,14 @@ class _Search:
             mean = np.fromiter(paid.values(), float) / np.where(totals[pairs] > 0, totals[pairs], 1)
             found.setdefault(name, np.zeros(count))[pairs] += mean
         return found
+
+
+def _too_large(size: str, latest: Any) -> ModelError:
+    return ModelError(
+        f"The search has reached {size}. The latest state is {show(latest)}. If a variable grows "
+        "without end, bound it; otherwise raise the limit, or use MDP.from_equation, which is "
+        "faster."
+    )
 
 
 def _misshapen(state: Any, action: Any, outcome: Any) -> ModelError:

@@ -73,3 +73,17 @@ def test_faults_are_explained(changes, words):
     given = {"start": 0, "actions": ["go"], "transitions": lambda s, a: {0: 1}, "cost": 1}
     with pytest.raises(dp.ModelError, match=words):
         dp.MDP.from_functions(**given | changes)
+
+
+def test_an_endless_model_is_refused_without_trying_every_action():
+    calls = []
+
+    def step(state, action):
+        calls.append(action)
+        return {state + 1: 1}
+
+    with pytest.raises(dp.ModelError, match="past max_states=100,000"):
+        dp.MDP.from_functions(0, range(4), step, cost=1, max_states=100_000)
+    assert len(calls) < 200_000
+    line = dp.MDP.from_functions(0, [0], step, cost=1, terminal=[30_000], max_states=30_001)
+    assert len(line.states) == 30_001
