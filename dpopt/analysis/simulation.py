@@ -34,6 +34,9 @@ class Simulation:
         totals: a row for each run, with its reward or cost and each metric, in the criterion's
             own terms: a (discounted) total, or an average.
         estimates: a row for each of those, with its mean, standard error and confidence interval.
+
+    Each decision is paid its expected amount. So an interval is for the mean, and the spread of
+    `totals` is not the real system's: read no risk or quantile from it.
     """
 
     def __init__(self, run: Callable[..., Runs], confidence: float) -> None:
@@ -89,7 +92,8 @@ class Simulation:
             facts["warm-up"] = f"the first {runs.warmup:,} decisions of each run are not counted"
         if runs.periods and not isinstance(question.criterion, Average):
             facts["cut"] = f"nothing after decision {runs.periods:,} is counted"
-        return Summary("Simulation", facts, [self.estimates], [])
+        note = "Each decision is paid its expected amount, so runs do not show the real spread."
+        return Summary("Simulation", facts, [self.estimates], [note])
 
     def __repr__(self) -> str:
         return str(self.summary())
