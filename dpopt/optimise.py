@@ -1,14 +1,17 @@
 """The main entry point."""
 
+from functools import wraps
 from typing import Any
 
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import as_limits, as_objective
 from dpopt.criteria import Criterion
+from dpopt.results import evaluation
 from dpopt.results.iterate import ask
 from dpopt.results.measures import horizon
 from dpopt.results.restated import restate
 from dpopt.results.solution import Solution
+from dpopt.solving.bounds import check_bounds, naming_bounds
 from dpopt.solving.options import Options
 from dpopt.solving.unconstrained import solve_unconstrained
 
@@ -47,7 +50,8 @@ def solve(
             modified policy iteration; `solver`, any of cvxpy's, for the linear programs.
 
     Raises:
-        ModelError: the method or an option does not apply, or no total exists.
+        ModelError: the method or an option does not apply, no total exists, or the result
+            sits on a bound that a library model chose for another question.
         InfeasibleError: no policy meets the limits. It says which conflict, and how far.
         ConvergenceError: the accuracy was not reached. It carries the best solution so far.
 
@@ -58,10 +62,26 @@ def solve(
         >>> solution.policy[0], float(solution.value[0].round(6))
         (1, 18.0)
     """
-    question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
+    with naming_bounds(mdp):
+        question = ask(mdp, criterion, start)
+    question = restate(question, as_objective(objective, mdp))
     if not (limits := as_limits(subject_to, mdp, horizon(criterion))):
-        return solve_unconstrained(question, Options.checked(criterion, method, tol, options))
-    from dpopt.constrained.solve import checked_options, solve_constrained  # loads HiGHS
+        solution = solve_unconstrained(question, Options.checked(criterion, method, tol, options))
+    else:
+        from dpopt.constrained.solve import checked_options, solve_constrained  # loads HiGHS
 
-    checked = checked_options(criterion, method, tol, options)
-    return solve_constrained(question, limits, method, checked, bool(deterministic))
+        checked = checked_options(criterion, method, tol, options)
+        with naming_bounds(mdp):
+            solution = solve_constrained(question, limits, method, checked, bool(deterministic))
+    check_bounds(solution)
+    return solution
+
+
+@wraps(evaluation.evaluate, assigned=["__doc__"])
+def evaluate(
+    mdp: MDP, criterion: Criterion, policy: Any, *, start: Any = None, tol: float | None = None
+) -> evaluation.Evaluation:
+    with naming_bounds(mdp):
+        result = evaluation.evaluate(mdp, criterion, policy, start=start, tol=tol)
+    check_bounds(result)
+    return result

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,15 @@ ROUNDED_SLACK = 0.05  # normalize=True mends rounding, not a forgotten row
 FAULTS_SHOWN = 10
 
 
+class Bound(NamedTuple):
+    """A truncation that the model chose, not its user."""
+
+    size: int
+    pairs: Mask  # those that sit on it
+    safe_for: tuple[str, ...]  # the criteria whose unconstrained optimum it does not move
+    distorts: bool  # it changes what actions do; otherwise it only leaves some out
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Parts:
     """A validated model. Arrays have an entry per state-action pair, grouped by state."""
@@ -35,6 +44,7 @@ class Parts:
     durations: Floats | None = None
     continuous: bool = False  # built from rates: durations are exponential, amounts accrue
     start: Floats | None = None
+    bounds: Mapping[str, Bound] = field(default_factory=dict)  # by the parameter that sets each
 
 
 def refuse(faults: Iterable[str], count: int, advice: str = "") -> NoReturn:

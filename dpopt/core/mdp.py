@@ -145,7 +145,9 @@ class MDP(Periods):
         amounts = per_pair(given, f"{word}s", self.dynamics.pairs)
         check_amounts(amounts, word, self.describe_pair)
         reward = amounts * (1.0 if sense == "max" else -1.0)
-        return replace(self, sense=sense, dynamics=self.dynamics._replace(reward=reward))
+        bounds = {name: bound._replace(safe_for=()) for name, bound in self.bounds.items()}
+        dynamics = self.dynamics._replace(reward=reward)
+        return replace(self, sense=sense, dynamics=dynamics, bounds=bounds)
 
     def to_frame(self) -> pd.DataFrame:
         """The table that `from_table` reads; each amount is its pair's expectation."""

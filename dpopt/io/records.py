@@ -28,7 +28,17 @@ from dpopt.results.solution import Run, Solution
 
 ARRAYS = ("offsets", "row_of_pair", "indptr", "indices", "data", "reward")
 LABELS = ("states", "action_labels", "action_codes")
-MODEL = (*LABELS, "sense", "metrics", "durations", "continuous", "start", "periods", "repeat")
+MODEL = (
+    *LABELS,
+    "sense",
+    "metrics",
+    "durations",
+    "continuous",
+    "start",
+    "periods",
+    "repeat",
+    "bounds",
+)
 RUN = ("method", "tol", "iterations", "seconds", "polishing", "converged")
 
 
@@ -69,6 +79,8 @@ def _model(**fields: Any) -> MDP:
     if mdp.durations is not None:
         mdp.durations.flags.writeable = False
         _amounts(mdp.durations, model.pairs, "durations", np.finfo(float).tiny)
+    for bound in mdp.bounds.values():
+        _require(bound.pairs.shape == (model.pairs,) and bound.pairs.dtype == bool, "bounds")
     if mdp.start is not None:
         _amounts(mdp.start, model.states, "start", 0.0)
     _require(mdp.sense in ("max", "min") and mdp.states.is_unique, "labels")

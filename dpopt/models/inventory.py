@@ -23,7 +23,7 @@ from dpopt.models.parameters import (
     checked,
     each,
 )
-from dpopt.models.truncation import widened
+from dpopt.models.truncation import PROVEN, WIDENED, by_default, widened
 
 STRICTEST = 1e6  # a shortage cost, in holding costs, that stands for any service level
 MOST_SPARE = 500  # units of room beyond what the optimum needs
@@ -95,8 +95,6 @@ def _with_backorders(
         top = useful_stock(peak, lead_time, holding, backorder, fixed)
         top = min(roomy_stock(peak, lead_time, holding, backorder, fixed), top + MOST_SPARE)
     metrics: dict[str, Any] = {}
-    if capacity is not None:
-        metrics["at_capacity"] = lambda level: level == capacity
     if max_order is not None:
         metrics["at_max_order"] = lambda order: order == max_order
 
@@ -108,7 +106,9 @@ def _with_backorders(
             return np.maximum(covered - level, 0)
 
         mean = demand.mean or inf
-        return MDP.from_equation(
+        if max_backlog is None:  # a backlog that is cleared at once has been paid for in full
+            metrics["at_max_backlog"] = lambda stock, level: (stock == floor) & (level < 0)
+        mdp = MDP.from_equation(
             states={"stock": range(floor, top + 1)},
             actions={"order": range(min(max_order or top - floor, top - floor) + 1)},
             noise={
@@ -136,10 +136,14 @@ def _with_backorders(
                 ],
                 "orders": lambda order: order > 0,
                 "past_max_backlog": lambda level, demand: level - demand < floor,
+                "at_capacity": lambda level: level == top,
                 **metrics,
             },
             start=0,
         )
+        if capacity is None:
+            mdp = by_default(mdp, PROVEN if max_order is None else WIDENED, capacity=top)
+        return by_default(mdp, distorts=True, max_backlog=-floor) if max_backlog is None else mdp
 
     def build(floor: int, top: int) -> MDP:
         models = [period(demand, floor, top) for demand in demands]
@@ -194,7 +198,8 @@ def roomy_stock(
 ) -> int:
     """More than the optimum needs: enough for a service level, or for a user's own rule."""
     strict = useful_stock(demand, lead_time, holding, max(shortage, STRICTEST * holding), fixed)
-    return max(strict, 3 * useful_stock(demand, lead_time, holding, shortage, fixed) // 2)
+    useful = useful_stock(demand, lead_time, holding, shortage, fixed)
+    return max(strict, 3 * useful // 2, useful + 1)
 
 
 def _useful_backlog(demand: Distribution, backorder: float, fixed: float, unit: float) -> int:

@@ -19,13 +19,11 @@ from dpopt.models.parameters import (
     checked,
     each,
 )
-from dpopt.models.queueing import at_capacity, load, look_up
+from dpopt.models.queueing import load, look_up
 from dpopt.models.truncation import bounded_queues
 
 
-def _network(
-    holding: Any, top: int, capacity: int | None, moves: list[Any], cost: Any = 0, **decisions: Any
-) -> MDP:
+def _network(holding: Any, top: int, moves: list[Any], cost: Any = 0, **decisions: Any) -> MDP:
     """Each move is (origin, destination, rate), with None for the outside.
 
     It happens only while its origin has a customer and its destination has room.
@@ -46,7 +44,7 @@ def _network(
         metrics={
             "queue_length": lambda queue: sum(queue),
             **{f"queue_{k}": lambda queue, k=k: queue[k] for k in range(len(holding))},
-            **at_capacity(capacity, lambda queue: np.max(queue, axis=0) == top),
+            "at_capacity": lambda queue: np.max(queue, axis=0) == top,
         },
         start=(0,) * len(holding),
         **decisions,
@@ -79,7 +77,7 @@ def parallel_queues(
         def has_room(queue: Any, join: Any) -> Any:
             return (_at(queue, join) < top) | ((sum(queue) == top * len(queue)) & (join == 0))
 
-        return _network(holding, top, capacity, moves, actions={"join": queues}, feasible=has_room)
+        return _network(holding, top, moves, actions={"join": queues}, feasible=has_room)
 
     return bounded_queues(build, capacity, arrival_rate / sum(service_rates), min(holding))
 
@@ -106,9 +104,16 @@ def priority_queue(
         return (_at(queue, serve) > 0) | ((sum(queue) == 0) & (serve == 0))
 
     def build(top: int) -> MDP:
-        return _network(holding, top, capacity, moves, actions={"serve": classes}, feasible=busy)
+        def loss(queue: Any) -> Any:
+            """At a bound of ours, charge a lost arrival the delay that it would have caused."""
+            work = sum(arrival_rates[k] / service[k] * (queue[k] == top) for k in classes)
+            return work / (1 - busiest) * sum(holding[k] * queue[k] for k in classes)
 
-    return bounded_queues(build, capacity, sum(arrival_rates / service), min(holding))
+        cost = loss if capacity is None else 0
+        return _network(holding, top, moves, cost, actions={"serve": classes}, feasible=busy)
+
+    busiest = sum(arrival_rates / service)
+    return bounded_queues(build, capacity, busiest, min(holding))
 
 
 @checked
@@ -138,7 +143,7 @@ def tandem_queues(
 
     def build(top: int) -> MDP:
         actions = {"rate": [rates.tolist() for rates in service_rates]}
-        return _network(holding, top, capacity, moves, effort, actions=actions)
+        return _network(holding, top, moves, effort, actions=actions)
 
     bottleneck = min(map(max, service_rates))
     return bounded_queues(build, capacity, load(arrival_rate, bottleneck), min(holding))
@@ -172,7 +177,7 @@ def criss_cross(
 
     def build(top: int) -> MDP:
         actions = ["serve_0", "serve_2", "idle"]
-        return _network(holding, top, capacity, moves, actions=actions, feasible=has_work)
+        return _network(holding, top, moves, actions=actions, feasible=has_work)
 
     busiest = max(first / service[0] + last / service[2], first / service[1])
     return bounded_queues(build, capacity, busiest, min(holding))
@@ -205,7 +210,7 @@ def n_network(
         return (action == "own") | (queue[0] > 1)
 
     def build(top: int) -> MDP:
-        return _network(holding, top, capacity, moves, actions=["own", "help"], feasible=possible)
+        return _network(holding, top, moves, actions=["own", "help"], feasible=possible)
 
     own = arrival[1] / service[1]
     shared = (arrival[0] + help_rate * own) / (service[0] + help_rate)

@@ -10,7 +10,7 @@ from dpopt.builders.system import SystemEquation
 from dpopt.core.mdp import MDP
 from dpopt.models.inventory import roomy_stock, useful_stock
 from dpopt.models.parameters import Amount, Count, Delay, Span, Units, checked
-from dpopt.models.truncation import widened
+from dpopt.models.truncation import PROVEN, by_default, widened
 
 SMALL_GRID = 500_000  # states x actions up to which spare room costs too little to matter
 
@@ -40,11 +40,16 @@ def lost_sales(
     """
     describe = partial(lost_sales_system, **locals())
     system = describe()
-    levels = system.states.shape[0]
-    if capacity is not None or max_order is None or max_order >= levels - 1:
-        return MDP.from_equation(system)
-    # Small orders may make it pay to build up more stock than the usual bound.
-    return widened(lambda top: MDP.from_equation(describe(capacity=top)), levels)
+    top, largest = system.states.shape[0] - 1, system.actions.shape[0] - 1
+    if capacity is None and max_order is not None and max_order < top:
+        # Small orders may make it pay to build up more stock than the usual bound.
+        return widened(
+            lambda top: by_default(MDP.from_equation(describe(capacity=top)), capacity=top), top + 1
+        )
+    ours = {"capacity": top} if capacity is None else {}
+    if max_order is None and largest < top:
+        ours["max_order"] = largest
+    return by_default(MDP.from_equation(system), PROVEN, False, **ours)
 
 
 @checked
@@ -71,11 +76,9 @@ def lost_sales_system(
     largest, mean = top if max_order is None else min(max_order, top), demand.mean or inf
     if max_order is None and fixed_cost == 0 < holding_cost and not small(top):
         largest = min(top, useful_stock(demand, 0, *costs))  # Morton's bound on an order
-    bounds: dict[str, Any] = {}
-    if capacity is not None:
-        bounds["at_capacity"] = lambda position: position == capacity
-    if max_order is not None:
-        bounds["at_max_order"] = lambda order: order == max_order
+    bounds: dict[str, Any] = {"at_capacity": lambda position: position == top}
+    if max_order is not None or largest < top:
+        bounds["at_max_order"] = lambda order: order == (max_order or largest)
 
     def left(shelf: Any, demand: Any) -> Any:
         return np.maximum(shelf - demand, 0)
@@ -163,11 +166,12 @@ def perishable_inventory(
             metrics={
                 "waste": lambda age, demand: unsold(age, demand)[-1],
                 "fill_rate": lambda age, demand: np.minimum(sum(age), demand) / mean,
-                **({} if max_order is None else {"at_max_order": lambda order: order == largest}),
+                "at_max_order": lambda order: order == largest,
             },
             start=(0,) * (shelf_life + lead_time - 1),
         )
 
     if max_order is not None:
         return build(max_order)
-    return widened(build, demand.quantile(0.9) + 1, option="max_order")
+    size = demand.quantile(0.9) + 1
+    return widened(lambda most: by_default(build(most), max_order=most), size, option="max_order")

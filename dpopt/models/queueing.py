@@ -13,7 +13,7 @@ import numpy as np
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.models.parameters import Amount, AmountEach, Amounts, Positive, Size, checked, each
-from dpopt.models.truncation import bounded_queues
+from dpopt.models.truncation import PROVEN, bounded_queues, by_default
 
 RARE = 1e-9
 LONGEST_SPARE = 2_000
@@ -42,7 +42,7 @@ def admission_control(
         selfish = ceil(reward * servers * service_rate / holding_cost)
         decay = abs(log(arrival_rate / (servers * service_rate)))
         top = max(selfish, servers + ceil(-log(RARE) / max(decay, -log(RARE) / LONGEST_SPARE)))
-    return MDP.from_events(
+    mdp = MDP.from_events(
         states={"queue": range(top + 1)},
         actions=["admit", "reject"],
         feasible=lambda queue, action: (queue < top) | (action == "reject"),
@@ -62,10 +62,11 @@ def admission_control(
             "blocking": lambda action: action == "reject",
             "queue_length": lambda queue: queue,
             "throughput": "departure",
-            **at_capacity(capacity, lambda queue: queue == capacity),
+            "at_capacity": lambda queue: queue == top,
         },
         start=0,
     )
+    return by_default(mdp, PROVEN, capacity=top) if capacity is None else mdp
 
 
 @checked
@@ -92,7 +93,7 @@ def service_rate_control(
             metrics={
                 "queue_length": lambda queue: queue,
                 "service_cost": lambda rate: look_up(rate, service_rates, costs),
-                **at_capacity(capacity, lambda queue: queue == top),
+                "at_capacity": lambda queue: queue == top,
             },
             start=0,
         )
@@ -142,17 +143,12 @@ def slow_server(
             metrics={
                 "queue_length": lambda queue, slow_busy: queue + slow_busy,
                 "slow_utilisation": lambda slow: slow,
-                **at_capacity(capacity, lambda line: line == top),
+                "at_capacity": lambda line: line == top,
             },
             start=(0, 0),
         )
 
     return bounded_queues(build, capacity, arrival_rate / (fast_rate + slow_rate), holding_cost)
-
-
-def at_capacity(capacity: int | None, full: Any) -> dict[str, Any]:
-    """The metric that shows how much a user's bound matters."""
-    return {} if capacity is None else {"at_capacity": full}
 
 
 def look_up(chosen: Any, options: Any, values: Any) -> Any:

@@ -1,8 +1,10 @@
 """Choosing a bound that the user did not give."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import ceil, log
 
+from dpopt.builders.parts import Bound
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Average, Criterion
 from dpopt.errors import ModelError
@@ -12,6 +14,20 @@ SETTLED = 1e-6  # a relative change in the optimum that counts as none
 GROWTH = 4 / 3
 MOST_WIDENINGS = 14
 WIDEST = 250_000  # states; no wider model is tried after one of this size
+PROVEN = ("Average", "Discounted", "FiniteHorizon")
+WIDENED = ("Average",)
+
+
+def by_default(
+    mdp: MDP, safe_for: tuple[str, ...] = WIDENED, distorts: bool = False, **sizes: int
+) -> MDP:
+    """Turn the metric `at_NAME` of each bound that we chose into a mark that `solve` checks."""
+    metrics = dict(mdp.metrics)
+    ours = {
+        name: Bound(size, metrics.pop(f"at_{name}") > 0, safe_for, distorts)
+        for name, size in sizes.items()
+    }
+    return replace(mdp, metrics=metrics, bounds={**mdp.bounds, **ours})
 
 
 def widened(
@@ -28,13 +44,15 @@ def widened(
     """
     criterion, mdp = criterion or Average(), build(size)
     finding = "cannot be checked"
-    optimum = solve(mdp, criterion).objective if _affordable(mdp) else 0.0
+    optimum = solve(replace(mdp, bounds={}), criterion).objective if _affordable(mdp) else 0.0
     for _ in range(MOST_WIDENINGS):
         if not _affordable(mdp):
             break
         size, previous = ceil(size * GROWTH), optimum
         mdp = build(size)
-        solution = solve(mdp, criterion, tol=SETTLED * abs(previous) / 10 or None)
+        solution = solve(
+            replace(mdp, bounds={}), criterion, tol=SETTLED * abs(previous) / 10 or None
+        )
         optimum = solution.objective
         if abs(optimum - previous) <= SETTLED * abs(optimum) + 2 * solution.error_bound:
             return mdp
@@ -61,4 +79,5 @@ def bounded_queues(
     if load >= 1 or holding_cost == 0:
         cause = f"The load is {load:.4g}" if load >= 1 else "A holding cost is 0"
         raise ModelError(f"{cause}, so a queue may grow without end. Give a capacity.")
-    return widened(build, max(6, ceil(log(1e-5) / log(max(load, 0.01)))))
+    size = max(6, ceil(log(1e-5) / log(max(load, 0.01))))
+    return widened(lambda top: by_default(build(top), distorts=True, capacity=top), size)
