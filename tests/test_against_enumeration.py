@@ -58,10 +58,22 @@ def test_total_with_one_sign(seed, rewards, must_stop):
         check(mdp, criterion)
 
 
+def tangled(seed):
+    """Two actions everywhere, many of them free, so that cycles of every sign overlap."""
+    rng, rows = np.random.default_rng(seed), []
+    for state, action in np.ndindex(4, 2):
+        reward, reached = rng.choice([-5, -2, -2, 0, 0, 1]), rng.choice(5, 2, p=[0.23] * 4 + [0.08])
+        if action and rng.random() < 0.3:
+            reward, reached = 0, [state, state]
+        rows += [[state, action, int(other), 0.5, reward] for other in reached]
+    return dp.MDP.from_table(oracle.table(rows), states=range(5), terminal=[4])
+
+
 @pytest.mark.parametrize("must_stop", [False, True])
+@pytest.mark.parametrize("kind", ["sparse", "tangled"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_total_with_mixed_signs(seed, must_stop):
-    mdp = oracle.random_model(seed, (-2, -1, -1, 0, 1), terminal=True)
+def test_total_with_mixed_signs(seed, kind, must_stop):
+    mdp = oracle.random_model(seed, (-2, -1, -1, 0, 1), True) if kind == "sparse" else tangled(seed)
     gains = [(oracle.limit_matrix(P), r) for _, P, r in oracle.policies(mdp)]
     try:
         unbounded = np.isposinf(dp.solve(mdp, dp.Total(must_stop)).value).any()
@@ -108,13 +120,3 @@ def test_semi_markov(seed, kind):
     assert len(report.solutions) == len(report.table)
     for solution in report.solutions.values():
         assert oracle.error(solution.value, np.max(values, axis=0)) <= solution.error_bound + 1e-11
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_total_with_mixed_signs_where_every_state_may_rest(seed):
-    rng = np.random.default_rng(seed)
-    steps = rng.integers(-6, 3, 4)
-    steps[-1] = -1 - abs(steps[:-1]).sum()  # so that going round loses
-    rows = [[s, "go", (s + 1) % 4, 1, steps[s]] for s in range(4)]
-    rows += [[s, "rest", s, 1, 0] for s in range(4) if rng.random() < 0.6]
-    check(oracle.model(rows), dp.Total())

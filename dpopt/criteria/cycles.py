@@ -116,6 +116,8 @@ def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Fl
         gap, noise = dyn.advantages(part, bias)
         scale = np.abs(bias[dyn.owners(part)]) + np.abs(part.reward)
         tight = (gap >= -noise - 16 * EPSILON * scale) & level[dyn.owners(part)]
-        free[pairs] = tight[: len(pairs)] | (free[pairs] & ~paying[owner[pairs]])
+        # A pair that pays nothing is not free for that alone: it may close a cycle that loses.
+        free = graph.end_components(free & ~paying[owner])[1]
+        free[pairs] |= tight[: len(pairs)]
         potential[mixed] = np.where(level, bias, 0.0)[image[mixed]]
     return paying, free, potential

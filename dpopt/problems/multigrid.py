@@ -72,7 +72,7 @@ def conjugate_residuals(
         if size <= goal or not on_course:
             break
         # A residual that has hardly moved would only give the same direction again.
-        direction = precondition(residual if size < 0.8 * before else kept[-1][1])
+        direction = precondition(residual if not kept or size < 0.8 * before else kept[-1][1])
         image = apply(direction)
         for old_direction, old_image, old_length in kept:
             overlap = dot(image, old_image) / old_length

@@ -186,3 +186,10 @@ def test_resting_is_worth_nothing_beside_a_cycle_of_mixed_signs():
     rows = [[0, "go", 1, 1, 1], [0, "stay", 0, 1, 0], [1, "go", 2, 1, -3]]
     solution = dp.solve(model([*rows, [2, "stay", 2, 1, 0], [2, "back", 0, 1, -5]]), dp.Total())
     assert (solution.value.tolist(), solution.policy[0]) == ([0, -3, 0], "stay")
+
+
+@pytest.mark.parametrize("must_stop", [False, True])
+def test_a_losing_cycle_beside_a_free_one_is_not_free(must_stop):
+    rows = np.eye(4)[[0, 0, 0, 0, 0, 3]] / 2 + np.eye(4)[[2, 0, 1, 0, 1, 3]] / 2
+    mdp = dp.MDP.from_pairs([0, 0, 1, 1, 2, 2], [0, 1] * 3, rows, [0, 0, 0, 1, -2, 0], terminal=[3])
+    np.testing.assert_allclose(dp.solve(mdp, dp.Total(must_stop)).value, [0, 1, 0, 0], atol=1e-12)
