@@ -92,8 +92,11 @@ class Simulation:
             facts["warm-up"] = f"the first {runs.warmup:,} decisions of each run are not counted"
         if runs.periods and not isinstance(question.criterion, Average):
             facts["cut"] = f"nothing after decision {runs.periods:,} is counted"
-        note = "Each decision is paid its expected amount, so runs do not show the real spread."
-        return Summary("Simulation", facts, [self.estimates], [note])
+        notes = [
+            "Each decision is paid its expected amount, so runs do not show the real spread.",
+            "The intervals know nothing of an event so rare that no run met it.",
+        ]
+        return Summary("Simulation", facts, [self.estimates], notes)
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -70,7 +70,10 @@ class MDP(Periods):
 
     @property
     def amounts(self) -> Floats:
-        """Each pair's expected reward or cost."""
+        """Each pair's expected reward or cost per decision, as `metrics` are.
+
+        In a model built from rates, divide by `durations` for the amount per unit of time.
+        """
         return self.sign * self.dynamics.reward + 0.0
 
     @property
@@ -135,7 +138,10 @@ class MDP(Periods):
         return self.periods[period % len(self.periods)]
 
     def with_amounts(self, rewards: Any = None, *, costs: Any = None) -> "MDP":
-        """The same model, sharing its transitions, with other rewards or costs per pair."""
+        """The same model, sharing its transitions, with other rewards or costs per pair.
+
+        They are per decision, like `amounts`: multiply one per unit of time by `durations`.
+        """
         if self.periods:
             raise ModelError(
                 "This model changes by period: change each of mdp.periods, and join them."
