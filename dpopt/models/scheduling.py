@@ -109,12 +109,13 @@ def single_machine(
         reached = _Layer(done[state] | bits[job], job, end * (not timeless))
         target, layer = _distinct(reached, setups is not None)
         late = OBJECTIVES["tardy_jobs"](1, end, due[job]).astype(bool)
-        parts.append([first + state, job.astype(np.int8), first + len(done) + target, cost, late])
+        after = first + len(done) + target
+        parts.append([first + state, job.astype(np.int8), after, cost, late, spent])
         layers.append(layer)
         first += len(done)
         if (count := first + len(layer.done)) > MAX_SUBSETS:
             raise _too_many(f"over {count:,}")
-    owner, action, rows, costs, tardy = map(np.concatenate, zip(*parts, strict=True))
+    owner, action, rows, costs, tardy, spent = map(np.concatenate, zip(*parts, strict=True))
     states = _labels(
         _Layer(*map(np.concatenate, zip(*layers, strict=True))), jobs, setups, timeless
     )
@@ -125,7 +126,7 @@ def single_machine(
         costs=costs,
         rows=rows,
         states=states,
-        metrics={} if due_dates is None else {"tardy_jobs": tardy},
+        metrics={"makespan": spent} | ({} if due_dates is None else {"tardy_jobs": tardy}),
         terminal=states[first:],
         start=states[0],
     )

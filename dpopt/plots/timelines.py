@@ -39,8 +39,8 @@ def gantt(
 
     Args:
         schedule: the solution of a sequencing model, or a list of jobs in order.
-        processing_times, due_dates: by job, as lists or mappings. A model does not keep its jobs'
-            times, so without them each job takes one step.
+        processing_times, due_dates: by job, as lists or mappings. Without them a job lasts for
+            what it adds to the model's metric `makespan`, or else for one step.
         setup_times: as in `dp.models.single_machine`.
     """
     jobs = list(schedule) if isinstance(schedule, list | tuple) else sequence_of(schedule)
@@ -49,9 +49,11 @@ def gantt(
             "A Gantt chart needs a list of jobs, or a solution that takes each action once on a "
             "single path to the end."
         )
+    if processing_times is None:
+        if due_dates is not None or setup_times is not None:
+            raise ModelError("due_dates and setup_times need processing_times too.")
+        processing_times = _own_times(schedule)
     timed, place = processing_times is not None, np.arange(len(jobs))
-    if not timed and (due_dates is not None or setup_times is not None):
-        raise ModelError("due_dates and setup_times need processing_times too.")
     lengths = _each(processing_times, "processing_times", jobs) if timed else np.ones(len(jobs))
     setups, due = np.zeros(len(jobs)), np.full(len(jobs), np.inf)
     if setup_times is not None:
@@ -80,6 +82,14 @@ def gantt(
     if isinstance(schedule, Evaluation):
         title += f": total {schedule.mdp.amount_name} {schedule.objective:,.6g}"
     return style.describe(ax, title, *(("time", "job") if timed else ("step", "action")))
+
+
+def _own_times(result: Any) -> dict[Any, float] | None:
+    if not isinstance(result, Evaluation) or "makespan" not in (mdp := result.mdp).metrics:
+        return None
+    used = np.flatnonzero(result.flows > 0.5)
+    jobs = mdp.action_labels[mdp.action_codes[used]]
+    return dict(zip(jobs, mdp.metrics["makespan"][used], strict=True))
 
 
 def _each(table: Any, what: str, jobs: list[Any], then: list[Any] | None = None) -> Floats:

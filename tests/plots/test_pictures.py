@@ -64,7 +64,7 @@ DEFAULTS = {
     ),
     "Optimal policy": lambda: dp.solve(GRID, dp.Total()),
     "Policy": lambda: dp.solve(MACHINE, DISCOUNTED).policy,
-    "Sequence": lambda: dp.solve(models.single_machine(**JOBS), dp.Total()),
+    "Schedule": lambda: dp.solve(models.single_machine(**JOBS), dp.Total()),
     "Convergence": lambda: dp.solve(TOYS, dp.Average(), "value_iteration", history=True).history,
     "methods agree": lambda: dp.crosscheck(TOYS, DISCOUNTED),
     "Best path": lambda: dp.backward_induction(ROADS, "a", "z"),
@@ -166,6 +166,11 @@ def test_a_mixture_is_drawn_as_its_flow():
     mixture = dp.evaluate(TOYS, DISCOUNTED, MixedPolicy([(0.5, part.policy) for part in parts]))
     assert len(dp.plot(mixture).get_legend().get_texts()) == 3
     assert not collisions(dp.plot(mixture))
+
+
+def test_a_schedule_is_drawn_to_scale_by_default():
+    ax = dp.plot(dp.solve(models.single_machine([5, 2, 3], 1, [0, 0, 0]), dp.Total()))
+    assert [(bar.get_x(), bar.get_width()) for bar in ax.patches] == [(0, 2), (2, 3), (5, 5)]
 
 
 def test_a_gantt_chart_adds_up_the_times():
