@@ -156,12 +156,13 @@ class System:
 
     def _refine(self, residual: Callable[[Floats], Floats], x: Floats, transposed: bool) -> Floats:
         """Iterative refinement: careful residuals make up for the digits that a solve loses."""
-        previous = np.inf
+        # Discounting limits how much error a small residual can hide, which saves a last solve.
+        previous, enough = np.inf, 1e-6 if self.chain.leak > 1e-6 else 1e-15
         for _ in range(REFINEMENTS):
             correction = self.solve(residual(x), transposed=transposed, reduction=1e-7)
             x, size = x + correction, np.abs(correction)
             largest = size.max() / (np.abs(x).max() or 1.0)
-            if (size <= 1e-10 * np.abs(x)).all() or (largest <= 1e-15 and not self.direct):
+            if (size <= 1e-10 * np.abs(x)).all() or (largest <= enough and not self.direct):
                 break
             if largest > previous / 2:  # stalled: at rounding, or too ill-conditioned to iterate on
                 if largest < 1e-12:
