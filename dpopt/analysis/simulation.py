@@ -15,6 +15,7 @@ from dpopt.core.mdp import MDP
 from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon
 from dpopt.criteria.discounted import is_number
 from dpopt.errors import ModelError
+from dpopt.optimise import evaluate
 from dpopt.results.iterate import ask
 from dpopt.results.summary import Summary
 
@@ -153,6 +154,8 @@ def simulate(
         raise ModelError("A finite horizon has its own number of periods; leave periods= out.")
     if periods is not None:
         periods = _whole(periods, "periods", 1, MAX_STEPS)
+    elif any(bound.distorts for bound in mdp.bounds.values()):
+        evaluate(mdp, criterion, policy, start=start)  # refuses a policy that runs into one
     if isinstance(criterion, Average):
         periods, runs = periods or AVERAGE_PERIODS, AVERAGE_RUNS if runs is None else runs
         warmup = periods // 10 if warmup is None else _whole(warmup, "warmup", 0, MAX_STEPS)

@@ -51,8 +51,9 @@ def test_a_discount_may_let_a_queue_grow():
 
 def test_a_rule_that_falls_behind_has_no_plausible_cost():
     mdp = models.periodic_review(poisson(3), holding_cost=1, backorder_cost=9)
-    with pytest.raises(dp.ModelError, match="max_backlog="):
-        evaluate(mdp, AVERAGE, lambda stock: 2 * (stock < 5))
+    for price in (evaluate, dp.simulate):
+        with pytest.raises(dp.ModelError, match="max_backlog="):
+            price(mdp, AVERAGE, lambda stock: 2 * (stock < 5))
     with pytest.raises(dp.ModelError, match=r"(?s)has no action.*capacity="):
         evaluate(mdp, AVERAGE, lambda stock: 90 - stock)
 
