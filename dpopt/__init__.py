@@ -18,8 +18,8 @@ from dpopt.graphs.induction import backward_induction
 from dpopt.graphs.plan import Plan
 from dpopt.graphs.staged import staged_graph
 from dpopt.io import read
-from dpopt.optimise import solve
-from dpopt.results.evaluation import Evaluation, evaluate
+from dpopt.optimise import evaluate, solve
+from dpopt.results.evaluation import Evaluation
 from dpopt.results.solution import Solution
 from dpopt.solving.unconstrained import iterate
 

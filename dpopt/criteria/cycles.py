@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dpopt.builders.labels import show
-from dpopt.errors import ModelError
-from dpopt.kernels.base import EPSILON, Floats, Ints, Mask
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
 from dpopt.methods.driver import Settings
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
@@ -34,9 +34,9 @@ def analyse(graph: Graph, states: pd.Index, must_stop: bool) -> Cycles:
     policy, infinite = dyn.only_policy(model), np.zeros(model.states)
     safe, allowed = graph.surely_reaching(terminal) if must_stop else (~terminal, everything)
     paying, free, potential = _classify(graph, allowed, policy)
-    component, inside = (
-        graph.end_components(free) if free.any() else (np.full(model.states, -1), free)
-    )
+    component, inside = np.full(model.states, -1), free
+    if free.any():
+        component, inside = graph.end_components(free)
     if not must_stop:
         safe, allowed = graph.surely_reaching(terminal | paying | (component >= 0))
     infinite[~safe] = -np.inf
@@ -84,40 +84,42 @@ def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Fl
         return np.isin(component, component[owner[pairs]])
 
     # A cycle with no loss on it needs no arithmetic.
-    harmless = (
-        graph.end_components(inside & (reward >= 0))[1] if (inside & (reward > 0)).any() else inside
-    )
-    if (earning := harmless & (reward > 0)).any():
+    gaining = inside & (reward > 0)
+    harmless = graph.end_components(inside & (reward >= 0))[1] if gaining.any() else inside
+    if (earning := harmless & gaining).any():
         paying, sources = components_of(earning), graph.having(earning)
         for usable in (inside, harmless):
             towards = graph.approach(sources, usable)
             policy[towards >= 0] = towards[towards >= 0]
         policy[owner[earning]] = np.flatnonzero(earning)
-    mixed = components_of(inside & (reward > 0)) & ~paying
+    mixed = components_of(gaining) & ~paying
     free = inside & (reward == 0) & ~paying[owner]
     if mixed.any():
         pairs = np.flatnonzero(inside & mixed[owner])
         image, count = merge_components(np.full(model.states, -1), mixed)
-        part = dyn.with_rests(
-            dyn.rearrange(model, pairs, image[owner[pairs]], reward[pairs], image, count)[0]
-        )[0]
-        problem = Recurrent(part)
-        answer = next(step for step in policy_iteration(problem, Settings()) if step.final)
-        chain = dyn.follow(part, answer.policy)
-        run = LongRun(chain)
-        bias, gain = run.evaluate(chain.reward)
-        assert gain is not None
-        # A gain is zero if rounding the rewards that make it up could explain it.
-        gross = run.evaluate(np.abs(chain.reward)).gain
-        assert gross is not None
-        level = np.abs(gain) <= 8 * EPSILON * gross
-        paying |= mixed & ((gain > 0) & ~level)[image]
-        policy[mixed & paying] = pairs[answer.policy[image[mixed & paying]]]
-        gap, noise = dyn.advantages(part, bias)
-        scale = np.abs(bias[dyn.owners(part)]) + np.abs(part.reward)
-        tight = (gap >= -noise - 16 * EPSILON * scale) & level[dyn.owners(part)]
+        part, _ = dyn.rearrange(model, pairs, image[owner[pairs]], reward[pairs], image, count)
+        sign, best, bias, tight = _weigh(dyn.with_rests(part)[0])
+        paying |= mixed & (sign > 0)[image]
+        policy[mixed & paying] = pairs[best[image[mixed & paying]]]
         # A pair that pays nothing is not free for that alone: it may close a cycle that loses.
         free = graph.end_components(free & ~paying[owner])[1]
         free[pairs] |= tight[: len(pairs)]
-        potential[mixed] = np.where(level, bias, 0.0)[image[mixed]]
+        potential[mixed] = np.where(sign == 0, bias, 0.0)[image[mixed]]
     return paying, free, potential
+
+
+def _weigh(part: Dynamics) -> tuple[Floats, Ints, Floats, Mask]:
+    """The sign of each best gain, its policy and bias, and the pairs that keep a gain of zero."""
+    policy = next(s for s in policy_iteration(Recurrent(part), Settings()) if s.final).policy
+    chain, owner = dyn.follow(part, policy), dyn.owners(part)
+    run = LongRun(chain)
+    (bias, gain), gross = run.evaluate(chain.reward), run.evaluate(np.abs(chain.reward)).gain
+    assert gain is not None
+    assert gross is not None
+    # A gain is zero if rounding the rewards that make it up could explain it.
+    sign = np.sign(gain) * (np.abs(gain) > 8 * EPSILON * gross)
+    gap, noise = dyn.advantages(part, bias)
+    if ((sign > 0) & run.recurrent & (gap[policy] <= 0)).any():  # an infinite value needs a proof
+        raise ConvergenceError("Rounding hides whether a cycle gains or loses. Use a discount.")
+    scale = np.abs(bias[owner]) + np.abs(part.reward)
+    return sign, policy, bias, (gap >= -noise - 16 * EPSILON * scale) & (sign == 0)[owner]

@@ -55,9 +55,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) * (model.leak or 1.0)
         goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed * bool(settings.tol))
         restless = changed >= RESTLESS
-        value, span, rate = _sweep(
-            chain, value, span, goal, problem.damping, 2 if restless else 100
-        )
+        value, span, rate = _sweep(chain, value, span, goal, problem.damping, restless)
         slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
         if slow and not done and settings.cold and (start := problem.outward_start()) is not None:
             value, policy = start, None
@@ -68,10 +66,10 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
 
 
 def _sweep(
-    chain: Dynamics, value: Floats, span: float, goal: float, damping: float, windows: int
+    chain: Dynamics, value: Floats, span: float, goal: float, damping: float, restless: bool
 ) -> tuple[Floats, float, float]:
     """Sweep until the span is below the goal or falls slowly. Returns it too, and its rate."""
-    for window in range(windows):
+    for window in range(2 if restless else 100):
         before = span
         for _ in range(WINDOW):
             value, span = dyn.advance(chain, value, damping)
@@ -89,14 +87,12 @@ def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, 
     horizon grows quickly only while the span falls or the policy stays.
     """
     horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
-    start = value
+    start, spread = value, np.ptp(problem.model.reward)
     while horizon < LONGEST_HORIZON:
         sweep = problem.backup(value)
         yield Step(value, sweep.policy, sweep, provisional=True)
         span = sweep.high - sweep.low
-        if span > 100 * horizon * np.ptp(
-            problem.model.reward
-        ):  # no discounted value is this uneven
+        if span > 100 * horizon * spread:  # diverging: no discounted value is this uneven
             return start
         better = dyn.improved(problem.model, sweep, policy)
         horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.25

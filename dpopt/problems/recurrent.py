@@ -66,11 +66,8 @@ class Recurrent(Problem):
             if missed <= 1e-5 * np.abs(chain.reward).max():
                 return exact
         value = self.correction(policy, chain.reward, TAME_HORIZON, 1e-12)
-        if exact and np.array_equal(
-            dyn.improved(self.model, dyn.backup(self.model, value), policy), policy
-        ):
-            return exact
-        return Valuation(value)
+        better = dyn.improved(self.model, dyn.backup(self.model, value), policy)
+        return exact if exact and np.array_equal(better, policy) else Valuation(value)
 
     def correction(self, policy: Ints, gap: Floats, horizon: float, reduction: float) -> Floats:
         """The relative value of receiving `gap` at each step, discounted over this horizon."""
@@ -105,9 +102,8 @@ class Recurrent(Problem):
 
     def estimate(self, step: Step) -> Answer:
         sweep = step.sweep
-        gain = (
-            np.full(self.model.states, self._bracket(step)[0]) if step.gain is None else step.gain
-        )
+        level = np.full(self.model.states, self._bracket(step)[0])
+        gain = level if step.gain is None else step.gain
         bound = max(gain.max() - sweep.low, sweep.high - gain.min()) + self.rounding(sweep.largest)
         return Answer(step.value, step.policy, float(bound), gain)
 
@@ -132,14 +128,11 @@ class Recurrent(Problem):
             gap, error = corrected_advantages(model, sweep.value, correction)
             return gap + sign * error
 
-        try:
-            above = _distance(model, *self.components, extreme(1), gain, np.maximum)
-            below = _distance(
-                chain, run.label, run.recurrent, extreme(-1)[policy], gain, np.minimum
-            )
-        except NumericalError:
-            above = below = errors
-        errors = np.minimum(errors, np.maximum(above, below))
+        with suppress(NumericalError):
+            highest, lowest = extreme(1), extreme(-1)[policy]
+            above = _distance(model, *self.components, highest, gain, np.maximum)
+            below = _distance(chain, run.label, run.recurrent, lowest, gain, np.minimum)
+            errors = np.minimum(errors, np.maximum(above, below))
         return Answer(sweep.value, policy, float(errors.max()), gain), errors
 
     def prove(self, step: Step) -> Answer:

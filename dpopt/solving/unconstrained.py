@@ -134,10 +134,8 @@ def _linear_program(
 ) -> Report:
     from dpopt.lp import basis  # cvxpy takes half a second to import
 
-    deadline, balance = (
-        time.perf_counter() + settings.time_limit,
-        question.criterion.smallest_balance(question.mdp),
-    )
+    deadline = time.perf_counter() + settings.time_limit
+    balance = question.criterion.smallest_balance(question.mdp)
     *quick, robust = [(options.solver, {})] if options.solver else basis.solvers_for(balance)
 
     def attempt(solver: str, given: dict[str, Any]) -> Report:
