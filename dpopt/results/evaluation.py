@@ -210,10 +210,20 @@ class Evaluation(Estimate):
             ]
         return table
 
+    def _most_visited(self, count: int) -> np.ndarray:
+        """The first states; or, where the summary needs occupancies anyway, the busiest."""
+        size = len(self.mdp.states)
+        if not (0 < count < size and (self.mdp.metrics or isinstance(self.criterion, Average))):
+            return np.arange(min(count, size))
+        owner = np.concatenate([stage.mdp.owner for stage in self.stages])
+        visits = np.bincount(owner, self.flows, size)
+        visits[self.question.start == 1] = np.inf
+        return np.sort(np.argsort(-visits, kind="stable")[:count])
+
     def summary(self, states: int | None = SHOWN_STATES) -> Summary:
         """The main facts, and a table of at most this many states; None shows them all."""
         count, facts = len(self.mdp.states), self._facts()
-        shown = np.arange(count if states is None else min(count, states))
+        shown = np.arange(count) if states is None else self._most_visited(states)
         if self.parts:
             drawn = (f"policy {k} with probability {p:.6g}" for k, (p, _) in enumerate(self.parts))
             facts["mixture"] = f"draw once at the start: {', '.join(drawn)}"
@@ -227,6 +237,8 @@ class Evaluation(Estimate):
             metrics += self.metrics_per_period.map(lambda rate: f" ({rate:.6g} per {unit})")
         facts |= {f"metric {name}": text for name, text in metrics.items()}
         notes = [f"... and {count - len(shown):,} more states."] * (len(shown) < count)
+        if len(shown) and shown[-1] >= len(shown):
+            notes.append("The table has the states that the policy visits most.")
         if endless := int(np.isinf(self._worth).sum()):
             notes.append(
                 f"The total is infinite in {endless:,} of {count:,} states, from which the process "

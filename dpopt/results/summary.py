@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from html import escape
+from textwrap import wrap
 
 import numpy as np
 import pandas as pd
 
 SHOWN_STATES = 25
+LINE = 100  # characters
 
 
 def number(value: float, error: float = 0.0) -> str:
@@ -26,7 +28,10 @@ class Summary:
 
     def __repr__(self) -> str:
         width = max(map(len, self.facts), default=0)
-        head = [self.title, *(f"  {name:<{width}}  {text}" for name, text in self.facts.items())]
+        head, room = [self.title], max(LINE - width - 4, LINE // 2)
+        for name, text in self.facts.items():
+            lines = wrap(str(text), room, break_long_words=False, break_on_hyphens=False)
+            head.append(f"  {name:<{width}}  " + f"\n  {'':<{width}}  ".join(lines))
         tables = [_plain(table).to_string(index=False) for table in self.tables]
         return "\n\n".join(["\n".join(head), *tables, "\n".join(self.notes)]).rstrip()
 
