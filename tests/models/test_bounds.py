@@ -5,7 +5,6 @@ from scipy.stats import poisson
 
 import dpopt as dp
 from dpopt import models
-from dpopt.optimise import evaluate
 
 AVERAGE = dp.Average()
 SHOP = {"demand": poisson(5), "holding_cost": 1, "shortage_cost": 9, "lead_time": 3}
@@ -51,11 +50,11 @@ def test_a_discount_may_let_a_queue_grow():
 
 def test_a_rule_that_falls_behind_has_no_plausible_cost():
     mdp = models.periodic_review(poisson(3), holding_cost=1, backorder_cost=9)
-    for price in (evaluate, dp.simulate):
+    for price in (dp.evaluate, dp.simulate):
         with pytest.raises(dp.ModelError, match="max_backlog="):
             price(mdp, AVERAGE, lambda stock: 2 * (stock < 5))
     with pytest.raises(dp.ModelError, match=r"(?s)has no action.*capacity="):
-        evaluate(mdp, AVERAGE, lambda stock: 90 - stock)
+        dp.evaluate(mdp, AVERAGE, lambda stock: 90 - stock)
 
 
 def test_a_loaded_model_keeps_its_bounds(tmp_path):
