@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.special import stdtrit
 
 from dpopt.analysis.runs import Runs
 from dpopt.builders import labels
+from dpopt.core.counts import whole
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon
 from dpopt.criteria.discounted import is_number
@@ -72,7 +72,7 @@ class Simulation:
 
         Amounts are not discounted, and are the expectations for the state and action.
         """
-        runs = len(self.totals) if runs is None else _whole(runs, "runs", 1, len(self.totals))
+        runs = len(self.totals) if runs is None else whole(runs, "runs", 1, len(self.totals))
         if (rows := int(self._runs.steps[:runs].sum())) > MAX_PATH_ROWS:
             raise ModelError(
                 f"These paths have {rows:,} rows, above the limit of {MAX_PATH_ROWS:,}. "
@@ -153,32 +153,26 @@ def simulate(
     if periods is not None and isinstance(criterion, FiniteHorizon):
         raise ModelError("A finite horizon has its own number of periods; leave periods= out.")
     if periods is not None:
-        periods = _whole(periods, "periods", 1, MAX_STEPS)
+        periods = whole(periods, "periods", 1, MAX_STEPS)
     elif any(bound.distorts for bound in mdp.bounds.values()):
         evaluate(mdp, criterion, policy, start=start)  # refuses a policy that runs into one
     if isinstance(criterion, Average):
         periods, runs = periods or AVERAGE_PERIODS, AVERAGE_RUNS if runs is None else runs
-        warmup = periods // 10 if warmup is None else _whole(warmup, "warmup", 0, MAX_STEPS)
+        warmup = periods // 10 if warmup is None else whole(warmup, "warmup", 0, MAX_STEPS)
     length = (periods or _usual_length(mdp, criterion)) + (warmup or 0)
     usual = int(np.clip(USUAL_STEPS // length, FEWEST_RUNS, RUNS))
-    count = usual if runs is None else _whole(runs, "runs", 1, MAX_RUNS)
+    count = usual if runs is None else whole(runs, "runs", 1, MAX_RUNS)
     if count * length > MAX_STEPS:
         raise ModelError(
             f"{count:,} runs of about {length:,.0f} decisions are above the limit of {MAX_STEPS:,} "
             "in all. Lower runs= or periods=."
         )
-    seed = _whole(seed, "seed", 0, 2**64)
+    seed = whole(seed, "seed", 0, 2**64)
 
     def run(runs: int = count, rows: int = 0) -> Runs:
         return Runs(question, parts, runs, periods, warmup or 0, seed, rows)
 
     return Simulation(run, confidence)
-
-
-def _whole(value: Any, name: str, low: int, high: int) -> int:
-    if not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise ModelError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
-    return int(value)
 
 
 def _usual_length(mdp: MDP, criterion: Criterion) -> float:

@@ -16,9 +16,10 @@ from scipy import optimize
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.rules import NotAllowedError, Rule, from_function
 from dpopt.approximate.simulators import Table, simulator
-from dpopt.approximate.spaces import generator, whole
+from dpopt.approximate.spaces import generator
 from dpopt.approximate.walks import returns
 from dpopt.builders.decisions import settings
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.criteria.discounted import is_number
 from dpopt.errors import ModelError

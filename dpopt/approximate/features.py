@@ -12,8 +12,9 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.approximate.simulators import Table
-from dpopt.approximate.spaces import Space, as_rows, check_room, distinct, whole
+from dpopt.approximate.spaces import Space, as_rows, check_room, distinct
 from dpopt.builders import labels
+from dpopt.core.counts import whole
 from dpopt.errors import DpoptError, ModelError
 from dpopt.kernels.base import Floats
 

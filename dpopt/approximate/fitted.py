@@ -20,8 +20,9 @@ from dpopt.approximate.logs import gather, support
 from dpopt.approximate.regression import Predict, fitter, usual_features
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.simulators import simulator
-from dpopt.approximate.spaces import generator, whole
+from dpopt.approximate.spaces import generator
 from dpopt.approximate.walks import sample_states
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.errors import ConvergenceError
 from dpopt.kernels.base import Floats

@@ -17,7 +17,8 @@ from dpopt.approximate.features import prepared
 from dpopt.approximate.logs import gather, support
 from dpopt.approximate.regression import orthonormal, usual_features
 from dpopt.approximate.results import Approximation
-from dpopt.approximate.spaces import generator, whole
+from dpopt.approximate.spaces import generator
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.criteria.discounted import is_number
 from dpopt.errors import ConvergenceError, ModelError

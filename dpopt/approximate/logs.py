@@ -11,11 +11,12 @@ from dpopt.approximate.batches import Batch, observed, sampled
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.rules import as_rule, check_allowed
 from dpopt.approximate.simulators import NO_AVERAGE, Environment, simulator
-from dpopt.approximate.spaces import Space, as_rows, check_room, distinct, whole
+from dpopt.approximate.spaces import Space, as_rows, check_room, distinct
 from dpopt.approximate.walks import STRAYING, Steps, experience, sample_states
 from dpopt.builders import labels
 from dpopt.builders.faults import Faults
 from dpopt.builders.tables import LABELS, column_name, numbers_in
+from dpopt.core.counts import whole
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.errors import ModelError

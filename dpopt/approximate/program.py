@@ -18,9 +18,10 @@ from dpopt.approximate.batches import Batch, greedy, lookahead, sampled
 from dpopt.approximate.features import prepared
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.simulators import Table, simulator
-from dpopt.approximate.spaces import Space, generator, whole
+from dpopt.approximate.spaces import Space, generator
 from dpopt.approximate.walks import sample_states
 from dpopt.builders import labels
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
 from dpopt.kernels.base import Floats, Ints

@@ -16,9 +16,10 @@ from dpopt.approximate.features import OfStates
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.rules import BATCH, Rule, as_rule
 from dpopt.approximate.simulators import simulator
-from dpopt.approximate.spaces import Noise, Space, check_room, distinct, generator, whole
+from dpopt.approximate.spaces import Noise, Space, check_room, distinct, generator
 from dpopt.approximate.walks import walk
 from dpopt.builders.decisions import chunks
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.kernels.base import Floats, Ints
 

@@ -16,9 +16,10 @@ from dpopt.approximate.results import Approximation
 from dpopt.approximate.rollouts import Rollouts
 from dpopt.approximate.rules import Rule, as_rule
 from dpopt.approximate.simulators import Table, simulator
-from dpopt.approximate.spaces import distinct, generator, whole
+from dpopt.approximate.spaces import distinct, generator
 from dpopt.approximate.trees import Search
 from dpopt.approximate.walks import sample_states
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.kernels.base import Floats, Ints
 

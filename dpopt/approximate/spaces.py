@@ -8,7 +8,6 @@ from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from math import prod
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.builders.labels import show
+from dpopt.core.counts import whole
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Average, Criterion, Discounted, Total
 from dpopt.errors import ModelError
@@ -155,12 +155,6 @@ def distinct(rows: np.ndarray) -> tuple[np.ndarray, Ints]:
     example = np.empty(key.max(initial=-1) + 1, np.int64)
     example[key] = np.arange(len(key))
     return rows[example], key
-
-
-def whole(value: Any, name: str, low: int = 1, high: int = 10**10) -> int:
-    if not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise ModelError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
-    return int(value)
 
 
 def generator(seed: Any, stream: int = 0) -> np.random.Generator:

@@ -16,8 +16,9 @@ import numpy as np
 
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.simulators import Environment, Equation, Table, simulator
-from dpopt.approximate.spaces import Noise, Space, check_room, generator, whole
+from dpopt.approximate.spaces import Noise, Space, check_room, generator
 from dpopt.approximate.walks import episodes, share
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
 from dpopt.kernels import learning

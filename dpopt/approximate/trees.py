@@ -21,8 +21,9 @@ from dpopt.approximate.results import Approximation
 from dpopt.approximate.rollouts import Rollouts, fixed_luck, once_each
 from dpopt.approximate.rules import BATCH, Rule, as_rule
 from dpopt.approximate.simulators import simulator
-from dpopt.approximate.spaces import Space, check_room, generator, whole
+from dpopt.approximate.spaces import Space, check_room, generator
 from dpopt.builders.decisions import chunks
+from dpopt.core.counts import whole
 from dpopt.criteria import Criterion
 from dpopt.kernels.base import Floats, Ints
 

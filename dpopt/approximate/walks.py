@@ -11,8 +11,9 @@ from scipy import stats
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import as_rule
 from dpopt.approximate.simulators import Table, simulator
-from dpopt.approximate.spaces import Noise, Space, check_room, generator, whole
+from dpopt.approximate.spaces import Noise, Space, check_room, generator
 from dpopt.builders.decisions import chunks
+from dpopt.core.counts import whole
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion, Total
 from dpopt.errors import ConvergenceError, ModelError
