@@ -1,6 +1,7 @@
 """What to solve at each point of a grid, and what to keep of the answer."""
 
 import inspect
+import math
 import os
 import re
 import time
@@ -14,6 +15,7 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from dpopt.builders import labels
+from dpopt.constrained.solve import checked_options
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.core.rules import policy_rule
@@ -23,10 +25,12 @@ from dpopt.kernels.base import THREAD_LIMIT
 from dpopt.optimise import solve
 from dpopt.results.evaluation import Evaluation
 from dpopt.scenarios import Scenario, read_scenario
+from dpopt.solving.options import Options
 
 Point = Mapping[str, Any]
 Row = dict[str, Any]
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+QUESTION = ("start", "subject_to", "objective", "deterministic")  # not options of a method
 LISTED_STATES = 12  # a policy with no rule is spelt out up to this size
 
 
@@ -92,6 +96,23 @@ class Study:
                 raise ModelError(f"{self.criterion} has no discount to vary.")
         elif not (self.criterion or callable(self.model) or "horizon" in point):
             raise ModelError("Give a criterion, or vary the discount or the horizon.")
+        self._check_options(point)
+
+    def _check_options(self, point: Point) -> None:
+        options = {name: value for name, value in self.options.items() if name not in QUESTION}
+        method, tol = options.pop("method", "auto"), options.pop("tol", None)
+        # The kind of criterion is all that matters, and a bad value fails only its own point.
+        samples = {"horizon": 1, "discount": 0.5}
+        criterion = self._criterion_at({k: samples[k] for k in samples if k in self._spare(point)})
+        if criterion and self._limits:
+            checked_options(criterion, method, tol, options)
+        elif criterion:
+            Options.checked(criterion, method, tol, options)
+
+    def _spare(self, point: Point) -> Point:
+        """The parameters that the criterion may take."""
+        given = self._for_model(point)
+        return {k: v for k, v in point.items() if k not in given or self.criterion is None}
 
     def _criterion_at(self, point: Point) -> Any:
         criterion = self.criterion
@@ -100,6 +121,8 @@ class Study:
                 criterion = replace(criterion, periods=point["horizon"])
             else:
                 discount = getattr(criterion, "discount", None)
+                if rate := getattr(criterion, "rate", None):
+                    discount = math.exp(-rate)
                 criterion = FiniteHorizon(point["horizon"], 1.0 if discount is None else discount)
         if "discount" not in point:
             return criterion
@@ -116,15 +139,18 @@ class Study:
         elif callable(model):
             model = model(**given)
         if isinstance(model, Evaluation):
+            if self.criterion or self.options or given.keys() != point.keys():
+                raise ModelError(
+                    "The function returned a solution, so the sweep's criterion, limits and "
+                    "options cannot apply. Return the model, or give them to the function."
+                )
             return model
         if not isinstance(model, MDP):
             raise ModelError(f"The function returned a {type(model).__name__}, not a dp.MDP.")
         if self._limits:
             fill = partial(PLACEHOLDER.sub, lambda name: str(point[name[1]]))
             options["subject_to"] = [fill(c) if isinstance(c, str) else c for c in self._limits]
-        spare = {k: v for k, v in point.items() if k not in given or self.criterion is None}
-        criterion = self._criterion_at(spare)
-        return solve(model, criterion, progress=False, **options)
+        return solve(model, self._criterion_at(self._spare(point)), progress=False, **options)
 
     def run(self, point: Point, alone: bool) -> Row:
         """One point's figures, or its error. Unless `alone`, it keeps to one thread."""

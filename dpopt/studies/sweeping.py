@@ -54,7 +54,7 @@ def sweep(
         metric, the policy's `rule`, `seconds`, and the `error` if it failed. `dp.plot` draws it.
 
     Raises:
-        ModelError: the grid names a parameter that there is not.
+        ModelError: there is no such parameter, method or option.
 
     Example:
         >>> import dpopt as dp

@@ -198,3 +198,21 @@ def test_a_varied_horizon_keeps_its_goal_and_first_rule():
     table = dp.sweep(dp.read(MODELS / "toymaker.csv"), {"horizon": [1, 2]})
     assert table.attrs["goal"] == "expected reward"
     assert table["rule"].str.contains("advertise").tolist() == [False, True]
+
+
+@pytest.mark.parametrize("extra", [[], ["--limit", "blocking <= 0.1"]])
+def test_a_bad_method_is_bad_input(extra, capsys):
+    command = ["sweep", str(MODELS / "admission.toml"), "--vary", "reward=2,3", *extra]
+    with pytest.raises(SystemExit, match="2"):
+        run([*command, "--method", "simplex"])
+    assert "'simplex'" in capsys.readouterr().err
+
+
+def test_a_horizon_keeps_a_continuous_discount_rate():
+    table = dp.sweep(annuity(), {"pay": 1, "horizon": 2}, dp.Discounted(rate=0.5))
+    assert table.at[0, "objective"] == pytest.approx(1.60653066)
+
+
+def test_limits_are_not_dropped_when_the_function_solves():
+    table = dp.sweep(lambda pay: dp.solve(annuity()(pay), HALF), {"pay": 1}, subject_to="pay <= 0")
+    assert "cannot apply" in table.at[0, "error"]
