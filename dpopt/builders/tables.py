@@ -118,6 +118,11 @@ def _standard(table: pd.DataFrame) -> pd.DataFrame:
         raise ModelError(
             "Rates already say how long each transition takes: drop column 'duration'."
         )
+    if "duration" in table and len(accruing := table.columns.intersection(AMOUNTS[2:])):
+        raise ModelError(
+            f"Column {accruing[0]!r} accrues only in a table of rates. Add it, times the duration, "
+            "to each row's amount; or rename it if it is only a metric."
+        )
     if table.empty:
         raise ModelError("The table has no rows.")
     return table

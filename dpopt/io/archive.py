@@ -49,6 +49,7 @@ PANDAS = {
     "range": Kind(pd.RangeIndex, attributes("start", "stop", "step", "name"), pd.RangeIndex),
     "levels": Kind(pd.MultiIndex, attributes("levels", "codes", "names"), pd.MultiIndex),
     "index": Kind(pd.Index, _index_fields, _index),
+    "interval": Kind(pd.Interval, attributes("left", "right", "closed"), pd.Interval),
     "table": Kind(
         pd.DataFrame,
         lambda table: {"columns": table.to_dict("list"), "types": table.dtypes.map(str).to_dict()},
@@ -61,6 +62,7 @@ TEXTS: dict[str, tuple[type, Callable[[str], Any]]] = {
     "fraction": (Fraction, Fraction),
     "decimal": (Decimal, Decimal),
     "timestamp": (pd.Timestamp, pd.Timestamp),
+    "timedelta": (pd.Timedelta, pd.Timedelta),
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.fromisoformat),
     "time": (datetime.time, datetime.time.fromisoformat),
@@ -116,7 +118,7 @@ class Writer:
                 return {name: str(item)}
         raise ModelError(
             f"Cannot save {item!r}, a {type(item).__name__}, without saving code. Labels may be "
-            "text, numbers, dates, None, and tuples or frozensets of those."
+            "text, numbers, dates, intervals, None, and tuples or frozensets of those."
         )
 
 

@@ -19,6 +19,7 @@ from pandas.api.types import is_numeric_dtype
 from dpopt.errors import ModelError
 
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+INERT = r"^'([=+@-])"  # how a CSV report marks text such as =1+1
 CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
 MARKS = {".": "point", ",": "comma"}
 SPELLINGS = {
@@ -28,6 +29,12 @@ SPELLINGS = {
     for mark, other in (".,", ",.")
 }
 SAMPLE = 1000  # cells of a column that tell what it holds
+
+
+def unindexed(table: pd.DataFrame) -> pd.DataFrame:
+    """With the index as columns, unless it only numbers the rows."""
+    numbering = not any(table.index.names) and table.index.dtype.kind in "iu"
+    return table.reset_index(drop=numbering, allow_duplicates=True)
 
 
 def label_text(cell: Any) -> str:
@@ -49,7 +56,7 @@ def as_labels(columns: Sequence[pd.Series]) -> list[pd.Series]:
         coded = [pd.factorize(_booleans_spelt(column)) for column in columns]
     except TypeError:
         raise ModelError("States and actions must be text or numbers, not lists.") from None
-    spelt = [_spelt(distinct) for _, distinct in coded]
+    spelt = [_spelt(distinct).str.replace(INERT, r"\1", regex=True) for _, distinct in coded]
     merged, texts = pd.factorize(pd.concat(spelt))
     names = texts.astype("int64") if texts.str.fullmatch(INTEGER.pattern).all() else texts
     places = np.split(merged.astype(np.int32), np.cumsum([len(part) for part in spelt])[:-1])

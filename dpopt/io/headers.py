@@ -16,11 +16,14 @@ SYNONYMS = {
         "probability": "prob transitionprobability",
         "reward": "reward rewards",
         "cost": "cost costs",
-        "duration": "durations",
+        "duration": "duration durations",
+        "cost_rate": "costrate",
+        "reward_rate": "rewardrate",
     }.items()
     for word in words.split()
 }
 CURRENCY_UNIT = re.compile(r"[(\[]\s*([$€£¥₹]|[A-Z]{3})\s*[)\]]\s*$")
+TIME_UNIT = re.compile(r"(?i)^(durations?|(?:cost|reward)[\s_-]?rate)\s*[(\[].*[)\]]$")
 
 
 class Headers:
@@ -56,7 +59,7 @@ class Headers:
         for text in texts:
             self.unmatched.pop(squeezed(text), None)
         for at, name in enumerate(names):
-            standard = SYNONYMS.get(squeezed(CURRENCY_UNIT.sub("", name)))
+            standard = SYNONYMS.get(squeezed(CURRENCY_UNIT.sub("", TIME_UNIT.sub(r"\1", name))))
             if standard and standard not in names and self._unchosen(standard) == standard:
                 names[at] = standard
         return names

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import pandas as pd
 from dpopt.checking.report import CrossCheck
 from dpopt.core.rules import policy_rule
 from dpopt.criteria import Average
+from dpopt.errors import ModelError
+from dpopt.io.cells import unindexed
 from dpopt.results.evaluation import Evaluation
 from dpopt.results.solution import Solution
 
@@ -22,10 +25,19 @@ def _plain(item: Any) -> Any:
     if isinstance(item, float) and not math.isfinite(item):
         return None if math.isnan(item) else str(item)
     if isinstance(item, pd.DataFrame):
-        return _plain(item.to_dict("records"))
+        return [_object(zip(item, row, strict=True)) for row in item.itertuples(False, None)]
     if isinstance(item, dict | pd.Series):
-        return {str(key): _plain(value) for key, value in item.items()}
+        return _object(item.items())
     return list(map(_plain, item)) if isinstance(item, list | tuple) else item
+
+
+def _object(items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for key, value in items:
+        if str(key) in named:
+            raise ModelError(f"JSON cannot tell two labels {str(key)!r} apart. Rename one of them.")
+        named[str(key)] = _plain(value)
+    return named
 
 
 def _dumps(document: Any) -> str:
@@ -33,7 +45,7 @@ def _dumps(document: Any) -> str:
 
 
 def table_json(table: pd.DataFrame) -> str:
-    return _dumps(table.reset_index(drop=not any(table.index.names)))
+    return _dumps(unindexed(table))
 
 
 def solution_json(solution: Evaluation) -> str:

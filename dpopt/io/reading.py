@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from dpopt.builders import labels
 from dpopt.builders.faults import Faults
-from dpopt.builders.tables import LABELS
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.io import cells
@@ -129,10 +128,7 @@ def read_table(path: Location) -> pd.DataFrame:
     """Any table with a header: labels and numbers read, and indexed by row number."""
     layout = Layout(Headers(), Faults())
     sheets = sheets_of(as_path(path), layout.headers)
-    table = layout.table(layout.likeliest(sheets))
-    for name in table.columns.intersection(LABELS):  # as a CSV report marks text such as =1+1
-        table[name] = table[name].astype(object).replace(r"^'(?=[=+@-])", "", regex=True)
-    return labelled([table])[0]
+    return labelled([layout.table(layout.likeliest(sheets))])[0]
 
 
 def read_states(path: Location) -> pd.DataFrame:

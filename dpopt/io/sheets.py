@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dpopt.errors import ModelError
+from dpopt.io.cells import unindexed
 from dpopt.io.files import reading, text_of
 from dpopt.io.headers import Headers
 
@@ -107,8 +108,7 @@ def _workbook(path: Path) -> list[Sheet]:
 
 def _parquet(path: Path) -> Sheet:
     with reading(path, "Parquet"), path.open("rb") as file:
-        table = pd.read_parquet(file)
-    table = table.reset_index(drop=not any(table.index.names), allow_duplicates=True)
+        table = unindexed(pd.read_parquet(file))
     cells = table.set_axis(range(table.shape[1]), axis=1)
     return Sheet(path.stem, str(path), [list(table.columns)], cells, first_row=0)
 

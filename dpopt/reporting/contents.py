@@ -11,6 +11,7 @@ from dpopt.builders import labels
 from dpopt.checking.conditions import conditions
 from dpopt.checking.report import CrossCheck
 from dpopt.criteria import Average, FiniteHorizon
+from dpopt.io.cells import unindexed
 from dpopt.results.evaluation import Evaluation
 from dpopt.results.solution import Solution
 
@@ -30,8 +31,8 @@ def as_cell(item: Any) -> Any:
 
 
 def with_cells(table: pd.DataFrame, finish: Callable[[Any], Any] = lambda c: c) -> pd.DataFrame:
-    """The table with a named index as columns, and every label as `finish(as_cell(label))`."""
-    table = table.reset_index(drop=not any(table.index.names), allow_duplicates=True)
+    """The table with its index as columns, and every label as `finish(as_cell(label))`."""
+    table = unindexed(table)
     for at, (_, column) in enumerate(table.items()):
         if not is_numeric_dtype(column):
             table.isetitem(at, pd.Series([finish(as_cell(c)) for c in column.tolist()], dtype="O"))
