@@ -25,12 +25,9 @@ def distinct_rows(
     if rows is None:
         kept, row_of_pair, starts = each, each, indptr - indptr[0]
     else:
-        used = np.zeros(len(each), bool)
-        used[rows] = True
-        kept = each[used]
-        each[kept] = np.arange(len(kept))
-        row_of_pair, starts = each[rows], np.zeros(len(kept) + 1, np.int32)
-        np.cumsum(indptr[kept + 1] - indptr[kept], out=starts[1:])
+        row_of_pair, starts = rows.astype(np.int32), np.empty(len(each) + 1, np.int32)
+        count = kernels.renumber(indptr, row_of_pair, np.full_like(each, -1), each, starts)
+        kept, starts = each[:count], starts[: count + 1].copy()
     size, states = int(starts[-1]), matrix.shape[1]
     target = starts, np.empty(size, np.int32), np.empty(size)
     results = threaded(kernels.copy_rows, len(kept), size, source, kept, target, states, slack)

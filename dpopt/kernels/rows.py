@@ -87,3 +87,20 @@ def copy_rows(
             for k in range(length):
                 weights[unsigned(to + k)] /= total
     return -1, tidy
+
+
+@kernel
+def renumber(indptr: Ints, rows: Ints, number: Ints, kept: Ints, starts: Ints) -> int:
+    """List the distinct `rows` in `kept`, and rewrite `rows` as positions in that list.
+
+    `number` is scratch, filled with -1. `starts` gets their row pointers. Returns their count.
+    """
+    count = starts[0] = 0
+    for pair in range(len(rows)):
+        row = unsigned(rows[pair])
+        if number[row] < 0:
+            number[row], kept[count] = count, row
+            starts[count + 1] = starts[count] + indptr[row + 1] - indptr[row]
+            count += 1
+        rows[pair] = number[row]
+    return count
