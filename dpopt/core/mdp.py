@@ -137,11 +137,16 @@ class MDP(Periods):
             )
         return self.periods[period % len(self.periods)]
 
-    def with_amounts(self, rewards: Any = None, *, costs: Any = None) -> "MDP":
+    def with_amounts(
+        self, rewards: Any = None, *, costs: Any = None, per: str | None = None
+    ) -> "MDP":
         """The same model, sharing its transitions, with other rewards or costs per pair.
 
-        They are per decision, like `amounts`: multiply one per unit of time by `durations`.
+        For a model built from rates, say whether they are `per="time"`, as the rates were, or
+        `per="decision"`, as `amounts` and `metrics` are.
         """
+        if per not in ("time", "decision") and (per is not None or self.continuous):
+            raise ModelError('Say whether these amounts are per="time" or per="decision".')
         if self.periods:
             raise ModelError(
                 "This model changes by period: change each of mdp.periods, and join them."
@@ -149,6 +154,8 @@ class MDP(Periods):
         sense, given = sense_of(rewards, costs)
         word = "reward" if sense == "max" else "cost"
         amounts = per_pair(given, f"{word}s", self.dynamics.pairs)
+        if per == "time" and self.durations is not None:
+            amounts = amounts * self.durations
         check_amounts(amounts, word, self.describe_pair)
         reward = amounts * (1.0 if sense == "max" else -1.0)
         bounds = {name: bound._replace(safe_for=()) for name, bound in self.bounds.items()}

@@ -1,7 +1,8 @@
 """The default method. It looks only at the model's structure and at its own progress.
 
 1. Without cycles, one backward pass is enough.
-2. A small model goes straight to policy iteration.
+2. A small model goes straight to policy iteration, and a deterministic one with a goal starts with
+   prioritized sweeping.
 3. Otherwise it sweeps each greedy policy, while sweeps shrink the span or keep changing the policy.
 4. When they do neither, policy iteration takes over. Under discounting its evaluations are rough
    until the policy settles. For the average criterion they are first discounted, less and less.
@@ -9,6 +10,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from dpopt.kernels.base import Dynamics, Floats
 from dpopt.methods.backward_induction import backward_induction
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.methods.policy_iteration import policy_iteration
+from dpopt.methods.prioritized_sweeping import prioritized_sweeping
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.linear import DIRECT_STATES, FEW_STATES
 from dpopt.problems.problem import RELATIVE, Problem, Step
@@ -33,6 +36,16 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
         yield from backward_induction(problem, settings)
     if problem.model.states <= DIRECT_STATES:
         yield from policy_iteration(problem, settings)
+    if (
+        len(problem.model.data) == problem.model.rows
+        and settings.cold
+        and problem.outward_start() is not None
+    ):
+        for step in islice(
+            prioritized_sweeping(problem, settings), 2
+        ):  # Dijkstra's search, in effect
+            yield step._replace(provisional=True)
+        settings = replace(settings, value=step.value)
     value = yield from _sweep_while_it_pays(problem, settings)
     if isinstance(problem, Recurrent):
         value = yield from _lengthen_the_horizon(problem, value)
@@ -52,7 +65,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         if changed:
             policy, chain = sweep.policy, dyn.follow(model, sweep.policy)
         # The fewer states changed their action, the longer this policy is likely to last.
-        needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) * (model.leak or 1.0)
+        needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) / problem.horizon(sweep)
         goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed * bool(settings.tol))
         restless = changed >= RESTLESS
         value, span, rate = _sweep(chain, value, span, goal, problem.damping, restless)

@@ -43,7 +43,7 @@ def by_periods(stage: Callable[[int], Dynamics], periods: int, last: Floats) -> 
         model = stage(period)
         if problem is None or problem.model is not model:
             problem = Transient(model)
-        sweep = dyn.backup(model, value[period + 1])
+        sweep = problem.backup(value[period + 1])
         value[period], policy[period] = sweep.backed_up, sweep.policy
         largest = sweep.largest if sweep.largest < np.inf else _largest(value[period : period + 2])
         error = model.discount * error + problem.rounding(largest)

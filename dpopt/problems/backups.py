@@ -27,7 +27,7 @@ class Backups:
 
     def __call__(self, value: Floats) -> Sweep:
         model, last = self.model, self._last
-        if not self._screened:
+        if not self._screened or (last is not None and last.largest == np.inf):
             return dyn.backup(model, value)
         if last is None and not value.any():
             self._ceiling[:] = model.reward

@@ -95,6 +95,10 @@ class Problem(ABC):
     def _backups(self) -> Backups:
         return Backups(self.model, self.rounding)
 
+    def horizon(self, sweep: Sweep) -> float:
+        """Roughly how many times the error exceeds the residual."""
+        return 1.0
+
     def outward_start(self) -> Floats | None:
         """A start from which good news spreads outward from the goals, if there are any."""
         return None

@@ -25,8 +25,7 @@ class Transient(Problem):
     def __init__(self, model: Dynamics) -> None:
         super().__init__(model)
         self.terminal = dyn.terminals(model)
-        # How much an error exceeds its residual; without discounting, learnt from failed proofs.
-        self.amplification = 1 / model.leak if model.leak else 1.0
+        self._amplification = 1.0  # of a residual into an error, as failed proofs have shown it
 
     @cached_property
     def acyclic(self) -> tuple[Ints, int] | None:
@@ -36,6 +35,15 @@ class Transient(Problem):
     @cached_property
     def _least_cost(self) -> float:
         return -float(self.model.reward.max(initial=-np.inf))
+
+    def horizon(self, sweep: Sweep) -> float:
+        if self.model.leak:
+            return 1 / self.model.leak
+        return (
+            max(sweep.largest / self._least_cost, 1.0)
+            if self._least_cost > 0
+            else self._amplification
+        )
 
     def _chosen(self, policy: Ints) -> Mask:
         chosen = np.zeros(self.model.pairs, bool)
@@ -128,27 +136,28 @@ class Transient(Problem):
         return self.graph.distances(paying, self._chosen(sweep.policy)) < 0
 
     def examine(self, step: Step, tol: float | None) -> Verdict | None:
-        sweep = step.sweep
-        near = (tol or RELATIVE * sweep.largest) / self.amplification
-        faded = RELATIVE * self.least_reward / self.amplification if self.least_reward else np.inf
+        sweep, horizon = step.sweep, self.horizon(step.sweep)
+        near = (tol or RELATIVE * sweep.largest) / horizon
+        faded = RELATIVE * self.least_reward / horizon if self.least_reward else np.inf
         if sweep.residual > max(near, 4 * self.rounding(sweep.largest), faded) and not step.final:
             return None
         change = np.abs(sweep.backed_up - sweep.value)
         size = self._sizes(sweep.backed_up, sweep.policy)
         moving = change > np.maximum(dyn.rounding_by_state(self.model, sweep), UNDERFLOW)
         allowed = tol or RELATIVE * size
-        unsettled = moving & (change > allowed / self.amplification)
+        unsettled = moving & (change > allowed / horizon)
         idle = self._idle(sweep, unsettled) if tol is None else np.zeros_like(moving)
         stuck = step.final or not (moving & ~idle).any()
         settled = not (unsettled & ~idle).any()
         if idle.any():
             step = step._replace(sweep=dyn.backup(self.model, np.where(idle, 0.0, sweep.value)))
             sweep = step.sweep
-        if settled and tol is None and self.model.leak:
+        cheap = self.model.leak > 0 or self._least_cost > 0
+        if settled and tol is None and cheap:
             bound = self._bound(sweep, sweep.residual)
             if bound <= 10 * RELATIVE * sweep.largest:
                 return Verdict(Answer(sweep.backed_up, step.best_policy, bound), True)
-        if not (stuck or (settled and not self.model.leak)):
+        if not (stuck or (settled and not cheap)):
             return None
         answer, errors = self._errors(step)
         if tol is None:
@@ -159,5 +168,5 @@ class Transient(Problem):
             paid = np.abs(dyn.of_policy(self.model.reward, answer.policy)).max()
             allowed = 10 * allowed + 256 * EPSILON * (sweep.largest + paid)
         if sweep.residual and np.isfinite(answer.bound):
-            self.amplification = max(self.amplification, answer.bound / sweep.residual)
+            self._amplification = max(self._amplification, answer.bound / sweep.residual)
         return Verdict(answer, bool((errors <= allowed).all()), stuck)

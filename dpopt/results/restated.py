@@ -45,7 +45,7 @@ def restate(question: Question, objective: Objective | None) -> Question:
         amounts[period] += by_pair / criterion.per_occupancy(stage, np.ones(len(by_pair)))
     word = "rewards" if objective.sense == "max" else "costs"
     paid: list[MDP] = [
-        replace(stage, periods=()).with_amounts(**{word: each})
+        replace(stage, periods=()).with_amounts(**{word: each}, per="decision")
         for stage, each in zip(stages, amounts, strict=True)
     ]
     if isinstance(criterion, FiniteHorizon):

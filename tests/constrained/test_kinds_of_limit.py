@@ -159,7 +159,7 @@ def test_reduced_costs_are_those_of_the_priced_model(queue, criterion):
     half = dp.solve(queue, criterion).metrics["blocking"] / 2
     solution = dp.solve(queue, criterion, subject_to=[queue.metric("blocking") <= half])
     priced = queue.with_amounts(
-        queue.amounts - solution.shadow_prices[0] * queue.metrics["blocking"]
+        queue.amounts - solution.shadow_prices[0] * queue.metrics["blocking"], per="decision"
     )
     expected = dp.solve(priced, criterion).reduced_costs
     np.testing.assert_allclose(solution.reduced_costs, expected, 1e-6, 1e-6)

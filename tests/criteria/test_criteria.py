@@ -193,3 +193,10 @@ def test_a_losing_cycle_beside_a_free_one_is_not_free(must_stop):
     rows = np.eye(4)[[0, 0, 0, 0, 0, 3]] / 2 + np.eye(4)[[2, 0, 1, 0, 1, 3]] / 2
     mdp = dp.MDP.from_pairs([0, 0, 1, 1, 2, 2], [0, 1] * 3, rows, [0, 0, 0, 1, -2, 0], terminal=[3])
     np.testing.assert_allclose(dp.solve(mdp, dp.Total(must_stop)).value, [0, 1, 0, 0], atol=1e-12)
+
+
+def test_new_amounts_for_rates_need_their_unit():
+    with pytest.raises(dp.ModelError, match='per="time"'):
+        machine().with_amounts(costs=REPAIR["costs"])
+    same = machine().with_amounts(costs=REPAIR["costs"], per="time")
+    assert dp.solve(same, dp.Average()).objective == pytest.approx(25 / 9)

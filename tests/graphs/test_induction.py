@@ -124,3 +124,12 @@ def test_a_default_argument_is_not_the_period():
 def test_totals_that_cancel_still_tie():
     graph = weighted([("a", "b", 0.1), ("b", "c", 0.2), ("c", "z", -0.3), ("a", "z", 0)])
     assert len(list(dp.backward_induction(graph, "a", "z").optimal_paths())) == 2
+
+
+def test_a_dense_graph_with_a_horizon():
+    rng = np.random.default_rng(0)
+    graph = weighted(
+        [(u, v, rng.random()) for u in range(60) for v in range(60) if v < 59 or u == 58]
+    )
+    plan = dp.backward_induction(graph, 0, 59, horizon=30)
+    assert plan.objective == pytest.approx(nx.shortest_path_length(graph, 0, 59, "cost"))

@@ -220,3 +220,9 @@ def test_the_chance_of_crossing_a_frozen_lake():
     assert solution.error_bound < 1e-8
     assert (value <= solution.value + solution.error_bound).all()
     assert oracle.error(value, solution.value) < 1e-3
+
+
+def test_a_deterministic_grid_is_searched_from_its_goal():
+    layout = "\n".join(["G" + "." * 29] + ["." * 30] * 29)
+    for criterion in (dp.Discounted(0.99), dp.Total()):
+        assert check(dp.models.gridworld(layout), criterion).iterations <= 3
