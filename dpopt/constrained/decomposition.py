@@ -21,10 +21,12 @@ from dpopt.constrained.goals import ROUNDING, Goal, NoPolicyError, Outcome
 from dpopt.constrained.simplex import Simplex
 from dpopt.errors import ConvergenceError
 from dpopt.kernels.base import Floats
+from dpopt.lp.highs import typical
 
 MAX_ITERATIONS = 20_000
 EXACT_STATES = 2_000  # up to here every subproblem goes straight to policy iteration
 NEAR = 1e-4  # and so it does once the relative gap is this small
+MISSED = 1e-8  # of a row's size: the most by which rounding may excuse missing its limit
 KEPT = 200  # columns, from one goal to the next
 
 
@@ -169,10 +171,25 @@ class Decomposition:
                 gap = 0.0
             elif feasible:
                 return self._finish(goal, outcome)
-            elif not master.simplex.feasible:  # the limits are missed by no more than rounding
-                goal = goal.admitting(master.outcome().totals)
-                master = _Master(self, goal)
-                master.optimise()
+            elif not master.simplex.feasible:
+                master = self._past_rounding(master)
+                goal = master.goal
+
+    def _past_rounding(self, stuck: _Master) -> _Master:
+        """For when there is neither a better column nor a proof that the limits are infeasible."""
+        goal, outcome, rows = stuck.goal, stuck.outcome(), self.arena.rows
+        sizes = outcome.gross + [typical(rows[[row]].data) for row in range(rows.shape[0])]
+        if (goal.excess(outcome.totals) <= MISSED * sizes).all():
+            master = _Master(self, goal.admitting(outcome.totals))
+            master.optimise()
+            return master
+        # These prices make recurrent classes tie, which can stop policy iteration short.
+        for row in np.flatnonzero(outcome.prices):
+            nudged = outcome.prices * (1 + MISSED * (np.arange(len(sizes)) == row))
+            self._generate(0 * nudged, nudged, None)
+        if not stuck.optimise():
+            raise ConvergenceError("Rounding hides whether the limits can be met.")
+        return stuck
 
     def _finish(self, goal: Goal, outcome: Outcome) -> Outcome:
         """The mixture that needs no benefit of the doubt, if there is one as good."""

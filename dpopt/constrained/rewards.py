@@ -9,12 +9,14 @@ from dpopt.builders import labels
 from dpopt.constrained.decomposition import Decomposition
 from dpopt.constrained.goals import Outcome
 from dpopt.constrained.ledger import Ledger
-from dpopt.constrained.sensitivity import piece
+from dpopt.constrained.sensitivity import Piece, piece
 from dpopt.constrained.solution import ConstrainedSolution, Limited
 from dpopt.errors import ModelError
+from dpopt.lp.highs import typical
 from dpopt.results.measures import horizon
 from dpopt.results.solution import Solution
 
+COARSEST = 1e-2  # of a typical amount: an end that is less sure than this is left out
 MAX_PAIRS = 2_000  # to range without being told which
 
 
@@ -28,7 +30,8 @@ def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
         pairs: a list of (state, action), or of (period, state, action) for a finite horizon.
 
     Returns:
-        Columns `reward` or `cost`, `lowest`, `highest` and `occupancy`.
+        Columns `reward` or `cost`, `lowest`, `highest` and `occupancy`. An end is NaN if the pair
+        can be used too rarely to move the objective.
     """
     if not isinstance(solution, Solution) or (
         isinstance(solution, Limited) and not isinstance(solution, ConstrainedSolution)
@@ -51,11 +54,20 @@ def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
         here = Outcome.of(arena, flows, np.zeros(row + 1))
         goal = ledger.goal.extended().admitting(here.totals)
         engine, goal = Decomposition(arena, seeds), goal.bounding(row, *here.totals[[row, row]])
-        moves.append(sorted(-sign * piece(engine, goal, here, row, way).slope for way in (-1, 1)))
+        sides = (piece(engine, goal, here, row, way) for way in (-sign, sign))
+        moves.append([-sign * _resolved(side, here, engine) for side in sides])
     lowest, highest = amounts + np.reshape(moves, (-1, 2)).T
     columns = {solution.mdp.amount_name: amounts, "lowest": lowest, "highest": highest}
     occupancy = solution.occupancy.iloc[chosen]
     return pd.DataFrame(columns, occupancy.index).assign(occupancy=occupancy.to_numpy())
+
+
+def _resolved(side: Piece, here: Outcome, engine: Decomposition) -> float:
+    """The slope; NaN if its piece is too short for the objective to show it."""
+    size, width = typical(engine.arena.rows[[0]].data), abs(side.end - here.totals[-1])
+    noise = 4 * engine.accuracy * (here.gross[0] + size)
+    hidden = np.isfinite(side.slope) and noise > COARSEST * (abs(side.slope) + size) * width
+    return np.nan if hidden else side.slope
 
 
 def _chosen(ledger: Ledger, pairs: Any) -> np.ndarray:
