@@ -31,6 +31,7 @@ from dpopt.results.iterate import Question, ask
 from dpopt.results.measures import horizon
 from dpopt.results.restated import restate
 from dpopt.results.solution import Solution
+from dpopt.solving.bounds import check_bounds
 from dpopt.solving.options import Options
 from dpopt.solving.unconstrained import solve_unconstrained
 
@@ -192,11 +193,12 @@ class Formulation:
             InfeasibleError, ConvergenceError: as in `dp.solve`.
         """
         _check_form(form)
-        extra = (
-            [subject_to]
-            if isinstance(subject_to, cp.Constraint)
-            else labels.one_or_many(subject_to)
-        )
+        single = isinstance(subject_to, cp.Constraint)
+        extra = [subject_to] if single else labels.one_or_many(subject_to)
+        check_bounds(solution := self._solve(form, solver, extra, objective))
+        return solution
+
+    def _solve(self, form: str, solver: str | None, extra: list[Any], objective: Any) -> Solution:
         if not (extra or objective is not None or self.limits):
             return solve_unconstrained(self.question, Options(f"{form}_lp", solver=solver))
         if form == "primal":

@@ -17,8 +17,8 @@ from dpopt.builders.noise import rounded
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
 from dpopt.errors import ModelError
+from dpopt.files import Location, as_path, reading
 from dpopt.io import read
-from dpopt.io.files import Location, as_path, reading
 from dpopt.models import LIBRARY
 from dpopt.optimise import solve
 from dpopt.results.solution import Solution

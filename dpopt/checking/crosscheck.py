@@ -30,6 +30,7 @@ from dpopt.results.iterate import Question, ask
 from dpopt.results.measures import horizon
 from dpopt.results.restated import restate
 from dpopt.results.solution import Solution
+from dpopt.solving.bounds import check_bounds
 from dpopt.solving.options import Options, methods_for
 from dpopt.solving.unconstrained import solve_unconstrained
 
@@ -81,6 +82,7 @@ def crosscheck(
     reference = min(solutions.values(), key=lambda solution: solution.error_bound, default=None)
     met = pd.DataFrame(columns=["violation", "allowed", "holds"])
     if reference is not None:
+        check_bounds(reference)
         judge = _Judge(reference, notes)
         for name, solution in solutions.items():
             bound = solution.error_bound

@@ -26,12 +26,14 @@ from dpopt.constrained.ledger import linear
 from dpopt.constrained.solution import ConstrainedSolution
 from dpopt.constrained.solve import checked_options, solve_constrained
 from dpopt.core.constraints import Limit, Objective
+from dpopt.criteria import Total
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.kernels.base import Floats
 from dpopt.results.evaluation import Evaluation, evaluate_policy
 from dpopt.results.iterate import Question
 from dpopt.results.restated import Restated, restate
 from dpopt.results.solution import Solution
+from dpopt.solving.bounds import check_bounds
 from dpopt.solving.options import Options
 from dpopt.solving.unconstrained import solve_unconstrained
 
@@ -63,6 +65,7 @@ def check_under_limits(
     reference = min(solved.values(), key=lambda solution: solution.error_bound, default=None)
     met = {}
     if reference is not None:
+        check_bounds(reference)
         judged = {name: (found, found.error_bound, ROUNDING) for name, found in solved.items()}
         if policy is not None:
             allowed = tol or YOUR_ACCURACY * abs(reference.objective)
@@ -126,6 +129,11 @@ def _conditions(solution: ConstrainedSolution, notes: list[str]) -> dict[str, tu
 def _relaxed(solution: ConstrainedSolution, prices: Floats) -> Solution | None:
     """The unconstrained optimum, by policy iteration, when each limited amount is charged for."""
     question, asked = solution.question, solution.question.as_asked
+    if isinstance(asked.criterion, Total) and solution.ledger.arena.circling.any():
+        if solution.ledger.free.any():
+            return None
+        # A cycle that is level at these prices is still no place to stay for ever.
+        asked = asked._replace(criterion=Total(must_stop=True))
     own = asked.mdp.metric(asked.mdp.amount_name)
     paid = question.objective.expression if isinstance(question, Restated) else own
     for price, limit in zip(prices, solution.limits, strict=True):

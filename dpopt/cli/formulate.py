@@ -8,7 +8,7 @@ from typer import Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
-from dpopt.io.files import check_target
+from dpopt.files import check_target
 
 
 @asking

@@ -22,6 +22,9 @@ def solve(
     deterministic: Annotated[
         bool, Option("--deterministic", help="Meet the limits without randomising.")
     ] = False,
+    ranges: Annotated[
+        bool, Option("--ranges", help="Find the ranges of the prices, even in a large model.")
+    ] = False,
     every_state: Annotated[bool, Option("--all", help="List every state.")] = False,
     json: output.Json = False,
     out: output.Out = None,
@@ -33,6 +36,8 @@ def solve(
     solution = dp.solve(
         asked.mdp, asked.criterion, method, tol, asked.start_state, time_limit=time_limit, **options
     )
+    if ranges and hasattr(solution, "price_ranges"):
+        solution.price_ranges()
     print(
         solution_json(solution) if json else solution.summary(None if every_state else SHOWN_STATES)
     )

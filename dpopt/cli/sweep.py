@@ -14,7 +14,7 @@ from typer import Exit, Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking, assignments
-from dpopt.io.files import SAVED
+from dpopt.files import SAVED
 from dpopt.io.json import table_json
 from dpopt.results.summary import number
 

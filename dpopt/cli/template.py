@@ -8,7 +8,7 @@ import pandas as pd
 from typer import Argument, Option
 
 from dpopt.errors import ModelError
-from dpopt.io.files import replacing
+from dpopt.files import replacing
 from dpopt.reporting.workbook import write_workbook
 
 EXAMPLE = pd.DataFrame(

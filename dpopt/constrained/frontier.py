@@ -14,6 +14,7 @@ from dpopt.constrained.ledger import Ledger, linear
 from dpopt.constrained.optimum import Solver
 from dpopt.constrained.sensitivity import Curve, Point, chord
 from dpopt.constrained.simplex import UnboundedError
+from dpopt.constrained.solution import Limited
 from dpopt.constrained.solve import explained
 from dpopt.core.constraints import Limit
 from dpopt.core.mdp import MDP
@@ -22,10 +23,13 @@ from dpopt.core.policy import Policy
 from dpopt.core.rules import policy_rule
 from dpopt.criteria import Criterion
 from dpopt.errors import InfeasibleError, ModelError
+from dpopt.results.evaluation import evaluate_policy
 from dpopt.results.iterate import Question, ask
 from dpopt.results.measures import horizon
 from dpopt.results.restated import restate
+from dpopt.results.solution import Run
 from dpopt.results.summary import Summary, number
+from dpopt.solving.bounds import check_bounds
 
 ROW = 1  # the metric's, in the ledger
 
@@ -129,10 +133,26 @@ def frontier(
             ],
         }
     )
+    if question.mdp.bounds:
+        for policy in policies:
+            _check_bounds(question, quantity, policy)
     column = np.empty(len(points), object)
     for row, policy in enumerate(policies):  # one by one, or numpy would unpack the mappings
         column[row] = policy
     return Frontier(question, str(quantity), table.assign(policy=column), gap)
+
+
+def _check_bounds(question: Question, quantity: Any, policy: Policy) -> None:
+    """As `solve` would, with the metric held to this policy's usage."""
+    result = evaluate_policy(question, policy)
+    limit = Limit(quantity, "==", result.measure(quantity))
+    try:
+        check_bounds(Limited(result, [limit], Run("frontier", None, 0, 0.0), 0.0))
+    except ModelError as error:
+        raise ModelError(
+            f"Where {quantity} is {limit.bound:.6g}: {error} Or leave out that part of the curve, "
+            "with between=(low, high) (--from, --to)."
+        ) from None
 
 
 def _window(between: Any) -> np.ndarray:

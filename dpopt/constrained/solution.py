@@ -73,6 +73,8 @@ class Limited(Solution):
         if table["valid_from"].notna().any():
             ends = table[["valid_from", "valid_to"]].map(_short)
             shown["for limits"] = ends["valid_from"] + " to " + ends["valid_to"]
+        elif isinstance(self, ConstrainedSolution):
+            summary.notes.append("For the ranges of these prices, call price_ranges() (--ranges).")
         summary.tables.insert(0, shown)
         return summary
 

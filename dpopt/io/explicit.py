@@ -16,8 +16,8 @@ from dpopt.builders.labels import show, suggestion
 from dpopt.builders.parts import MAX_AMOUNT
 from dpopt.core.mdp import MDP
 from dpopt.errors import LabelError, ModelError
+from dpopt.files import text_of
 from dpopt.io.cells import INTEGER
-from dpopt.io.files import text_of
 from dpopt.kernels.base import Floats
 
 REACH = "reach"

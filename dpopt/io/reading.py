@@ -13,9 +13,9 @@ from dpopt.builders import labels
 from dpopt.builders.faults import Faults
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
+from dpopt.files import SAVED, SOURCES, Location, as_path
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
-from dpopt.io.files import SAVED, SOURCES, Location, as_path
 from dpopt.io.headers import Headers
 from dpopt.io.layouts import Layout, labelled
 from dpopt.io.prism import read_explicit

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dpopt.errors import ModelError
+from dpopt.files import reading, text_of
 from dpopt.io.cells import unindexed
-from dpopt.io.files import reading, text_of
 from dpopt.io.headers import Headers
 
 SEPARATORS = ",;\t|"

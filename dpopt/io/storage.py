@@ -5,8 +5,8 @@ from zipfile import ZipFile
 
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
+from dpopt.files import SAVED, SOURCES, Location, as_path, reading, replacing
 from dpopt.io.archive import Reader, Writer
-from dpopt.io.files import SAVED, SOURCES, Location, as_path, reading, replacing
 from dpopt.io.records import KINDS
 from dpopt.results.evaluation import Evaluation
 

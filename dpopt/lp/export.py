@@ -1,8 +1,6 @@
 """Writing a linear program as an LP or a free-format MPS file, with every digit."""
 
-import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.errors import ModelError
+from dpopt.files import Location, as_path, replacing
 from dpopt.kernels.base import Floats
 
 LONGEST_NAME = 120
@@ -81,16 +80,11 @@ def _mps(sheet: Sheet) -> Iterator[str]:
     yield "ENDATA"
 
 
-def write(sheet: Sheet, path: str | os.PathLike[str]) -> Path:
+def write(sheet: Sheet, path: Location) -> Path:
     """The file appears whole or not at all."""
-    path = Path(path)
+    path = as_path(path)
     if (lines := {".lp": _lp, ".mps": _mps}.get(path.suffix.lower())) is None:
         raise ModelError(f"A linear program is written as .lp or .mps, not as {path.name!r}.")
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            with (draft := Path(folder, path.name)).open("w", encoding="ascii") as file:
-                file.writelines(f"{line}\n" for line in lines(sheet))
-            draft.replace(path)
-    except OSError as error:
-        raise ModelError(f"Cannot write {path}: {error.strerror}.") from None
+    with replacing(path) as scratch, scratch.open("w", encoding="ascii") as file:
+        file.writelines(f"{line}\n" for line in lines(sheet))
     return path

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dpopt.checking.report import CrossCheck
 from dpopt.errors import ModelError
-from dpopt.io.files import SAVED, SOURCES, Location, as_path, check_target, replacing
+from dpopt.files import SAVED, SOURCES, Location, as_path, check_target, replacing
 from dpopt.io.json import crosscheck_json, solution_json, table_json
 from dpopt.reporting import contents
 from dpopt.reporting.contents import Result

@@ -18,7 +18,7 @@ import pandas as pd
 
 from dpopt.builders import labels
 from dpopt.errors import ModelError
-from dpopt.io.files import Location, check_target, reading
+from dpopt.files import Location, check_target, reading
 from dpopt.scenarios import Scenario
 from dpopt.studies.study import Point, Row, Study
 

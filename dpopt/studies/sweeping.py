@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
-from dpopt.io.files import Location
+from dpopt.files import Location
 from dpopt.studies.checkpoint import Checkpoint
 from dpopt.studies.study import Point, Row, Study
 from dpopt.studies.workers import finished

@@ -242,3 +242,31 @@ def test_many_limits_in_conflict():
     for spared in conflict:
         rest = [limit for limit in conflict if limit != spared]
         assert dp.solve(mdp, dp.FiniteHorizon(8), subject_to=rest).converged
+
+
+def test_crosscheck_of_a_cycle_that_a_limit_needs():
+    moves, use = [[0, 1], [1, 0]], {"use": [0, 1]}
+    mdp = dp.MDP.from_pairs([0, 0], [0, 1], moves, costs=[3, 2], metrics=use, terminal=[1], start=0)
+    report = dp.crosscheck(mdp, dp.Total(), subject_to="use >= 4")
+    assert report.agree
+    assert report.reference.objective == approx(11)
+
+
+def test_a_rare_state_gets_no_false_tie():
+    queue = dp.models.admission_control(arrival_rate=1, service_rate=5, reward=30, holding_cost=2)
+    ranges = dp.reward_ranges(dp.solve(queue, dp.Average()), [(0, "reject"), (25, "reject")])
+    assert ranges["highest"].tolist() == approx([29.5, np.nan], nan_ok=True)
+    assert (ranges["lowest"] == -np.inf).all()
+
+
+def test_every_way_of_solving_refuses_a_default_bound():
+    queue = dp.models.admission_control(arrival_rate=6, service_rate=5, reward=3, holding_cost=2)
+    limit = dp.time_in([115]) >= 0.1  # the capacity that the model chose
+    for attempt in (
+        lambda: dp.crosscheck(queue, dp.Average(), subject_to=limit),
+        lambda: dp.crosscheck(queue, dp.Average(), objective="min blocking"),
+        lambda: dp.formulate(queue, dp.Average(), subject_to=limit).solve(),
+        lambda: dp.frontier(queue, dp.Average(), "blocking"),
+    ):
+        with pytest.raises(dp.ModelError, match="a bound that you did not give"):
+            attempt()
