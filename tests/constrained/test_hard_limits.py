@@ -270,3 +270,57 @@ def test_every_way_of_solving_refuses_a_default_bound():
     ):
         with pytest.raises(dp.ModelError, match="a bound that you did not give"):
             attempt()
+
+
+def test_prices_that_make_two_classes_tie_stretch_no_limit():
+    """Every digit counts: at these prices policy iteration stops short of the best policy."""
+    moves = (
+        np.array(
+            [
+                [0, 60, 0, 0],
+                [0, 24, 0, 36],
+                [0, 30, 0, 30],
+                [0, 0, 60, 0],
+                [0, 60, 0, 0],
+                [36, 0, 24, 0],
+                [24, 0, 0, 36],
+                [0, 0, 0, 60],
+            ]
+        )
+        / 60
+    )
+    metrics = {
+        "u": [
+            2.44112687077162,
+            1.494900812440874,
+            0.3164601112374404,
+            -1.5883218953955707,
+            -0.8182314466091366,
+            -0.2533128149644012,
+            -0.5459680959787313,
+            -1.182812374631631,
+        ],
+        "v": [0.0, -0.6745077226402965, 0.0, 0.0, 0.0, 0.0, 0.822546633605346, -0.693368250531697],
+    }
+    mdp = dp.MDP.from_pairs(
+        [0, 0, 1, 1, 1, 2, 2, 3],
+        [0, 1, 0, 1, 2, 0, 1, 0],
+        moves,
+        costs=[
+            2.4771696161556975,
+            -0.21437718468620215,
+            -0.28138100028903024,
+            0.09846227486932292,
+            -0.3630355038288214,
+            0.18492510697216824,
+            -0.6989373061877804,
+            0.2791459518707147,
+        ],
+        metrics=metrics,
+        durations=[1.0, 3.0, 0.1, 0.1, 0.1, 3.0, 1.0, 0.1],
+        start=2,
+    )
+    limits = [mdp.metric("u") == -7.277009836728884, mdp.metric("v") <= -3.466841252658484]
+    solution = dp.solve(mdp, dp.Average(), subject_to=limits)
+    assert solution.objective == approx(0.936941922)
+    assert solution.metrics["u"] == approx(limits[0].bound)
