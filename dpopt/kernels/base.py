@@ -67,8 +67,10 @@ def summing(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile as part of each kernel that calls it."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    """Compile as part of each kernel that calls it, fusing multiplications with additions."""
+    return cast(
+        Function, numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
+    )
 
 
 @cache

@@ -1,6 +1,6 @@
 """A policy's Markov chain and its linear system."""
 
-from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, kernel, unsigned
+from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, inlined, kernel, unsigned
 
 
 @kernel
@@ -15,19 +15,22 @@ def measure_chain(model: Dynamics, policy: Ints, indptr: Ints, reward: Floats) -
         indptr[state + 1] = indptr[state] + length
 
 
+@inlined
+def _copy_row(model: Dynamics, row: int, chain: Dynamics, state: int) -> None:
+    k, at = unsigned(model.indptr[unsigned(row)]), unsigned(chain.indptr[unsigned(state)])
+    while at < unsigned(chain.indptr[unsigned(state + 1)]):
+        chain.indices[at], chain.data[at] = model.indices[k], model.data[k]
+        at, k = unsigned(at + 1), unsigned(k + 1)
+
+
 @kernel
 def fill_chain(model: Dynamics, policy: Ints, chain: Dynamics, first: int, last: int) -> None:
-    _, row_of_pair, indptr, indices, data, _, _, _ = model
-    starts, columns, weights = chain.indptr, chain.indices, chain.data
     for state in range(first, last):
-        pair, at = policy[state], starts[state]
-        if pair < 0:
-            columns[at], weights[at] = state, 1.0
-            continue
-        row = row_of_pair[pair]
-        for k in range(unsigned(indptr[row]), unsigned(indptr[row + 1])):
-            columns[unsigned(at)], weights[unsigned(at)] = indices[k], data[k]
-            at += 1
+        pair = policy[unsigned(state)]
+        if pair >= 0:
+            _copy_row(model, model.row_of_pair[unsigned(pair)], chain, state)
+        else:
+            chain.indices[chain.indptr[state]], chain.data[chain.indptr[state]] = state, 1.0
 
 
 @kernel
@@ -55,3 +58,19 @@ def balance_rows(
         diagonal = leak + discount * leaving
         indices[pivot], data[pivot] = state, (diagonal if diagonal or anchored[state] else 1.0)
         pivots[state], indptr[state + 1] = pivot, at
+
+
+@kernel
+def patch_chain(model: Dynamics, old: Ints, new: Ints, chain: Dynamics) -> bool:
+    """Turn the old policy's chain into the new one's; False, and spoilt, if some row won't fit."""
+    for state in range(len(new)):
+        if new[state] != old[state]:
+            row = model.row_of_pair[new[state]]
+            if (
+                model.indptr[row + 1] - model.indptr[row]
+                != chain.indptr[state + 1] - chain.indptr[state]
+            ):
+                return False
+            chain.reward[state] = model.reward[new[state]]
+            _copy_row(model, row, chain, state)
+    return True

@@ -69,23 +69,26 @@ def copy_rows(
     indptr, indices, data = source
     starts, columns, weights = target
     tidy = True
-    for at in range(first, last):
-        begin, to, length = indptr[rows[at]], starts[at], starts[at + 1] - starts[at]
-        total, least, previous, inside = 0.0, 1.0, -1, True
-        for k in range(length):
-            column, weight = indices[unsigned(begin + k)], data[unsigned(begin + k)]
-            columns[unsigned(to + k)], weights[unsigned(to + k)] = column, weight
+    for at in range(unsigned(first), unsigned(last)):
+        k, to, end = (
+            unsigned(indptr[unsigned(rows[at])]),
+            unsigned(starts[at]),
+            starts[unsigned(at + 1)],
+        )
+        total, least, previous, furthest, length = 0.0, 1.0, -1, unsigned(0), end - starts[at]
+        while to < unsigned(end):
+            column, weight = indices[k], data[k]
+            columns[to], weights[to] = column, weight
             total += weight
             least = weight if weight < least else least
             tidy &= column > previous
-            inside &= (column >= 0) & (column < states)
-            previous = column
-        if not (inside and least >= 0 and abs(total - 1) <= slack):
+            previous, furthest = column, max(furthest, unsigned(column))
+            k, to = unsigned(k + 1), unsigned(to + 1)
+        if not (furthest < states and least >= 0 and abs(total - 1) <= slack):
             return at, tidy
         tidy &= least > 0
         if abs(total - 1) > 1.2e-16 * length:
-            for k in range(length):
-                weights[unsigned(to + k)] /= total
+            weights[end - length : end] /= total
     return -1, tidy
 
 

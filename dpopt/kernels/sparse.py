@@ -19,7 +19,7 @@ class Matrix(NamedTuple):
 def multiply(matrix: Matrix, x: Floats, out: Floats) -> None:
     indptr, indices, data, _ = matrix
     for row in range(len(out)):
-        out[row] = expectation(indptr, indices, data, row, x)
+        out[row] = expectation(indptr, indices, data, row, x, False)
 
 
 @kernel
@@ -52,15 +52,18 @@ def apply_factors(factors: Matrix, b: Floats, x: Floats) -> None:
     """x = (LU)⁻¹b."""
     indptr, indices, data, pivots = factors
     for row in range(len(pivots)):
-        total = b[row]
-        for k in range(unsigned(indptr[row]), unsigned(pivots[row])):
+        total, k = b[row], unsigned(indptr[row])
+        while k < unsigned(pivots[row]):
             total -= data[k] * x[unsigned(indices[k])]
+            k = unsigned(k + 1)
         x[row] = total
     for row in range(len(pivots) - 1, -1, -1):
-        total, pivot = x[unsigned(row)], pivots[unsigned(row)]
-        for k in range(indptr[unsigned(row + 1)] - 1, pivot, -1):
-            total -= data[unsigned(k)] * x[unsigned(indices[unsigned(k)])]
-        x[unsigned(row)] = total * data[unsigned(pivot)]
+        total, pivot = x[unsigned(row)], unsigned(pivots[unsigned(row)])
+        k = unsigned(indptr[unsigned(row + 1)] - 1)
+        while k > pivot:
+            total -= data[k] * x[unsigned(indices[k])]
+            k = unsigned(k - 1)
+        x[unsigned(row)] = total * data[pivot]
 
 
 @kernel

@@ -16,27 +16,36 @@ class Screen(NamedTuple):
 
 
 @inlined
-def expectation(indptr: Ints, indices: Ints, data: Floats, row: int, value: Floats) -> float:
-    begin, end, total = indptr[unsigned(row)], indptr[unsigned(row + 1)], 0.0
-    if len(data) >= 20 * len(indptr):  # long rows: one sum would wait on its own additions
+def expectation(
+    indptr: Ints, indices: Ints, data: Floats, row: int, value: Floats, long: bool
+) -> float:
+    k, end, total = unsigned(indptr[unsigned(row)]), unsigned(indptr[unsigned(row + 1)]), 0.0
+    if long:  # four sums at once, since one would wait on its own additions
         second = third = fourth = 0.0
-        while begin + 4 <= end:
-            total += data[unsigned(begin)] * value[unsigned(indices[unsigned(begin)])]
-            second += data[unsigned(begin + 1)] * value[unsigned(indices[unsigned(begin + 1)])]
-            third += data[unsigned(begin + 2)] * value[unsigned(indices[unsigned(begin + 2)])]
-            fourth += data[unsigned(begin + 3)] * value[unsigned(indices[unsigned(begin + 3)])]
-            begin += 4
+        while unsigned(k + 3) < end:
+            total += data[k] * value[unsigned(indices[k])]
+            second += data[unsigned(k + 1)] * value[unsigned(indices[unsigned(k + 1)])]
+            third += data[unsigned(k + 2)] * value[unsigned(indices[unsigned(k + 2)])]
+            fourth += data[unsigned(k + 3)] * value[unsigned(indices[unsigned(k + 3)])]
+            k = unsigned(k + 4)
         total = (total + second) + (third + fourth)
-    for k in range(unsigned(begin), unsigned(end)):
+    while k < end:  # a `for` would be unrolled, which halves the speed on short rows
         total += data[k] * value[unsigned(indices[k])]
+        k = unsigned(k + 1)
     return total
+
+
+@inlined
+def has_long_rows(model: Dynamics) -> bool:
+    return len(model.data) >= 20 * len(model.indptr)
 
 
 @kernel
 def expect_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: int) -> None:
     indptr, indices, data = model.indptr, model.indices, model.data
+    long = has_long_rows(model)
     for row in range(first, last):
-        out[unsigned(row)] = expectation(indptr, indices, data, row, value)
+        out[unsigned(row)] = expectation(indptr, indices, data, row, value, long)
 
 
 @inlined
@@ -50,6 +59,7 @@ def _maximise(
     states: range,
     shared: bool,
     screened: bool,
+    long: bool,
 ) -> tuple[float, float, float]:
     offsets, row_of_pair, indptr, indices, data, reward, discount, _ = model
     ceiling, floor, rise = screen
@@ -63,7 +73,7 @@ def _maximise(
             if shared:
                 ahead = expected[unsigned(row_of_pair[pair])]
             else:
-                ahead = expectation(indptr, indices, data, row_of_pair[pair], value)
+                ahead = expectation(indptr, indices, data, row_of_pair[pair], value, long)
             worth = reward[pair] + discount * ahead
             if screened:
                 ceiling[pair] = worth - rise
@@ -92,12 +102,28 @@ def maximise(
     `expected` holds each row's expectation where rows are shared, and is empty otherwise. Each case
     is compiled as a loop of its own.
     """
-    states = range(unsigned(first), unsigned(last))
+    states, long = range(unsigned(first), unsigned(last)), has_long_rows(model)
     if len(expected):
-        return _maximise(model, value, expected, screen, out, policy, states, True, False)
+        return _maximise(model, value, expected, screen, out, policy, states, True, False, False)
     if len(screen.ceiling):
-        return _maximise(model, value, expected, screen, out, policy, states, False, True)
-    return _maximise(model, value, expected, screen, out, policy, states, False, False)
+        return _maximise(model, value, expected, screen, out, policy, states, False, True, long)
+    if long:
+        return _maximise(model, value, expected, screen, out, policy, states, False, False, True)
+    return _maximise(model, value, expected, screen, out, policy, states, False, False, False)
+
+
+@inlined
+def _advance(
+    chain: Dynamics, value: Floats, damping: float, out: Floats, states: range, long: bool
+) -> tuple[float, float]:
+    _, _, indptr, indices, data, reward, discount, _ = chain
+    low, high = np.inf, -np.inf
+    for state in states:
+        worth = reward[state] + discount * expectation(indptr, indices, data, state, value, long)
+        change = worth - value[state]
+        out[state] = worth - damping * change
+        low, high = (change if change < low else low), (change if change > high else high)
+    return low, high
 
 
 @kernel
@@ -105,14 +131,10 @@ def advance(
     chain: Dynamics, value: Floats, damping: float, out: Floats, first: int, last: int
 ) -> tuple[float, float]:
     """One sweep of a fixed policy; return the least and greatest change."""
-    _, _, indptr, indices, data, reward, discount, _ = chain
-    low, high = np.inf, -np.inf
-    for state in range(unsigned(first), unsigned(last)):
-        worth = reward[state] + discount * expectation(indptr, indices, data, state, value)
-        change = worth - value[state]
-        out[state] = worth - damping * change
-        low, high = (change if change < low else low), (change if change > high else high)
-    return low, high
+    states = range(unsigned(first), unsigned(last))
+    if has_long_rows(chain):
+        return _advance(chain, value, damping, out, states, True)
+    return _advance(chain, value, damping, out, states, False)
 
 
 @inlined

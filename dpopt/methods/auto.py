@@ -62,8 +62,11 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         value, span = problem.next_value(sweep), sweep.high - sweep.low
         yield Step(value, sweep.policy, sweep, provisional=True)
         changed = 1.0 if policy is None else np.count_nonzero(sweep.policy != policy) / len(policy)
-        if changed:
-            policy, chain = sweep.policy, dyn.follow(model, sweep.policy)
+        if policy is None or changed > 0.3:
+            chain = dyn.follow(model, sweep.policy)
+        else:
+            chain = dyn.refollow(model, sweep.policy, policy, chain)
+        policy = sweep.policy
         # The fewer states changed their action, the longer this policy is likely to last.
         needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) / problem.horizon(sweep)
         goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed * bool(settings.tol))

@@ -140,6 +140,11 @@ def follow(model: Dynamics, policy: Ints) -> Dynamics:
     return chain
 
 
+def refollow(model: Dynamics, policy: Ints, old: Ints, chain: Dynamics) -> Dynamics:
+    """`follow`, using up the chain of an older policy."""
+    return chain if chains.patch_chain(model, old, policy, chain) else follow(model, policy)
+
+
 def advance(chain: Dynamics, value: Floats, damping: float = 0.0) -> tuple[Floats, float]:
     """One sweep of a chain, and the span of its change."""
     out = np.empty(chain.states)
