@@ -180,6 +180,9 @@ class Decomposition:
         goal, outcome, rows = stuck.goal, stuck.outcome(), self.arena.rows
         sizes = outcome.gross + [typical(rows[[row]].data) for row in range(rows.shape[0])]
         if (goal.excess(outcome.totals) <= MISSED * sizes).all():
+            if (goal.excess(outcome.totals) <= 0).all():  # a cycle gets no credit for its rounding
+                spare = ROUNDING * outcome.gross
+                goal = goal.admitting(outcome.totals - spare).admitting(outcome.totals + spare)
             master = _Master(self, goal.admitting(outcome.totals))
             master.optimise()
             return master

@@ -1,6 +1,7 @@
 """The best policy under limits, with their prices."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,6 +14,7 @@ from dpopt.constrained.ledger import Ledger
 from dpopt.constrained.optimum import Optimum
 from dpopt.constrained.sensitivity import piece
 from dpopt.core.constraints import Limit
+from dpopt.errors import ConvergenceError
 from dpopt.kernels.base import Floats
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import RELATIVE
@@ -156,7 +158,8 @@ class ConstrainedSolution(Limited):
         if not self.optimum.engine.by_whole:
             work *= len(self.limits) ** 2
         if "_ranges" in vars(self) or (work <= RANGED and self.converged):
-            return self.price_ranges()
+            with suppress(ConvergenceError):  # the solution stands without its ranges
+                return self.price_ranges()
         return self._usage.assign(shadow_price=self.shadow_prices)
 
     @cached_property

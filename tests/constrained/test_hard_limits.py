@@ -324,3 +324,13 @@ def test_prices_that_make_two_classes_tie_stretch_no_limit():
     solution = dp.solve(mdp, dp.Average(), subject_to=limits)
     assert solution.objective == approx(0.936941922)
     assert solution.metrics["u"] == approx(limits[0].bound)
+
+
+@pytest.mark.parametrize("need", [1.1, 4.33, 5.7, 7.3])
+def test_rounding_on_a_cycle_does_not_stall_the_search(need):
+    """The only way is to count the turns of a cycle, and then stay for free."""
+    moves, use = [[0.3, 0.7], [1, 0], [1, 0]], {"use": [-0.6, 0.7577, 0]}
+    costs = [0.51, 0.554, 0]
+    mdp = dp.MDP.from_pairs([0] * 3, range(3), moves, costs=costs, metrics=use, terminal=[1])
+    with pytest.raises(dp.ModelError, match="as near as you like"):
+        dp.solve(mdp, dp.Total(), subject_to=f"use >= {need}")
