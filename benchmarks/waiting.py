@@ -39,6 +39,8 @@ def small():
 
 
 def command():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+
     def run(*arguments, **environment):
         subprocess.run(
             [sys.executable, *arguments],
@@ -57,9 +59,9 @@ def command():
 
 
 def priority():
-    for slip in (0.0, 0.2):
-        rows = [["."] * 700 for _ in range(700)]
-        rows[233][466] = "G"
+    for size, slip in ((300, 0.0), (1000, 0.0), (100, 0.2)):
+        rows = [["."] * size for _ in range(size)]
+        rows[size // 3][2 * size // 3] = "G"
         layout = "\n".join(map("".join, rows))
         mdp, criterion = dp.models.gridworld(layout, slip=slip), dp.Discounted(0.999)
         plain, eager = (
@@ -67,7 +69,7 @@ def priority():
             for method in ("value_iteration", "prioritized_sweeping")
         )
         print(
-            f"700x700 grid, slip {slip}: value iteration {plain:.2f} s, prioritized {eager:.2f} s"
+            f"{size}x{size} grid, slip {slip}: value iteration {plain:.3f} s, prioritized {eager:.3f} s"
         )
 
 

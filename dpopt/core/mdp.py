@@ -175,11 +175,12 @@ class MDP(Periods):
             "next_state": states[entries.col],
         }
         if self.continuous and self.durations is not None:
-            return pd.DataFrame(
-                columns
-                | {"rate": entries.data / self.durations[pair]}
-                | {name: values[pair] for name, values in amounts.items()}
-            )
+            columns["rate"] = entries.data / self.durations[pair]
+            for name, values in amounts.items():  # a table reads `..._rate` per unit of time
+                columns[name] = (values / self.durations if name.endswith("_rate") else values)[
+                    pair
+                ]
+            return pd.DataFrame(columns)
         if self.durations is not None:
             amounts["duration"] = self.durations
         columns["probability"] = entries.data

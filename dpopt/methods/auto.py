@@ -69,7 +69,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         policy = sweep.policy
         # The fewer states changed their action, the longer this policy is likely to last.
         needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) / problem.horizon(sweep)
-        goal = max(span * min(max(0.2 * changed, 1e-4), 0.05), needed * bool(settings.tol))
+        goal = max(span * min(max(3 * changed, 1e-4), 0.25), needed * bool(settings.tol))
         restless = changed >= RESTLESS
         value, span, rate = _sweep(chain, value, span, goal, problem.damping, restless)
         slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)

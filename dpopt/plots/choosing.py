@@ -1,7 +1,6 @@
 """The picture that fits a result, on axes or in a file."""
 
 from collections.abc import Callable, Iterator
-from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from dpopt.checking.report import CrossCheck
 from dpopt.constrained.frontier import Frontier
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
+from dpopt.files import replacing
 from dpopt.graphs.plan import Plan
 from dpopt.plots import style
 from dpopt.plots.flows import flow
@@ -79,10 +79,7 @@ def save_plot(result: Any, path: str | PathLike[str]) -> None:
     path = Path(path)
     if (suffix := path.suffix.lower()) not in FORMATS:
         raise ModelError(f"Cannot draw {path}: its name must end in {', '.join(FORMATS)}.")
-    figure, picture = Figure(style.SIZE, layout="constrained"), BytesIO()
+    figure = Figure(style.SIZE, layout="constrained")
     plot(result, figure.add_subplot())
-    figure.savefig(picture, format=suffix[1:], dpi=150)
-    try:
-        path.write_bytes(picture.getvalue())
-    except OSError as error:
-        raise ModelError(f"Cannot write {path}: {error.strerror}.") from None
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format=suffix[1:], dpi=150)

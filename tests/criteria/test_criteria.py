@@ -200,3 +200,9 @@ def test_new_amounts_for_rates_need_their_unit():
         machine().with_amounts(costs=REPAIR["costs"])
     same = machine().with_amounts(costs=REPAIR["costs"], per="time")
     assert dp.solve(same, dp.Average()).objective == pytest.approx(25 / 9)
+
+
+def test_a_metric_named_as_a_rate_survives_a_table():
+    mdp = dp.MDP.from_rates([0, 1], [0, 0], [[0, 2], [2, 0]], costs=1, metrics={"fuel_rate": 3})
+    again = dp.MDP.from_table(mdp.to_frame())
+    assert dp.solve(again, dp.Average()).metrics["fuel_rate"] == pytest.approx(3)
