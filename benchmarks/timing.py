@@ -25,7 +25,7 @@ def _child(prepare, pipe):
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before, spent = _memory("VmRSS"), 0.0
         pipe.send("ready")
-        for _ in range(7):
+        for _ in range(25):
             started = time.perf_counter()
             result = run()
             seconds = time.perf_counter() - started
@@ -37,7 +37,7 @@ def _child(prepare, pipe):
 
 
 def timed(prepare, limit=60.0):
-    """The best of up to seven runs of `prepare()`'s result; `prepare` itself is not timed."""
+    """The best of a second's runs of `prepare()`'s result; `prepare` itself is not timed."""
     receive, send = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(target=_child, args=(prepare, send))
     child.start()

@@ -106,7 +106,7 @@ def backward_induction(
         goal = "the end" if targets is None else " or ".join(map(show, targets[:5]))
         within = "" if horizon is None else f" within {horizon} steps"
         raise ModelError(f"No path leads from {show(source)} to {goal}{within}.")
-    return Plan(network, source, rewards, value, answer.bound, word)
+    return Plan(network, source, rewards, answer._replace(value=value), word)
 
 
 def _network(

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from dpopt.errors import ModelError
 from dpopt.kernels.base import Dynamics, Floats
 from dpopt.methods.backward_induction import backward_pass
 from dpopt.problems import dynamics as dyn
+from dpopt.problems.problem import Answer
 from dpopt.problems.transient import Transient
 from dpopt.results.summary import Summary, number
 
@@ -48,23 +49,28 @@ class Plan:
 
     Attributes:
         objective: the total along the best path.
-        path, actions: that path's nodes, and the action of each of its edges.
+        path: that path's nodes.
         error_bound: the most that rounding has changed any value.
     """
 
     def __init__(
-        self,
-        network: Network,
-        source: Hashable,
-        rewards: Floats,
-        value: Floats,
-        bound: float,
-        word: str,
+        self, network: Network, source: Hashable, rewards: Floats, answer: Answer, word: str
     ) -> None:
-        self.network, self.source, self.error_bound, self.amount_name = network, source, bound, word
-        self._rewards, self._value, self._timed = rewards, value, len(value) > 1
-        self.objective = network.sign * float(value[0, network.position[source]]) + 0.0
-        self.path, self.actions = next(self.optimal_paths())
+        self.network, self.source, self.amount_name = network, source, word
+        self._rewards, self._value, self._timed = rewards, answer.value, len(answer.value) > 1
+        at, heads = network.position[source], network.model.indices
+        self.objective = network.sign * float(self._value[0, at]) + 0.0
+        self.error_bound, self.path, self._pairs = answer.bound, [source], []
+        for rule in answer.policy if self._timed else repeat(answer.policy):
+            if (pair := rule.item(at)) < 0:
+                break
+            self._pairs.append(pair)
+            self.path.append(network.nodes[at := heads.item(pair)])
+
+    @cached_property
+    def actions(self) -> list[Hashable]:
+        """The action of each edge of `path`."""
+        return [graphs.action_of(self.network.edge(pair)) for pair in self._pairs]
 
     @cached_property
     def _index(self) -> pd.Index:

@@ -2,7 +2,7 @@
 
 from dpopt.kernels.base import Dynamics, Floats, Ints, inlined, kernel
 from dpopt.kernels.graphs import Reverse
-from dpopt.kernels.sweeps import best_action
+from dpopt.kernels.sweeps import best_action, expectation
 
 
 @inlined
@@ -51,6 +51,7 @@ def sweep_by_priority(
 ) -> None:
     """As many times as there are states: back up the most urgent, and alert its predecessors."""
     row_starts, rows, chances, pair_starts, pairs, owner = graph
+    _, _, indptr, indices, data, reward, discount, _ = model
     size = 0
     for state in range(len(value)):
         if priority[state] > 0:
@@ -60,10 +61,13 @@ def sweep_by_priority(
             break
         state, size = _pop(heap, place, priority, size), size - 1
         best = best_action(model, state, value, True)[0]
-        change, value[state], priority[state] = model.discount * abs(best - value[state]), best, 0.0
+        change, value[state], priority[state] = best - value[state], best, 0.0
         for k in range(row_starts[state], row_starts[state + 1] if change else 0):
+            ahead = expectation(indptr, indices, data, rows[k], value, False)
             for j in range(pair_starts[rows[k]], pair_starts[rows[k] + 1]):
                 source = owner[pairs[j]]
-                if source != state and chances[k] * change > priority[source]:
-                    priority[source] = chances[k] * change
+                lead = reward[pairs[j]] + discount * ahead - value[source]
+                urgency = lead if change > 0 else -discount * chances[k] * change
+                if source != state and urgency > priority[source]:
+                    priority[source] = urgency
                     size = _raise_to(heap, place, priority, source, size)

@@ -55,6 +55,7 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
 
 def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
     model, value, policy, wasted = problem.model, starting_value(problem, settings), None, 0
+    chain: Dynamics | None = None
     few = model.states <= FEW_STATES  # solves are then cheap beside the overhead of a sweep
     patience = PATIENCE // 4 if few else PATIENCE
     for done in range(ROUNDS):
@@ -62,10 +63,14 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         value, span = problem.next_value(sweep), sweep.high - sweep.low
         yield Step(value, sweep.policy, sweep, provisional=True)
         changed = 1.0 if policy is None else np.count_nonzero(sweep.policy != policy) / len(policy)
-        if policy is None or changed > 0.3:
+        if (
+            policy is None
+            or chain is None
+            or changed > 0.3
+            or not dyn.patch(chain, model, policy, sweep.policy)
+        ):
+            chain = None  # frees its memory first
             chain = dyn.follow(model, sweep.policy)
-        else:
-            chain = dyn.refollow(model, sweep.policy, policy, chain)
         policy = sweep.policy
         # The fewer states changed their action, the longer this policy is likely to last.
         needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) / problem.horizon(sweep)

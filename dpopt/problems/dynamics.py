@@ -140,9 +140,9 @@ def follow(model: Dynamics, policy: Ints) -> Dynamics:
     return chain
 
 
-def refollow(model: Dynamics, policy: Ints, old: Ints, chain: Dynamics) -> Dynamics:
-    """`follow`, using up the chain of an older policy."""
-    return chain if chains.patch_chain(model, old, policy, chain) else follow(model, policy)
+def patch(chain: Dynamics, model: Dynamics, old: Ints, new: Ints) -> bool:
+    """Turn the old policy's chain into the new one's, if its rows fit; otherwise it is spoilt."""
+    return chains.patch_chain(model, old, new, chain)
 
 
 def advance(chain: Dynamics, value: Floats, damping: float = 0.0) -> tuple[Floats, float]:
