@@ -107,7 +107,7 @@ def grid():
                         f"{family.__name__} {discount}",
                         work._replace(discount=discount),
                         "discounted",
-                        limit=15,
+                        limit=10,
                     )
                 )
         summarise(family.__name__, results)
@@ -129,10 +129,7 @@ def methods():
         rival = {peer: peers.PEERS["discounted"][peer]}
         summarise(
             method,
-            [
-                race(f.__name__, f(**SIZES[f][0]), "discounted", method, rival, 15)
-                for f in w.FAMILIES
-            ],
+            [race(f.__name__, f(), "discounted", method, rival, 10) for f in w.FAMILIES],
         )
 
 

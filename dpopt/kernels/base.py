@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 EPSILON = float(np.finfo(float).eps)
-THREADED_WORK = 100_000  # below this many multiply-adds, waking a thread costs more than it saves
+THREADED_WORK = 200_000  # below this many multiply-adds, waking a thread costs more than it saves
 THREAD_LIMIT: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 
 unsigned: Any = np.uint32  # an unsigned index spares numba its test for negative positions

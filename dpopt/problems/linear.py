@@ -79,12 +79,16 @@ class System:
             return np.bincount(self.anchor[self._anchored], x[self._anchored], self.size)
         return dyn.of_policy(x, self.anchor)
 
-    @cached_property
-    def _easy_to_factor(self) -> bool:
-        """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band."""
+    def _easy_to_factor(self, reduction: float) -> bool:
+        """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band.
+
+        The more digits are wanted, the wider that band may be.
+        """
         indptr, indices, data, _ = self._matrix
         reach = float((indices[indptr[1::37] - 1] - indices[indptr[:-1:37]]).mean())
-        return self.size <= FEW_STATES or self.size * reach**2 <= 300 * len(data)
+        return self.size <= FEW_STATES or self.size * reach**2 <= (
+            300 if reduction > 1e-5 else 5_000
+        ) * len(data)
 
     def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
         matrix = near = multigrid.transposed(self._matrix) if transposed else self._matrix
@@ -107,7 +111,9 @@ class System:
             image = multigrid.multiply(matrix, x)
             return image if self.anchor is None else image + self._anchoring(x, transposed)
 
-        steps = ITERATIVE_STEPS[self.how] * (self.how != "auto" or not self._easy_to_factor)
+        steps = ITERATIVE_STEPS[self.how] * (
+            self.how != "auto" or not self._easy_to_factor(reduction)
+        )
         with np.errstate(all="ignore"):
             x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
             if relative:
