@@ -44,21 +44,28 @@ def reference(work, kind):
     return value
 
 
-def verified(prepare, exact, limit):
+def verified(prepare, exact, limit, strict=True):
     timing = timed(prepare, limit)
-    if timing.seconds < np.inf and np.abs(timing.result - exact).max() > 1.05 * peers.TOL:
+    if (
+        strict
+        and timing.seconds < np.inf
+        and np.abs(timing.result - exact).max() > 1.05 * peers.TOL
+    ):
         return Timing(np.inf)
     return timing
 
 
-def race(name, work, kind, method="auto", rivals=None, limit=LIMIT):
-    """If no peer is right in time, the ratio is against the time limit, and so understates."""
+def race(name, work, kind, method="auto", rivals=None, limit=LIMIT, strict=True):
+    """If no peer is right in time, the ratio is against the time limit."""
     exact = reference(work, kind)
     mine = verified(partial(peers.ours, work, kind, method), exact, 2 * limit)
-    best, winner = Timing(limit), "none in time"
+    best, winner = Timing(limit), "none right in time"
     for peer, (prepare, *options) in (rivals or peers.PEERS[kind]).items():
         timing = verified(
-            partial(prepare, work, kind, *options), exact, min(limit, 1.5 * best.seconds + 0.1)
+            partial(prepare, work, kind, *options),
+            exact,
+            min(limit, 1.5 * best.seconds + 0.1),
+            strict,
         )
         if timing.seconds < best.seconds:
             best, winner = timing, peer
@@ -152,11 +159,12 @@ def textbook(work, kind, form):
 
 
 def lp():
+    """The textbook programs count even where they miss 1e-4, as they do on `inventory`."""
     rivals = {f"textbook {form}": (textbook, form) for form in ("primal", "dual")}
     rows = []
     for family, size in w.LP_SIZES.items():
         work = family(**size)
-        dual = race(f"{family.__name__} dual", work, "discounted", "dual_lp", rivals, 60)
+        dual = race(f"{family.__name__} dual", work, "discounted", "dual_lp", rivals, 60, False)
         ours = partial(peers.ours, work, "discounted", "primal_lp")
         seconds = verified(ours, reference(work, "discounted"), 60).seconds
         rows += [dual, {"ratio": dual["peer"] / seconds}]
