@@ -1,4 +1,4 @@
-"""The options that `solve` and `check` share, and the files that they write."""
+"""The options that several commands share, and the files that they write."""
 
 from pathlib import Path
 from typing import Annotated, Any

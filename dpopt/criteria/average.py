@@ -64,14 +64,14 @@ class Average(Stationary):
             return compact(model, origin, np.arange(model.states - 1), True)
         return self.balance(mdp)
 
-    def balance(self, mdp: MDP, *, two_blocks: bool = False) -> Balance:
-        """One gain if the structure allows and `two_blocks` is not set; else Hordijk-Kallenberg."""
+    def balance(self, mdp: MDP) -> Balance:
+        """One gain if the structure allows; else the two blocks of Hordijk and Kallenberg."""
         model, origin = dyn.with_rests(mdp.dynamics)
         time = 1.0 if mdp.durations is None else np.append(mdp.durations, 1.0)[origin]
         net, reward = per_unit(outflow(model), time), model.reward / time
         owner, states = dyn.owners(model), np.arange(model.states)
         rows = [Block("occupancy", owner, origin)]
-        if not two_blocks and Recurrent(model).one_gain:
+        if Recurrent(model).one_gain:
             # The last state's bias is fixed at 0, and its column carries the gain.
             matrix = sp.hstack([net[:, :-1], np.ones((model.pairs, 1))], format="csr")
             supply = dyn.selector(np.full(model.states, model.states - 1), model.states).T.tocsr()

@@ -90,10 +90,7 @@ def read(
 
 
 def _saved(path: Path, start: Any) -> MDP:
-    from dpopt.io.storage import (
-        load,
-        model_of,
-    )  # it needs every kind of solution, and their solvers
+    from dpopt.io.storage import load, model_of  # loads every kind of solution, and its solver
 
     mdp = model_of(load(path))
     return mdp if start is None else replace(mdp, start=labels.distribution(mdp.states, start))

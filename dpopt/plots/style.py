@@ -15,7 +15,7 @@ from dpopt.teaching.page import name
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000"]
-BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, _ = COLOURS
+BLUE, ORANGE, GREEN, PINK, SKY, RED, *_ = COLOURS
 INK, GREY, PALE = "#222222", "#999999", "#E8E8E8"
 MARKERS = "os^Dv<>P"
 RAMP = "viridis"
