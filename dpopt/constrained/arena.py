@@ -107,8 +107,7 @@ class Arena:
 
     @cached_property
     def _every_move(self) -> Dynamics:
-        mixed = dyn.mix(self.model, np.ones(self.model.pairs))
-        return dyn.follow(mixed, dyn.only_policy(mixed))
+        return self.chain(np.ones(self.model.pairs))
 
     @cached_property
     def how(self) -> Evaluation:

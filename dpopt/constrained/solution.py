@@ -186,12 +186,6 @@ class ConstrainedSolution(Limited):
     def _ties(self) -> Floats:
         return np.zeros(len(self.slack))
 
-    def summary(self, states: int | None = SHOWN_STATES) -> Summary:
-        summary = super().summary(states)
-        if "_ranges" not in vars(self) and self.converged:
-            summary.notes.append("For the range over which each price holds, call price_ranges().")
-        return summary
-
 
 class DeterministicSolution(Limited):
     """What `solve(..., deterministic=True)` returns. An integer program has no prices.
