@@ -17,7 +17,7 @@ from dpopt.criteria.discounted import is_number
 from dpopt.errors import ModelError
 from dpopt.optimise import evaluate
 from dpopt.results.iterate import ask
-from dpopt.results.summary import Summary
+from dpopt.results.summary import Summarised, Summary
 
 AVERAGE_RUNS, AVERAGE_PERIODS = 30, 100_000
 RUNS, FEWEST_RUNS = 10_000, 30
@@ -28,7 +28,7 @@ MAX_PATH_ROWS = 20_000_000
 PATH_ROWS = 200_000
 
 
-class Simulation:
+class Simulation(Summarised):
     """What `simulate` returns.
 
     Attributes:
@@ -98,12 +98,6 @@ class Simulation:
             "The intervals know nothing of an event so rare that no run met it.",
         ]
         return Summary("Simulation", facts, [self.estimates], notes)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def simulate(

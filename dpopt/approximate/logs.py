@@ -22,7 +22,7 @@ from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
 from dpopt.interop import TERMINATED
 from dpopt.kernels.base import Mask
-from dpopt.results.summary import Summary
+from dpopt.results.summary import Summarised, Summary
 
 LOGGED_STEPS = 20_000
 NEIGHBOURS = 30
@@ -134,7 +134,7 @@ def support(batch: Batch, basis: OfStates, neighbours: Any) -> OfStates:
 
 
 @dataclass(frozen=True, repr=False)
-class EstimatedModel:
+class EstimatedModel(Summarised):
     """What `estimate_model` returns.
 
     Attributes:
@@ -170,12 +170,6 @@ class EstimatedModel:
             "A solution is optimal for this estimate, and its error bound ignores sampling error."
         )
         return Summary("Model estimated from a log", facts, tables, [note])
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def estimate_model(

@@ -20,11 +20,11 @@ from dpopt.optimise import solve
 from dpopt.results.evaluation import Evaluation, evaluate
 from dpopt.results.iterate import NotDefinedError, Question, ask
 from dpopt.results.solution import Solution
-from dpopt.results.summary import Summary, number
+from dpopt.results.summary import Summarised, Summary, number
 
 
 @dataclass(eq=False, repr=False)
-class Approximation:
+class Approximation(Summarised):
     """A policy with no proof that it is optimal.
 
     Attributes:
@@ -160,12 +160,6 @@ class Approximation:
             facts["optimum"] = number(self.optimum.objective)
             facts["true loss"] = f"{self.loss:.4g} ({self.relative_loss:.2%})"
         return Summary("Approximate policy (not proved optimal)", facts, [], [])
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def _loss(optimum: Solution, policy: Evaluation) -> float:

@@ -9,7 +9,7 @@ import pandas as pd
 from dpopt.errors import ConvergenceError, DpoptError
 from dpopt.results.iterate import Question
 from dpopt.results.solution import Solution
-from dpopt.results.summary import Summary, number
+from dpopt.results.summary import Summarised, Summary, number
 
 AGREES, DISAGREES = "agrees", "DISAGREES"
 COLUMNS = [
@@ -42,7 +42,7 @@ def unanswered(name: str, error: DpoptError, seconds: float, notes: list[str]) -
 
 
 @dataclass(repr=False)
-class CrossCheck:
+class CrossCheck(Summarised):
     """What `crosscheck` returns.
 
     Attributes:
@@ -112,9 +112,3 @@ class CrossCheck:
         return Summary(
             "Cross-check", facts, tables[: 1 + bool(len(conditions))], [*self.notes, self.verdict]
         )
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()

@@ -28,14 +28,14 @@ from dpopt.results.iterate import Question, ask
 from dpopt.results.measures import horizon
 from dpopt.results.restated import restate
 from dpopt.results.solution import Run
-from dpopt.results.summary import Summary, number
+from dpopt.results.summary import Summarised, Summary, number
 from dpopt.solving.bounds import check_bounds
 
 ROW = 1  # the metric's, in the ledger
 
 
 @dataclass(repr=False)
-class Frontier:
+class Frontier(Summarised):
     """What `frontier` returns. Straight lines join its points, and mixtures attain those.
 
     Attributes:
@@ -74,12 +74,6 @@ class Frontier:
         ] * (self.gap > 0)
         table = table.set_index("usage").rename_axis(self.metric)
         return Summary(f"Trade-off with {self.metric}", facts, [table], notes)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def frontier(

@@ -10,12 +10,12 @@ import pandas as pd
 
 from dpopt.builders import graphs, labels
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Dynamics, Floats
+from dpopt.kernels.base import Dynamics, Floats, Ints
 from dpopt.methods.backward_induction import backward_pass
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import Answer
 from dpopt.problems.transient import Transient
-from dpopt.results.summary import Summary, number
+from dpopt.results.summary import Summarised, Summary, number
 
 
 class Network(NamedTuple):
@@ -38,13 +38,18 @@ class Network(NamedTuple):
             islice(graphs.edges_from(self.graph, self.nodes[tail]), pair - offsets[tail], None)
         )
 
+    def edges_to_go(self) -> Ints:
+        """The most edges on a path from each node. The graph must have no cycle."""
+        counting = self.model._replace(reward=np.ones(self.model.pairs), discount=1.0, leak=0.0)
+        return backward_pass(Transient(counting)).value.astype(int)
+
 
 class Route(NamedTuple):
     path: list[Hashable]
     actions: list[Hashable]
 
 
-class Plan:
+class Plan(Summarised):
     """What `backward_induction` returns. Its tables read the graph, so leave that unchanged.
 
     Attributes:
@@ -135,8 +140,7 @@ class Plan:
         for period in range(len(self._value) - self._timed):
             (totals, margin), stage = self._totals(period, slice(None)), np.full(len(edges), period)
             if not self._timed:
-                counting = model._replace(reward=np.ones(model.pairs), discount=1.0, leak=0.0)
-                to_go = backward_pass(Transient(counting)).value.astype(int)
+                to_go = network.edges_to_go()
                 stage = to_go.max() - to_go[owner]
             best = dyn.best_pairs(model, totals)[owner]
             tied = np.isfinite(totals) & (totals >= totals[best] - margin - margin[best])
@@ -181,9 +185,3 @@ class Plan:
         if self.actions != self.path[1:]:
             facts["actions"] = abridged(self.actions, ", ")
         return Summary("Optimal plan", facts, [], [])
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()

@@ -16,10 +16,8 @@ from scipy.sparse.csgraph import breadth_first_order
 from dpopt.errors import ModelError
 from dpopt.graphs.plan import Plan
 from dpopt.kernels.base import Floats, Ints
-from dpopt.methods.backward_induction import backward_pass
 from dpopt.plots import style
 from dpopt.problems import dynamics as dyn
-from dpopt.problems.transient import Transient
 
 MAX_EDGES = 5_000
 MAX_PRICED = 24  # edges
@@ -94,8 +92,7 @@ def _staged(plan: Plan) -> Staged:
     reached = np.isin(np.arange(size), breadth_first_order(matrix, path[0])[0])
     stage = np.arange(size) // count
     if not periods:
-        counting = model._replace(reward=np.ones(model.pairs), discount=1.0, leak=0.0)
-        to_go = backward_pass(Transient(counting)).value.astype(int)
+        to_go = network.edges_to_go()
         stage = to_go[path[0]] - to_go
     return Staged(
         np.unique(edges[reached[edges[:, 0]]], axis=0), np.where(reached, stage, -1), path

@@ -23,10 +23,10 @@ from dpopt.problems.problem import Answer
 from dpopt.problems.recurrent import gain_drift
 from dpopt.results.iterate import Estimate, NotDefinedError, Question, ask
 from dpopt.results.measures import rates
-from dpopt.results.summary import SHOWN_STATES, Summary, number
+from dpopt.results.summary import SHOWN_STATES, Summarised, Summary, number
 
 
-class Evaluation(Estimate):
+class Evaluation(Estimate, Summarised):
     """A policy's value. Occupancies, metrics and Q-values are computed on first use."""
 
     parts: Sequence[tuple[float, "Evaluation"]] = ()  # of a mixture, with their probabilities
@@ -250,12 +250,6 @@ class Evaluation(Estimate):
 
     def _title(self) -> str:
         return "Value of a given policy"
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def _weighted(flows: Floats, amounts: Floats) -> float:

@@ -42,6 +42,19 @@ class Summary:
         return f"<div><h4>{escape(self.title)}</h4>{facts}{tables}{notes}</div>"
 
 
+class Summarised:
+    """A result that shows itself as its summary."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
 def _plain(table: pd.DataFrame) -> pd.DataFrame:
     """With the index as ordinary columns."""
     count = table.index.nlevels
