@@ -86,8 +86,9 @@ def race(name, work, kind, method="auto", rivals=None, limit=LIMIT, strict=True)
 
 
 def summarise(title, rows):
-    ratios = [row["ratio"] for row in rows]
-    print(f"== {title}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}\n")
+    ratios = [row["ratio"] for row in rows if row["ratio"]]  # 0 where dpopt ran out of time
+    print(f"== {title}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+    print(f"   dpopt ran out of time on {len(rows) - len(ratios)}, which that leaves out\n")
 
 
 def auto():
