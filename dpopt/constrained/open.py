@@ -37,6 +37,8 @@ class OpenSolution(Limited):
     That it is optimal rests on the solver's tolerance, which `error_bound` allows for.
     """
 
+    own_program = True
+
     def __init__(
         self, result: Evaluation, table: pd.DataFrame, optimum: float, run: Run, bound: float
     ) -> None:

@@ -29,6 +29,11 @@ def save(item: MDP | Evaluation, path: Location) -> None:
         raise ModelError(
             f"Only models and their results can be saved, not a {type(item).__name__}."
         )
+    if getattr(item, "own_program", False):
+        raise ModelError(
+            "A solution of your own cvxpy program cannot be saved whole, since that program is "
+            "code. Write it to .xlsx or .json with dp.write, or save dp.evaluate of its policy."
+        )
     if as_path(path).suffix.lower() != SAVED:
         raise ModelError(f"Cannot save {path}: its name must end in {SAVED}. See also dp.write.")
     with replacing(path, SOURCES.get(model_of(item), ())) as new, ZipFile(new, "w") as archive:

@@ -76,3 +76,12 @@ def test_the_programs_solve_in_any_unit(unit):
     lp = dp.formulate(mdp.with_amounts(mdp.amounts * unit), dp.Discounted(0.9), start="A")
     for program in (lp.primal, lp.dual):
         assert program.solve() / unit == pytest.approx(121.653471123)
+
+
+def test_a_solution_of_your_own_program_is_not_saved_as_something_else(tmp_path):
+    lp = dp.formulate(dp.models.puterman_inventory(), dp.Discounted(0.9))
+    solution = lp.solve(objective=cp.Minimize(lp.total("lost")))
+    with pytest.raises(dp.ModelError, match="cannot be saved whole"):
+        dp.save(solution, tmp_path / "own.dpopt")
+    dp.write(solution, tmp_path / "own.json")
+    assert [path.name for path in tmp_path.iterdir()] == ["own.json"]
