@@ -87,6 +87,11 @@ class Scenario:
         """As in "min blocking"; None for the model's own reward or cost."""
         return self.settings.get("objective")
 
+    @property
+    def tables(self) -> list[Path]:
+        """The files that the model is read from; none for a library model."""
+        return [self.path.parent / str(f) for f in labels.one_or_many(self.settings.get("table"))]
+
     @cached_property
     def mdp(self) -> MDP:
         with self._blamed():
@@ -94,7 +99,7 @@ class Scenario:
                 given = {name: _with_distributions(v, name) for name, v in self.parameters.items()}
                 return LIBRARY[self.settings["model"]](**given)
             _check_keys(self.parameters, sorted(self._accepted()), "A table's [parameters]")
-            files = [self.path.parent / str(f) for f in labels.one_or_many(self.settings["table"])]
+            files = self.tables
             return read(files[0] if len(files) == 1 else files, **self.parameters)
 
     @cached_property

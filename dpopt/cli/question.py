@@ -80,8 +80,7 @@ class Asked:
     @property
     def inputs(self) -> list[Path]:
         """The files that are read, which no output may replace."""
-        tables = labels.one_or_many(self.scenario.settings.get("table")) if self.scenario else []
-        return [self.file, *(self.file.parent / str(table) for table in tables)]
+        return [self.file, *(self.scenario.tables if self.scenario else [])]
 
     @cached_property
     def mdp(self) -> dp.MDP:

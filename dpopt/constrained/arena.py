@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.sparse.csgraph import dijkstra, reverse_cuthill_mckee
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Total
@@ -31,7 +31,7 @@ from dpopt.problems.linear import DIRECT_STATES, Evaluation, System
 from dpopt.problems.long_run import LongRun
 from dpopt.problems.problem import Answer, Valuation
 from dpopt.problems.recurrent import Recurrent
-from dpopt.problems.structure import Graph
+from dpopt.problems.structure import Graph, reachable
 from dpopt.problems.transient import Transient
 
 LU_STATES, FACTORISATIONS = 200_000, 6
@@ -272,11 +272,6 @@ def only(model: Dynamics, kept: Mask) -> Dynamics:
     offsets = dyn.offsets_of(dyn.owners(model)[kept], model.states)
     part = dyn.from_matrix(offsets, dyn.row_matrix(model)[used], model.reward[kept], row_of_pair)
     return part._replace(discount=model.discount, leak=model.leak)
-
-
-def reachable(chain: Dynamics, start: Floats) -> Mask:
-    steps = dijkstra(dyn.row_matrix(chain), indices=np.flatnonzero(start), min_only=True)
-    return np.isfinite(steps)
 
 
 def _gaining_cycle(model: Dynamics) -> Column | None:

@@ -18,7 +18,7 @@ import highspy
 import numpy as np
 import scipy.sparse as sp
 
-from dpopt.constrained.arena import Column, reachable
+from dpopt.constrained.arena import Column
 from dpopt.constrained.decomposition import Budget
 from dpopt.constrained.goals import Goal, Outcome
 from dpopt.constrained.ledger import Ledger
@@ -28,6 +28,7 @@ from dpopt.kernels.base import Floats, Ints, Mask
 from dpopt.lp import highs
 from dpopt.lp.highs import Status
 from dpopt.problems import dynamics as dyn
+from dpopt.problems.structure import reachable
 from dpopt.results.evaluation import Evaluation, evaluate_policy
 
 MAX_BRANCHES, MAX_CUTS = 3_000, 500

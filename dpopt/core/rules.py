@@ -5,7 +5,6 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import dijkstra
 
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.shapes import (
@@ -20,6 +19,7 @@ from dpopt.core.shapes import (
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Mask
 from dpopt.problems import dynamics as dyn
+from dpopt.problems.structure import reachable
 
 INNER_SHARES = (0.9, 0.75, 0.5)  # of each queue's range, to look away from its truncation
 SHORTEST_QUEUE = 8
@@ -118,9 +118,8 @@ def _from_start(policy: Policy) -> Rule | None:
     if len(variables := _variables(policy)) != 1:
         return None
     mixed = dyn.mix(mdp.dynamics, policy.weights)
-    chain = dyn.row_matrix(dyn.follow(mixed, dyn.only_policy(mixed)))
-    steps = dijkstra(chain, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True)
-    choices = Choices(policy, variables, np.isfinite(steps))
+    chain = dyn.follow(mixed, dyn.only_policy(mixed))
+    choices = Choices(policy, variables, reachable(chain, mdp.start))
     return _first(
         choices,
         [order_up_to, nearly_order_up_to, threshold],

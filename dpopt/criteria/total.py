@@ -20,7 +20,7 @@ from dpopt.kernels.base import Dynamics, Floats, Ints
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.long_run import LongRun
 from dpopt.problems.problem import Answer
-from dpopt.problems.structure import Graph, merge_components
+from dpopt.problems.structure import Graph, merge_components, reachable
 from dpopt.problems.transient import Transient
 
 
@@ -109,7 +109,7 @@ class Total(Stationary):
         """Expected visits, which are infinite in a recurrent class that can be reached."""
         run = LongRun(chain)
         visits = run.passage.flows(start)
-        reached = np.isin(run.label, run.label[run.reachable(start > 0) & run.recurrent])
+        reached = np.isin(run.label, run.label[reachable(chain, start) & run.recurrent])
         return np.where(run.recurrent, np.where(reached, np.inf, 0.0), visits)
 
     def occupancy(self, mdp: MDP, policy: Policy, start: Floats) -> Floats:

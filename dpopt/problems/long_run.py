@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse.csgraph import dijkstra
 
 from dpopt.kernels.base import Dynamics, Floats, Mask
 from dpopt.problems import dynamics as dyn
@@ -50,11 +49,6 @@ class LongRun:
         """Each recurrent class's stationary distribution, side by side."""
         anchors = np.arange(self.chain.states) == self._anchored.anchor
         return self._anchored.flows(anchors.astype(float)) * self.recurrent
-
-    def reachable(self, sources: Mask) -> Mask:
-        """The states that the chain can get to from these."""
-        steps = dijkstra(dyn.row_matrix(self.chain), indices=np.flatnonzero(sources), min_only=True)
-        return np.isfinite(steps)
 
     def limit(self, start: Floats) -> Floats:
         """The long-run share of steps spent in each state."""

@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from dpopt.kernels import graphs
-from dpopt.kernels.base import Dynamics, Ints, Mask
+from dpopt.kernels.base import Dynamics, Floats, Ints, Mask
 from dpopt.problems import dynamics as dyn
 
 
@@ -25,6 +25,12 @@ def recurrent_classes(chain: Dynamics) -> Ints:
     closed = np.ones(count, bool)
     closed[source[source != label[chain.indices]]] = False
     return np.where(closed[label], (np.cumsum(closed) - 1)[label], -1)
+
+
+def reachable(chain: Dynamics, start: Floats) -> Mask:
+    """The states that the chain can get to from a start distribution."""
+    steps = dijkstra(dyn.row_matrix(chain), indices=np.flatnonzero(start), min_only=True)
+    return np.isfinite(steps)
 
 
 class Graph:

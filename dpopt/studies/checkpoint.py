@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.builders import labels
 from dpopt.errors import ModelError
 from dpopt.files import Location, check_target, reading
 from dpopt.scenarios import Scenario
@@ -88,8 +87,7 @@ def _installed(item: Any) -> bool:
 def _parts(item: Any) -> Iterable[Any]:
     """What an object's effect on a result can depend on."""
     if isinstance(item, Scenario):
-        tables = labels.one_or_many(item.settings.get("table"))
-        return item.settings, [_contents(item.path.parent / str(table)) for table in tables]
+        return item.settings, [_contents(table) for table in item.tables]
     if isinstance(item, ModuleType):
         own = not _installed(item) and getattr(item, "__file__", None)
         return item.__name__, own and _contents(Path(own))
