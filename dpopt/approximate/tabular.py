@@ -120,7 +120,7 @@ class _Memory:
                 reward = step.reward
                 if isinstance(self.space, Equation):  # its mean is known, and has no noise
                     reward = self.space.expected(step.states, step.actions)
-                planned = learning.learn_each(self.learner, rows, planned, reward, after)
+                learning.learn_each(self.learner, rows, planned, reward, after)
                 rows, planned = after[step.going], planned[step.going]
                 if self.learner.tally[STEPS] >= self.learner.budget:
                     return

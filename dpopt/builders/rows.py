@@ -30,7 +30,7 @@ def distinct_rows(
         kept, starts = each[:count], starts[: count + 1].copy()
     size, states = int(starts[-1]), matrix.shape[1]
     target = starts, np.empty(size, np.int32), np.empty(size)
-    results = threaded(kernels.copy_rows, len(kept), size, source, kept, target, states, slack)
+    results = threaded(kernels.copy_rows, starts, size, source, kept, target, states, slack)
     if any(bad >= 0 for bad, _ in results):
         raise BadRowError
     if all(tidy for _, tidy in results):
@@ -42,21 +42,26 @@ def distinct_rows(
 
 
 def _twins(indptr: Ints, indices: Ints, data: Floats, each: Ints) -> Ints | None:
-    """For each row an earlier one that equals it, or itself; None if a sample shows few repeats."""
+    """For each row an earlier one that equals it, or itself; None if few rows repeat."""
     bits, count = data.view(np.uint64), len(each)
 
     def first_alike(rows: Ints) -> Ints:
-        codes, first = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int32)
+        codes, first = np.empty(len(rows), np.uint32), np.empty(len(rows), np.int32)
         threaded(kernels.fingerprint, len(rows), 10 * len(rows), indptr, indices, bits, rows, codes)
-        width = len(rows).bit_length() + 1
-        kernels.first_alike(codes, np.full(1 << width, -1, np.int32), 64 - width, first)
+        kernels.first_alike(codes, np.full(3 * len(rows), -1, np.int32), first)
         return first
 
-    # If each row has one twin on average, 10·√n rows at random include about 50 repeats.
-    drawn = np.random.default_rng(0).integers(count, size=int(10 * count**0.5), dtype=np.int32)
-    sample = np.unique(drawn)
-    if (first_alike(sample) != np.arange(len(sample))).sum() < 25 and count > 1_000:
+    # If each row has one twin on average, 6·√n rows at random include about 18 repeats.
+    drawn = np.sort(
+        np.random.default_rng(0).integers(count, size=int(6 * count**0.5), dtype=np.int32)
+    )
+    sample = drawn[1:][drawn[1:] > drawn[:-1]]
+    if count > 1_000 and np.count_nonzero(first_alike(sample) != each[: len(sample)]) < 6:
         return None
     twin = first_alike(each)
-    threaded(kernels.confirm_twins, count, len(data), indptr, indices, bits, twin)
+    repeats = each[twin != each]
+    if count > 1_000 and 4 * len(repeats) < count:
+        return None
+    work = len(data) * len(repeats) // count
+    threaded(kernels.confirm_twins, len(repeats), work, indptr, indices, bits, twin, repeats)
     return twin

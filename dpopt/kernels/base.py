@@ -23,6 +23,7 @@ THREADED_WORK = 200_000  # below this many multiply-adds, waking a thread costs 
 THREAD_LIMIT: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 
 unsigned: Any = np.uint32  # an unsigned index spares numba its test for negative positions
+wide: Any = np.uint64  # and a loop over these can use vector instructions
 signed: Any = np.int64
 
 
@@ -56,20 +57,29 @@ class Dynamics(NamedTuple):
         return len(self.indptr) - 1
 
 
+def _compiled(function: Function, **options: Any) -> Function:
+    """Kernels never allocate, so they can do without reference counts, which would slow loops."""
+    return cast(Function, numba.njit(_nrt=False, error_model="numpy", **options)(function))
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function, cache=True, nogil=True)
 
 
 def summing(function: Function) -> Function:
     """A kernel that may add its terms in any order, and so use vector instructions."""
-    return cast(Function, numba.njit(cache=True, nogil=True, fastmath={"reassoc"})(function))
+    return _compiled(function, cache=True, nogil=True, fastmath={"reassoc", "contract"})
 
 
 def inlined(function: Function) -> Function:
     """Compile as part of each kernel that calls it, fusing multiplications with additions."""
-    return cast(
-        Function, numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
+    return _compiled(
+        function,
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        fastmath={"contract"},
     )
 
 
@@ -82,16 +92,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def threaded(function: Callable[..., Result], count: int, work: int, *args: Any) -> list[Result]:
-    """Call `function(*args, first, last)` on slices of `range(count)`, one slice per thread.
+def threaded(
+    function: Callable[..., Result], items: int | Ints, work: int, *args: Any
+) -> list[Result]:
+    """Call `function(*args, first, last)` on slices of the items, one slice per thread.
+
+    `items` is their number; or, if they differ in size, where each starts and the last one ends.
 
     Plain threads, unlike numba's `prange`, survive a fork, may be used from several threads at
     once and need no second compilation. `NUMBA_NUM_THREADS` caps their number.
     """
+    count = items if isinstance(items, int) else len(items) - 1
     threads = min(THREAD_LIMIT.get(), 2 * work // THREADED_WORK)
     if threads < 2:
         return [function(*args, 0, count)]
-    mine, *others = pairwise(count * part // threads for part in range(threads + 1))
+    cuts = [count * part // threads for part in range(1, threads)]
+    if not isinstance(items, int):
+        shares = [int(items[-1]) * part // threads for part in range(1, threads)]
+        cuts = items.searchsorted(np.array(shares, items.dtype)).tolist()
+    mine, *others = pairwise([0, *cuts, count])
     futures = [_pool().submit(function, *args, *part) for part in others]
     results = [function(*args, *mine)]
     for future, part in zip(futures, others, strict=True):  # on busy cores, it may not have begun

@@ -1,36 +1,49 @@
 """A policy's Markov chain and its linear system."""
 
-from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, inlined, kernel, unsigned
+from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, kernel, unsigned
+from dpopt.kernels.intrinsics import AHEAD
+from dpopt.kernels.sweeps import prefetch_row
 
 
 @kernel
-def measure_chain(model: Dynamics, policy: Ints, indptr: Ints, reward: Floats) -> None:
-    """Row starts and rewards of the chain; a state with no pair gets a free self-loop."""
-    indptr[0] = 0
-    for state, pair in enumerate(policy):
-        length, reward[state] = 1, 0.0
-        if pair >= 0:
-            row = model.row_of_pair[pair]
-            length, reward[state] = model.indptr[row + 1] - model.indptr[row], model.reward[pair]
-        indptr[state + 1] = indptr[state] + length
-
-
-@inlined
-def _copy_row(model: Dynamics, row: int, chain: Dynamics, state: int) -> None:
-    k, at = unsigned(model.indptr[unsigned(row)]), unsigned(chain.indptr[unsigned(state)])
-    while at < unsigned(chain.indptr[unsigned(state + 1)]):
-        chain.indices[at], chain.data[at] = model.indices[k], model.data[k]
-        at, k = unsigned(at + 1), unsigned(k + 1)
+def measure_chain(model: Dynamics, policy: Ints, starts: Ints) -> None:
+    """Where the chain's rows start; a state with no pair has one entry."""
+    row_of_pair, indptr = model.row_of_pair, model.indptr
+    size = starts[0] = 0
+    for state in range(len(policy)):
+        if policy[state] >= 0:
+            row = unsigned(row_of_pair[unsigned(policy[state])])
+            size += indptr[unsigned(row + 1)] - indptr[row] - 1
+        size += 1
+        starts[unsigned(state + 1)] = size
 
 
 @kernel
-def fill_chain(model: Dynamics, policy: Ints, chain: Dynamics, first: int, last: int) -> None:
-    for state in range(first, last):
-        pair = policy[unsigned(state)]
-        if pair >= 0:
-            _copy_row(model, model.row_of_pair[unsigned(pair)], chain, state)
-        else:
-            chain.indices[chain.indptr[state]], chain.data[chain.indptr[state]] = state, 1.0
+def fill_chain(
+    model: Dynamics, policy: Ints, stale: Ints, chain: Dynamics, first: int, last: int
+) -> bool:
+    """Copy the rows of `stale[first:last]`, padded with zeros. False if one has too little room."""
+    _, row_of_pair, indptr, indices, data, _, _, _ = model
+    _, _, starts, columns, weights, _, _, _ = chain
+    for at in range(unsigned(first), unsigned(last)):
+        if at + AHEAD < last and policy[unsigned(stale[at + AHEAD])] >= 0:
+            soon = unsigned(policy[unsigned(stale[at + AHEAD])])
+            prefetch_row(indptr, indices, data, row_of_pair[soon])
+        state = unsigned(stale[at])
+        to, room = unsigned(starts[state]), unsigned(starts[unsigned(state + 1)])
+        if policy[state] < 0:
+            columns[to], weights[to] = state, 1.0
+            continue
+        row = unsigned(row_of_pair[unsigned(policy[state])])
+        k, end = unsigned(indptr[row]), unsigned(indptr[unsigned(row + 1)])
+        if end - k > room - to:
+            return False
+        while k < end:
+            columns[to], weights[to] = indices[k], data[k]
+            to, k = unsigned(to + 1), unsigned(k + 1)
+        while to < room:
+            weights[to], to = 0.0, unsigned(to + 1)
+    return True
 
 
 @kernel
@@ -58,19 +71,3 @@ def balance_rows(
         diagonal = leak + discount * leaving
         indices[pivot], data[pivot] = state, (diagonal if diagonal or anchored[state] else 1.0)
         pivots[state], indptr[state + 1] = pivot, at
-
-
-@kernel
-def patch_chain(model: Dynamics, old: Ints, new: Ints, chain: Dynamics) -> bool:
-    """Turn the old policy's chain into the new one's; False, and spoilt, if some row won't fit."""
-    for state in range(len(new)):
-        if new[state] != old[state]:
-            row = model.row_of_pair[new[state]]
-            if (
-                model.indptr[row + 1] - model.indptr[row]
-                != chain.indptr[state + 1] - chain.indptr[state]
-            ):
-                return False
-            chain.reward[state] = model.reward[new[state]]
-            _copy_row(model, row, chain, state)
-    return True

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, kernel
+from dpopt.kernels.base import Dynamics, Ints, Mask, kernel
 
 
 class Reverse(NamedTuple):
@@ -12,7 +12,6 @@ class Reverse(NamedTuple):
 
     row_starts: Ints
     rows: Ints
-    chances: Floats
     pair_starts: Ints
     pairs: Ints
     owner: Ints
@@ -23,7 +22,7 @@ def search_backwards(
     graph: Reverse, usable: Mask, distance: Ints, queue: Ints, size: int, seen: Mask
 ) -> None:
     """Breadth first from `queue[:size]` over usable pairs, filling distances that are -1."""
-    row_starts, rows, _, pair_starts, pairs, owner = graph
+    row_starts, rows, pair_starts, pairs, owner = graph
     head = 0
     while head < size:
         state = queue[head]
@@ -41,7 +40,7 @@ def search_backwards(
 @kernel
 def prune(graph: Reverse, usable: Mask, left: Ints, queue: Ints, size: int, seen: Mask) -> None:
     """Drop every pair that can reach `queue[:size]` or a state whose count `left` falls to 0."""
-    row_starts, rows, _, pair_starts, pairs, owner = graph
+    row_starts, rows, pair_starts, pairs, owner = graph
     while size:
         size -= 1
         state = queue[size]
@@ -56,6 +55,18 @@ def prune(graph: Reverse, usable: Mask, left: Ints, queue: Ints, size: int, seen
                         if left[owner[pair]] == 0:
                             queue[size] = owner[pair]
                             size += 1
+
+
+@kernel
+def mark_absorbing(model: Dynamics, absorbing: Mask) -> None:
+    """The states that no action leaves."""
+    offsets, row_of_pair, indptr, indices, _, _, _, _ = model
+    for state in range(len(absorbing)):
+        absorbing[state] = True
+        for row in row_of_pair[offsets[state] : offsets[state + 1]]:
+            if indices[indptr[row]] != state or indptr[row + 1] - indptr[row] > 1:
+                absorbing[state] = False
+                break
 
 
 @kernel

@@ -111,11 +111,10 @@ def learn(learner: Learner, state: int, pair: int, reward: float, after: int) ->
 
 
 @kernel
-def learn_each(learner: Learner, states: Ints, pairs: Ints, rewards: Floats, after: Ints) -> Ints:
-    following = np.empty_like(pairs)
+def learn_each(learner: Learner, states: Ints, pairs: Ints, rewards: Floats, after: Ints) -> None:
+    """Learn from each transition, and replace its pair by the one to try next."""
     for k in range(len(pairs)):
-        following[k] = learn(learner, states[k], pairs[k], rewards[k], after[k])
-    return following
+        pairs[k] = learn(learner, states[k], pairs[k], rewards[k], after[k])
 
 
 @kernel

@@ -1,73 +1,106 @@
-"""Prioritized sweeping on an indexed binary heap."""
+"""Prioritized sweeping of groups of states, on an indexed binary heap."""
 
-from dpopt.kernels.base import Dynamics, Floats, Ints, inlined, kernel
-from dpopt.kernels.graphs import Reverse
-from dpopt.kernels.sweeps import best_action, expectation
+from typing import NamedTuple
+
+import numpy as np
+
+from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints, inlined, kernel, unsigned
+from dpopt.kernels.sweeps import best_action
+
+
+class Groups(NamedTuple):
+    """Runs of `size` consecutive states. The CSR arrays list the groups that lead to each."""
+
+    size: int
+    starts: Ints
+    sources: Ints
+    chances: Floats  # of each link: that of its likeliest move
+
+
+class Queue(NamedTuple):
+    """A group's priority is log2(`pending`) - `handicap`. `place` is -1 while it is not waiting."""
+
+    pending: Floats  # how far its values may have to move
+    handicap: Floats
+    priority: Floats
+    heap: Ints
+    place: Ints
+
+
+@kernel
+def link_groups(model: Dynamics, group: Ints, links: Floats) -> None:
+    """Raise `links[g, h]` to the chance of each move from group g to group h."""
+    offsets, row_of_pair, indptr, indices, data, _, _, _ = model
+    for state in range(len(group)):
+        mine = unsigned(group[state])
+        for pair in range(unsigned(offsets[state]), unsigned(offsets[state + 1])):
+            row = unsigned(row_of_pair[pair])
+            k, end = unsigned(indptr[row]), unsigned(indptr[unsigned(row + 1)])
+            while k < end:
+                other = unsigned(group[unsigned(indices[k])])
+                if data[k] > links[mine, other]:
+                    links[mine, other] = data[k]
+                k = unsigned(k + 1)
 
 
 @inlined
-def _rise(heap: Ints, place: Ints, priority: Floats, state: int, at: int) -> None:
-    while at > 0 and priority[heap[(at - 1) >> 1]] < priority[state]:
+def _rise(queue: Queue, group: int, at: int) -> None:
+    _, _, priority, heap, place = queue
+    while at > 0 and priority[heap[(at - 1) >> 1]] < priority[group]:
         heap[at] = heap[(at - 1) >> 1]
         place[heap[at]] = at
         at = (at - 1) >> 1
-    heap[at], place[state] = state, at
+    heap[at], place[group] = group, at
 
 
 @inlined
-def _sink(heap: Ints, place: Ints, priority: Floats, state: int, size: int) -> None:
-    at = 0
-    while 2 * at + 1 < size:
+def _pop(queue: Queue, waiting: int) -> int:
+    _, _, priority, heap, place = queue
+    first, last, at = heap[0], heap[waiting - 1], 0
+    while 2 * at + 2 < waiting:
         child = 2 * at + 1
-        if child + 1 < size and priority[heap[child + 1]] > priority[heap[child]]:
-            child += 1
-        if priority[heap[child]] <= priority[state]:
+        child += child + 2 < waiting and priority[heap[child + 1]] > priority[heap[child]]
+        if priority[heap[child]] <= priority[last]:
             break
         heap[at] = heap[child]
         place[heap[at]] = at
         at = child
-    heap[at], place[state] = state, at
+    heap[at], place[last] = last, at
+    place[first] = -1
+    return first
 
 
 @inlined
-def _raise_to(heap: Ints, place: Ints, priority: Floats, state: int, size: int) -> int:
-    """Restore the heap after a state's priority has risen, adding the state if it is not in."""
-    absent = place[state] < 0
-    _rise(heap, place, priority, state, size if absent else place[state])
-    return size + absent
-
-
-@inlined
-def _pop(heap: Ints, place: Ints, priority: Floats, size: int) -> int:
-    state = heap[0]
-    _sink(heap, place, priority, heap[size - 1], size - 1)
-    place[state] = -1
-    return state
+def _alert(queue: Queue, group: int, least: float, waiting: int) -> int:
+    """Queue a group, or move it up, after its `pending` has risen. Returns how many now wait."""
+    if queue.pending[group] <= least:
+        return waiting
+    queue.priority[group] = np.log2(queue.pending[group]) - queue.handicap[group]
+    absent = queue.place[group] < 0
+    _rise(queue, group, waiting if absent else queue.place[group])
+    return waiting + absent
 
 
 @kernel
 def sweep_by_priority(
-    model: Dynamics, graph: Reverse, value: Floats, priority: Floats, heap: Ints, place: Ints
+    model: Dynamics, groups: Groups, queue: Queue, least: float, updates: int, value: Floats
 ) -> None:
-    """As many times as there are states: back up the most urgent, and alert its predecessors."""
-    row_starts, rows, chances, pair_starts, pairs, owner = graph
-    _, _, indptr, indices, data, reward, discount, _ = model
-    size = 0
-    for state in range(len(value)):
-        if priority[state] > 0:
-            size = _raise_to(heap, place, priority, state, size)
-    for _ in range(len(value)):
-        if not size:
-            break
-        state, size = _pop(heap, place, priority, size), size - 1
-        best = best_action(model, state, value, True)[0]
-        change, value[state], priority[state] = best - value[state], best, 0.0
-        for k in range(row_starts[state], row_starts[state + 1] if change else 0):
-            ahead = expectation(indptr, indices, data, rows[k], value, False)
-            for j in range(pair_starts[rows[k]], pair_starts[rows[k] + 1]):
-                source = owner[pairs[j]]
-                lead = reward[pairs[j]] + discount * ahead - value[source]
-                urgency = lead if change > 0 else -discount * chances[k] * change
-                if source != state and urgency > priority[source]:
-                    priority[source] = urgency
-                    size = _raise_to(heap, place, priority, source, size)
+    """Back up the most urgent group and alert those that lead to it, again and again.
+
+    It ends after this many updates, or when nothing above `least` is pending.
+    """
+    size, starts, sources, chances = groups
+    waiting, queue.place[:] = 0, -1
+    for group in range(len(queue.place)):
+        waiting = _alert(queue, group, least, waiting)
+    while waiting and updates > 0:
+        group, waiting, change = _pop(queue, waiting), waiting - 1, 0.0
+        queue.pending[group] = 0.0
+        for state in range(unsigned(group * size), unsigned(min(group * size + size, len(value)))):
+            best = best_action(model, state, value, size == 1)[0]
+            moved, value[state] = abs(best - value[state]), best
+            change = max(change, moved * (moved > 2 * EPSILON * abs(best)))  # not for rounding
+        updates -= size
+        for link in range(starts[group], starts[group + 1] if change else 0):
+            queue.pending[sources[link]] += model.discount * chances[link] * change
+            waiting = _alert(queue, sources[link], least, waiting)

@@ -54,7 +54,7 @@ def advantages(
 @inlined
 def _rounding(model: Dynamics, pair: int, magnitude: Floats) -> float:
     row = model.row_of_pair[pair]
-    ahead = expectation(model.indptr, model.indices, model.data, row, magnitude, False)
+    ahead = expectation(model.indptr, model.indices, model.data, row, magnitude)
     terms = model.indptr[row + 1] - model.indptr[row]
     return (4 + 2 * np.sqrt(terms)) * EPSILON * (abs(model.reward[pair]) + ahead)
 
@@ -75,8 +75,8 @@ def keep_on_ties(
     for state in range(len(current)):
         old, new = current[state], greedy[state]
         if old != new:
-            ahead = expectation(indptr, indices, data, row_of_pair[new], value, False)
-            ahead -= expectation(indptr, indices, data, row_of_pair[old], value, False)
+            ahead = expectation(indptr, indices, data, row_of_pair[new], value)
+            ahead -= expectation(indptr, indices, data, row_of_pair[old], value)
             lead = reward[new] - reward[old] + discount * ahead
             if lead <= _rounding(model, new, magnitude):
                 greedy[state] = old

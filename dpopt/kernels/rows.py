@@ -1,34 +1,48 @@
 """Copying, checking and sharing the rows of a user's transition matrix."""
 
-import numpy as np
+from dpopt.kernels.base import Floats, Ints, inlined, kernel, unsigned, wide
+from dpopt.kernels.intrinsics import AHEAD, prefetch
+from dpopt.kernels.sweeps import prefetch_row
 
-from dpopt.kernels.base import Floats, Ints, kernel, unsigned
+MIX = wide(0x9E3779B97F4A7C15)
 
-MIX = np.uint64(0x9E3779B97F4A7C15)
+
+@inlined
+def _mixed(code: int) -> int:
+    return (code ^ (code >> wide(29))) * MIX
+
+
+@inlined
+def _entry_code(indices: Ints, bits: Ints, k: int, salt: int) -> int:
+    return _mixed(bits[unsigned(k)] + wide(indices[unsigned(k)] + (salt << 32)) * MIX)
 
 
 @kernel
 def fingerprint(
     indptr: Ints, indices: Ints, bits: Ints, rows: Ints, out: Ints, first: int, last: int
 ) -> None:
-    """A hash of each row's length and its first, middle and last entries."""
-    for at in range(first, last):
-        begin, end = indptr[rows[at]], indptr[rows[at] + 1]
-        code = np.uint64(end - begin)
+    """A 32-bit hash of each row's length and its first, middle and last entries."""
+    for at in range(unsigned(first), unsigned(last)):
+        if at + AHEAD < last:
+            prefetch_row(indptr, indices, bits, rows[at + AHEAD])
+        begin, end = indptr[unsigned(rows[at])], indptr[unsigned(rows[at] + 1)]
+        code = wide(end - begin)
         if end > begin:
-            for k in (unsigned(begin), unsigned((begin + end) >> 1), unsigned(end - 1)):
-                code = (code ^ (code >> np.uint64(29))) * MIX + np.uint64(indices[k])
-                code = (code ^ (code >> np.uint64(29))) * MIX + bits[k]
-        out[at] = (code ^ (code >> np.uint64(29))) * MIX
+            code += _entry_code(indices, bits, begin, 1) + _entry_code(indices, bits, end - 1, 2)
+            code += _entry_code(indices, bits, (begin + end) >> 1, 3)
+        out[at] = _mixed(code) >> wide(32)
 
 
 @kernel
-def first_alike(codes: Ints, table: Ints, shift: int, out: Ints) -> None:
-    """The first position with the same code. `table` has 2**(64 - shift) entries of -1."""
+def first_alike(codes: Ints, table: Ints, out: Ints) -> None:
+    """The first position with the same code. `table` is scratch, longer and filled with -1."""
+    size = wide(len(table))
     for at in range(len(codes)):
-        slot = np.int64(codes[at] >> np.uint64(shift))
-        while table[slot] >= 0 and codes[table[slot]] != codes[at]:
-            slot = (slot + 1) & (len(table) - 1)
+        if at + AHEAD < len(codes):
+            prefetch(table, wide(codes[at + AHEAD]) * size >> wide(32))
+        slot = wide(codes[at]) * size >> wide(32)
+        while table[slot] >= 0 and codes[unsigned(table[slot])] != codes[at]:
+            slot = slot + wide(1) if slot + wide(1) < size else wide(0)
         if table[slot] < 0:
             table[slot] = at
         out[at] = table[slot]
@@ -36,19 +50,19 @@ def first_alike(codes: Ints, table: Ints, shift: int, out: Ints) -> None:
 
 @kernel
 def confirm_twins(
-    indptr: Ints, indices: Ints, bits: Ints, twin: Ints, first: int, last: int
+    indptr: Ints, indices: Ints, bits: Ints, twin: Ints, rows: Ints, first: int, last: int
 ) -> None:
-    """Compare each row in full with its supposed twin; one that differs becomes its own."""
-    for row in range(first, last):
-        other = twin[row]
-        if other != row:
-            here, there, length = indptr[row], indptr[other], indptr[row + 1] - indptr[row]
-            differs = np.uint64(length != indptr[other + 1] - there)
-            for k in range(0 if differs else length):
-                a, b = np.uint64(here + k), np.uint64(there + k)
-                differs |= (bits[a] ^ bits[b]) | np.uint64(indices[a] ^ indices[b])
-            if differs:
-                twin[row] = row
+    """Compare these rows in full with their supposed twins; one that differs becomes its own."""
+    for at in range(first, last):
+        row = rows[at]
+        here, there = indptr[row], indptr[twin[row]]
+        length = indptr[row + 1] - here
+        differs = wide(length != indptr[twin[row] + 1] - there)
+        for k in range(0 if differs else length):
+            a, b = wide(here + k), wide(there + k)
+            differs |= (bits[a] ^ bits[b]) | wide(indices[a] ^ indices[b])
+        if differs:
+            twin[row] = row
 
 
 @kernel
@@ -88,7 +102,8 @@ def copy_rows(
             return at, tidy
         tidy &= least > 0
         if abs(total - 1) > 1.2e-16 * length:
-            weights[end - length : end] /= total
+            for entry in range(end - length, end):
+                weights[entry] /= total
     return -1, tidy
 
 
@@ -107,3 +122,13 @@ def renumber(indptr: Ints, rows: Ints, number: Ints, kept: Ints, starts: Ints) -
             count += 1
         rows[pair] = number[row]
     return count
+
+
+@kernel
+def mark_offsets(owner: Ints, offsets: Ints) -> None:
+    """Where each state's pairs start, given their states in ascending order."""
+    offsets[:] = 0
+    for pair in range(len(owner)):
+        offsets[unsigned(owner[pair] + 1)] = pair + 1
+    for state in range(1, len(offsets)):
+        offsets[state] = max(offsets[state], offsets[state - 1])

@@ -19,7 +19,7 @@ class Matrix(NamedTuple):
 def multiply(matrix: Matrix, x: Floats, out: Floats) -> None:
     indptr, indices, data, _ = matrix
     for row in range(len(out)):
-        out[row] = expectation(indptr, indices, data, row, x, False)
+        out[row] = expectation(indptr, indices, data, row, x)
 
 
 @kernel

@@ -1,51 +1,54 @@
 """Bellman backups, synchronous and in place."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from dpopt.kernels.base import Dynamics, Floats, Ints, inlined, kernel, signed, unsigned
-
-
-class Screen(NamedTuple):
-    """Pair p cannot be best in state s if `ceiling[p] + rise < floor[s]`. Empty for no test."""
-
-    ceiling: Floats
-    floor: Floats
-    rise: float
+from dpopt.kernels.base import Dynamics, Floats, Ints, inlined, kernel, signed, unsigned, wide
+from dpopt.kernels.intrinsics import larger, prefetch
 
 
 @inlined
-def expectation(
-    indptr: Ints, indices: Ints, data: Floats, row: int, value: Floats, long: bool
-) -> float:
-    k, end, total = unsigned(indptr[unsigned(row)]), unsigned(indptr[unsigned(row + 1)]), 0.0
-    if long:  # four sums at once, since one would wait on its own additions
-        second = third = fourth = 0.0
-        while unsigned(k + 3) < end:
-            total += data[k] * value[unsigned(indices[k])]
-            second += data[unsigned(k + 1)] * value[unsigned(indices[unsigned(k + 1)])]
-            third += data[unsigned(k + 2)] * value[unsigned(indices[unsigned(k + 2)])]
-            fourth += data[unsigned(k + 3)] * value[unsigned(indices[unsigned(k + 3)])]
-            k = unsigned(k + 4)
-        total = (total + second) + (third + fourth)
-    while k < end:  # a `for` would be unrolled, which halves the speed on short rows
-        total += data[k] * value[unsigned(indices[k])]
-        k = unsigned(k + 1)
-    return total
+def _term(indices: Ints, data: Floats, value: Floats, k: int, step: int) -> float:
+    return data[k + wide(step)] * value[unsigned(indices[k + wide(step)])]
 
 
 @inlined
-def has_long_rows(model: Dynamics) -> bool:
-    return len(model.data) >= 20 * len(model.indptr)
+def expectation(indptr: Ints, indices: Ints, data: Floats, row: int, value: Floats) -> float:
+    """Unrolled by hand: the compiler's own way halves the speed on short rows."""
+    k, end = wide(indptr[unsigned(row)]), wide(indptr[unsigned(row + 1)])
+    even = odd = data.dtype.type(0)  # two sums, since one would wait on its own additions
+    while k + wide(3) < end:
+        even += _term(indices, data, value, k, 0) + _term(indices, data, value, k, 2)
+        odd += _term(indices, data, value, k, 1) + _term(indices, data, value, k, 3)
+        k += wide(4)
+    if k + wide(1) < end:
+        even += _term(indices, data, value, k, 0)
+        odd += _term(indices, data, value, k, 1)
+        k += wide(2)
+    if k < end:
+        even += _term(indices, data, value, k, 0)
+    return even + odd
+
+
+@inlined
+def prefetch_row(indptr: Ints, indices: Ints, data: Floats, row: int) -> None:
+    begin, end = signed(indptr[unsigned(row)]), signed(indptr[unsigned(row + 1)])
+    for k in (begin, (begin + end) >> 1, end - 1):
+        prefetch(data, k)
+    prefetch(indices, begin)
+    prefetch(indices, end - 1)
 
 
 @kernel
 def expect_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: int) -> None:
     indptr, indices, data = model.indptr, model.indices, model.data
-    long = has_long_rows(model)
     for row in range(first, last):
-        out[unsigned(row)] = expectation(indptr, indices, data, row, value, long)
+        out[unsigned(row)] = expectation(indptr, indices, data, row, value)
+
+
+@inlined
+def _keep_better(best: float, chosen: int, worth: float, pair: int) -> tuple[float, int]:
+    """With no branch to mispredict. The first of equal pairs stays."""
+    return (worth if worth > best else best), max(chosen, (signed(pair) + 1) * (worth > best) - 1)
 
 
 @inlined
@@ -53,37 +56,23 @@ def _maximise(
     model: Dynamics,
     value: Floats,
     expected: Floats,
-    screen: Screen,
     out: Floats,
     policy: Ints,
     states: range,
     shared: bool,
-    screened: bool,
-    long: bool,
-) -> tuple[float, float, float]:
+) -> None:
     offsets, row_of_pair, indptr, indices, data, reward, discount, _ = model
-    ceiling, floor, rise = screen
-    low, high, largest = np.inf, -np.inf, 0.0
     for state in states:
-        begin, end = unsigned(offsets[state]), unsigned(offsets[unsigned(state + 1)])
-        best, chosen = (-np.inf if end > begin else discount * value[state]), -1
-        for pair in range(begin, end):
-            if screened and ceiling[pair] + rise < floor[state]:
-                continue
+        pair, end = wide(offsets[state]), wide(offsets[unsigned(state + 1)])
+        best, chosen = (-np.inf if end > pair else discount * value[state]), -1
+        while pair < end:
             if shared:
                 ahead = expected[unsigned(row_of_pair[pair])]
             else:
-                ahead = expectation(indptr, indices, data, row_of_pair[pair], value, long)
-            worth = reward[pair] + discount * ahead
-            if screened:
-                ceiling[pair] = worth - rise
-            chosen = max(chosen, signed(pair + 1) * (worth > best) - 1)  # no branch to mispredict
-            best = worth if worth > best else best
+                ahead = expectation(indptr, indices, data, row_of_pair[pair], value)
+            best, chosen = _keep_better(best, chosen, reward[pair] + discount * ahead, pair)
+            pair += wide(1)
         out[state], policy[state] = best, chosen
-        change = best - value[state]
-        low, high = (change if change < low else low), (change if change > high else high)
-        largest = abs(best) if abs(best) > largest else largest
-    return low, high, largest
 
 
 @kernel
@@ -91,50 +80,40 @@ def maximise(
     model: Dynamics,
     value: Floats,
     expected: Floats,
-    screen: Screen,
     out: Floats,
     policy: Ints,
     first: int,
     last: int,
-) -> tuple[float, float, float]:
-    """Back up states `first:last`; return the least and greatest change and the largest |value|.
+) -> None:
+    """Back up states `first:last`.
 
     `expected` holds each row's expectation where rows are shared, and is empty otherwise. Each case
     is compiled as a loop of its own.
     """
-    states, long = range(unsigned(first), unsigned(last)), has_long_rows(model)
+    states = range(unsigned(first), unsigned(last))
     if len(expected):
-        return _maximise(model, value, expected, screen, out, policy, states, True, False, False)
-    if len(screen.ceiling):
-        return _maximise(model, value, expected, screen, out, policy, states, False, True, long)
-    if long:
-        return _maximise(model, value, expected, screen, out, policy, states, False, False, True)
-    return _maximise(model, value, expected, screen, out, policy, states, False, False, False)
-
-
-@inlined
-def _advance(
-    chain: Dynamics, value: Floats, damping: float, out: Floats, states: range, long: bool
-) -> tuple[float, float]:
-    _, _, indptr, indices, data, reward, discount, _ = chain
-    low, high = np.inf, -np.inf
-    for state in states:
-        worth = reward[state] + discount * expectation(indptr, indices, data, state, value, long)
-        change = worth - value[state]
-        out[state] = worth - damping * change
-        low, high = (change if change < low else low), (change if change > high else high)
-    return low, high
+        _maximise(model, value, expected, out, policy, states, True)
+    else:
+        _maximise(model, value, expected, out, policy, states, False)
 
 
 @kernel
-def advance(
-    chain: Dynamics, value: Floats, damping: float, out: Floats, first: int, last: int
-) -> tuple[float, float]:
-    """One sweep of a fixed policy; return the least and greatest change."""
-    states = range(unsigned(first), unsigned(last))
-    if has_long_rows(chain):
-        return _advance(chain, value, damping, out, states, True)
-    return _advance(chain, value, damping, out, states, False)
+def first_best(offsets: Ints, score: Floats, policy: Ints, first: int, last: int) -> None:
+    for state in range(unsigned(first), unsigned(last)):
+        best, chosen = -np.inf, -1
+        for pair in range(unsigned(offsets[state]), unsigned(offsets[unsigned(state + 1)])):
+            best, chosen = _keep_better(best, chosen, score[pair], pair)
+        policy[state] = chosen
+
+
+@kernel
+def extremes(new: Floats, old: Floats) -> tuple[float, float, float]:
+    """The least and greatest entry of new - old, and the largest size in `new`."""
+    fall = rise = size = new.dtype.type(-np.inf)
+    for at in range(len(new)):
+        fall, rise = larger(fall, old[at] - new[at]), larger(rise, new[at] - old[at])
+        size = larger(size, abs(new[at]))
+    return -fall, rise, size
 
 
 @inlined
@@ -144,17 +123,16 @@ def best_action(model: Dynamics, state: int, value: Floats, unroll: bool) -> tup
     begin, end = unsigned(offsets[unsigned(state)]), unsigned(offsets[unsigned(state + 1)])
     best, chosen = (-np.inf if end > begin else value[state]), -1
     for pair in range(begin, end):
-        row = unsigned(row_of_pair[pair])
-        ahead, leaving = 0.0, 0.0
-        for k in range(unsigned(indptr[row]), unsigned(indptr[unsigned(row + 1)])):
-            weight = 0.0 if unroll and indices[k] == state else data[k]
-            ahead += weight * value[unsigned(indices[k])]
-            leaving += weight
-        worth = reward[pair] + discount * ahead
+        row, ahead, leaving = unsigned(row_of_pair[pair]), 0.0, 0.0
         if unroll:
-            worth /= leak + discount * leaving
-        chosen = signed(pair) if worth > best else chosen
-        best = worth if worth > best else best
+            for k in range(unsigned(indptr[row]), unsigned(indptr[unsigned(row + 1)])):
+                weight = 0.0 if indices[k] == state else data[k]
+                ahead += weight * value[unsigned(indices[k])]
+                leaving += weight
+            worth = (reward[pair] + discount * ahead) / (leak + discount * leaving)
+        else:
+            worth = reward[pair] + discount * expectation(indptr, indices, data, row, value)
+        best, chosen = _keep_better(best, chosen, worth, pair)
     return best, chosen
 
 

@@ -14,7 +14,7 @@ from itertools import islice
 
 import numpy as np
 
-from dpopt.kernels.base import Dynamics, Floats
+from dpopt.kernels.base import Floats
 from dpopt.methods.backward_induction import backward_induction
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.methods.policy_iteration import policy_iteration
@@ -23,10 +23,13 @@ from dpopt.problems import dynamics as dyn
 from dpopt.problems.linear import DIRECT_STATES, FEW_STATES
 from dpopt.problems.problem import RELATIVE, Problem, Step
 from dpopt.problems.recurrent import Recurrent
+from dpopt.problems.sweeper import Sweeper
 from dpopt.problems.transient import Transient
 
 ROUNDS, LONGEST_HORIZON = 500, 1e11
+SEARCHES = 8  # iterations of prioritized sweeping
 WINDOW = 8  # sweeps over which the span's fall is measured
+STRIDE = 4  # sweeps by diagonals that cost as much as a plain one, and count as one
 PATIENCE = 400  # sweeps are slow if they would need more than this, and more than they have had
 RESTLESS = 0.01  # while this share of states changes action, no policy deserves a linear solve
 
@@ -36,14 +39,8 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
         yield from backward_induction(problem, settings)
     if problem.model.states <= DIRECT_STATES:
         yield from policy_iteration(problem, settings)
-    if (
-        len(problem.model.data) == problem.model.rows
-        and settings.cold
-        and problem.outward_start() is not None
-    ):
-        for step in islice(
-            prioritized_sweeping(problem, settings), 2
-        ):  # Dijkstra's search, in effect
+    if dyn.is_deterministic(problem.model) and settings.cold and problem.goals():
+        for step in islice(prioritized_sweeping(problem, settings), SEARCHES):
             yield step._replace(provisional=True)
         settings = replace(settings, value=step.value)
     value = yield from _sweep_while_it_pays(problem, settings)
@@ -54,51 +51,41 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
 
 
 def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
-    model, value, policy, wasted = problem.model, starting_value(problem, settings), None, 0
-    chain: Dynamics | None = None
+    model, value, wasted = problem.model, starting_value(problem, settings), 0
+    sweeper, fresh = Sweeper(model, problem.damping), True
     few = model.states <= FEW_STATES  # solves are then cheap beside the overhead of a sweep
     patience = PATIENCE // 4 if few else PATIENCE
     for done in range(ROUNDS):
         sweep = problem.backup(value)
         value, span = problem.next_value(sweep), sweep.high - sweep.low
         yield Step(value, sweep.policy, sweep, provisional=True)
-        changed = 1.0 if policy is None else np.count_nonzero(sweep.policy != policy) / len(policy)
-        if (
-            policy is None
-            or chain is None
-            or changed > 0.3
-            or not dyn.patch(chain, model, policy, sweep.policy)
-        ):
-            chain = None  # frees its memory first
-            chain = dyn.follow(model, sweep.policy)
-        policy = sweep.policy
         # The fewer states changed their action, the longer this policy is likely to last.
+        changed, fresh = max(sweeper.start(sweep), fresh), False
         needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) / problem.horizon(sweep)
-        goal = max(span * min(max(3 * changed, 1e-4), 0.25), needed * bool(settings.tol))
+        goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol))
         restless = changed >= RESTLESS
-        value, span, rate = _sweep(chain, value, span, goal, problem.damping, restless)
+        span, rate = _sweep(sweeper, span, goal, restless)
+        value = sweeper.added_to(value)
         slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
-        if slow and not done and settings.cold and (start := problem.outward_start()) is not None:
-            value, policy = start, None
+        if slow and not done and settings.cold and (goals := problem.goals()):
+            value, fresh = goals.slope(), True
         wasted += slow and (not restless or (few and done > 0))
         if 4 * wasted > done:
             break
     return value
 
 
-def _sweep(
-    chain: Dynamics, value: Floats, span: float, goal: float, damping: float, restless: bool
-) -> tuple[Floats, float, float]:
-    """Sweep until the span is below the goal or falls slowly. Returns it too, and its rate."""
+def _sweep(sweeper: Sweeper, span: float, goal: float, restless: bool) -> tuple[float, float]:
+    """Sweep until the span is below the goal or falls slowly. Returns it and its rate."""
+    stride = STRIDE if sweeper.banded else 1
     for window in range(2 if restless else 100):
         before = span
         for _ in range(WINDOW):
-            value, span = dyn.advance(chain, value, damping)
-            if span < goal:
-                return value, span, 0.0
+            if (span := sweeper.sweep(stride)) < goal:
+                return span, 0.0
         if window and span >= 0.7 * before:
             break
-    return value, span, min(span / before, 1.0) ** (1 / WINDOW) if before else 1.0
+    return span, min(span / before, 1.0) ** (1 / WINDOW) if before else 1.0
 
 
 def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, None, Floats]:

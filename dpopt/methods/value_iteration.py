@@ -13,6 +13,7 @@ from dpopt.kernels.sweeps import update_in_place
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import Problem, Step
+from dpopt.problems.sweeper import Sweeper
 
 
 def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
@@ -25,17 +26,15 @@ def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
 
 def modified_policy_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
     """Apply each greedy policy m times. A policy that repeats is no reason to stop."""
-    value = starting_value(problem, settings)
+    value, sweeper = starting_value(problem, settings), Sweeper(problem.model, problem.damping)
     while True:
         sweep = problem.backup(value)
         value = problem.next_value(sweep)
         yield Step(value, sweep.policy, sweep)
         if settings.m > 1:
-            chain = dyn.follow(problem.model, sweep.policy)
-            for _ in range(settings.m - 1):
-                value, span = dyn.advance(chain, previous := value, problem.damping)
-                if span == 0 and np.array_equal(value, previous):
-                    break
+            sweeper.start(sweep)
+            sweeper.sweep(settings.m - 1)
+            value = sweeper.added_to(value)
 
 
 def gauss_seidel(problem: Problem, settings: Settings) -> Iterator[Step]:

@@ -7,10 +7,9 @@ import scipy.sparse as sp
 
 from dpopt.kernels import chains, residuals, sweeps
 from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, threaded
-from dpopt.kernels.sweeps import Screen
+from dpopt.kernels.rows import renumber
 
 _NONE = np.empty(0)
-_NO_SCREEN = Screen(_NONE, _NONE, 0.0)
 
 
 class Sweep(NamedTuple):
@@ -74,44 +73,49 @@ def terminals(model: Dynamics) -> Mask:
     return model.offsets[1:] == model.offsets[:-1]
 
 
+def is_deterministic(model: Dynamics) -> bool:
+    return len(model.data) == model.rows
+
+
 def of_policy(by_pair: Floats, policy: Ints) -> Floats:
     """Each state's entry under a policy; 0 where it has no pair."""
-    return np.where(policy >= 0, by_pair[policy], 0.0) if len(by_pair) else np.zeros(len(policy))
+    return (
+        np.where(policy >= 0, by_pair.take(policy), 0.0) if len(by_pair) else np.zeros(len(policy))
+    )
 
 
 def expected_by_row(model: Dynamics, value: Floats) -> Floats:
     expected = np.empty(model.rows)
-    threaded(sweeps.expect_rows, model.rows, len(model.data), model, value, expected)
+    threaded(sweeps.expect_rows, model.indptr, len(model.data), model, value, expected)
     return expected
 
 
-def backup(
-    model: Dynamics, value: Floats, screen: Screen = _NO_SCREEN, expected: Floats = _NONE
-) -> Sweep:
-    """Apply the Bellman operator. `expected` is each row's expectation, if the caller has it."""
-    if model.rows < model.pairs and not len(expected):
-        expected = expected_by_row(model, value)
+def backup(model: Dynamics, value: Floats) -> Sweep:
+    """Apply the Bellman operator."""
+    expected = expected_by_row(model, value) if model.rows < model.pairs else _NONE
     out, policy = np.empty(model.states), np.empty(model.states, np.int32)
     work = 2 * model.pairs if len(expected) else len(model.data)
-    parts = threaded(
-        sweeps.maximise, model.states, work, model, value, expected, screen, out, policy
-    )
-    lows, highs, sizes = zip(*parts, strict=True)
-    low, high = min(lows), max(highs)
-    return Sweep(value, out, policy, low, high, max(sizes) + max(-low, high))
+    threaded(sweeps.maximise, model.offsets, work, model, value, expected, out, policy)
+    return sweep_of(value, out, policy)
+
+
+def sweep_of(value: Floats, backed_up: Floats, policy: Ints) -> Sweep:
+    low, high, size = sweeps.extremes(backed_up, value)
+    return Sweep(value, backed_up, policy, low, high, size + max(-low, high))
 
 
 def best_pairs(model: Dynamics, score: Floats) -> Ints:
     """Each state's first pair of highest score; -1 where none scores above -inf."""
-    zeros, scored = np.zeros(model.states), model._replace(reward=score)
-    return backup(scored, zeros, expected=np.zeros(model.rows)).policy
+    policy = np.empty(model.states, np.int32)
+    threaded(sweeps.first_best, model.offsets, model.pairs // 2, model.offsets, score, policy)
+    return policy
 
 
 def advantages(model: Dynamics, value: Floats) -> tuple[Floats, Floats]:
     """Each pair's r + γPv - v, and a bound on its rounding error."""
     centred, gap, noise = np.empty((model.rows, 3)), np.empty(model.pairs), np.empty(model.pairs)
-    threaded(residuals.centre_rows, model.rows, len(model.data), model, value, centred)
-    threaded(residuals.advantages, model.states, model.pairs, model, value, centred, gap, noise)
+    threaded(residuals.centre_rows, model.indptr, len(model.data), model, value, centred)
+    threaded(residuals.advantages, model.offsets, model.pairs, model, value, centred, gap, noise)
     return gap, noise
 
 
@@ -131,25 +135,48 @@ def improved(model: Dynamics, sweep: Sweep, current: Ints) -> Ints:
 
 def follow(model: Dynamics, policy: Ints) -> Dynamics:
     """The policy's chain: one pair and one row for each state, a free self-loop where it is -1."""
-    indptr, reward = np.empty(model.states + 1, np.int32), np.empty(model.states)
-    chains.measure_chain(model, policy, indptr, reward)
-    each, size = np.arange(model.states + 1, dtype=np.int32), int(indptr[-1])
-    arrays = each, each[:-1], indptr, np.empty(size, np.int32), np.empty(size), reward
-    chain = Dynamics(*arrays, model.discount, model.leak)
-    threaded(chains.fill_chain, model.states, size, model, policy, chain)
+    return chosen_rows(model, policy, float)._replace(reward=of_policy(model.reward, policy))
+
+
+def chosen_rows(model: Dynamics, pairs: Ints, precision: type) -> Dynamics:
+    """A copy of these pairs' rows, without rewards."""
+    starts = np.empty(len(pairs) + 1, np.int32)
+    chains.measure_chain(model, pairs, starts)
+    each, size = np.arange(len(starts), dtype=np.int32), int(starts[-1])
+    weights: Floats = np.empty(size, precision)
+    chain = Dynamics(
+        each,
+        each[:-1],
+        starts,
+        np.empty(size, np.int32),
+        weights,
+        _NONE,
+        model.discount,
+        model.leak,
+    )
+    threaded(chains.fill_chain, starts, 2 * size, model, pairs, each, chain)
     return chain
 
 
-def patch(chain: Dynamics, model: Dynamics, old: Ints, new: Ints) -> bool:
-    """Turn the old policy's chain into the new one's, if its rows fit; otherwise it is spoilt."""
-    return chains.patch_chain(model, old, new, chain)
-
-
-def advance(chain: Dynamics, value: Floats, damping: float = 0.0) -> tuple[Floats, float]:
-    """One sweep of a chain, and the span of its change."""
-    out = np.empty(chain.states)
-    parts = threaded(sweeps.advance, chain.states, len(chain.data), chain, value, damping, out)
-    return out, max(high for _, high in parts) - min(low for low, _ in parts)
+def reordered(model: Dynamics, order: Ints) -> Dynamics:
+    """A copy in which state `order[i]` is state i, for sweeps only: its columns are not sorted."""
+    counts, offsets = np.diff(model.offsets)[order], np.zeros_like(model.offsets)
+    np.cumsum(counts, out=offsets[1:])
+    pairs = np.arange(model.pairs) + (model.offsets[order] - offsets[:-1]).repeat(counts)
+    row_of_pair, each = model.row_of_pair.take(pairs), np.arange(model.rows + 1, dtype=np.int32)
+    kept, scratch = np.empty_like(each), np.empty_like(each)
+    used = renumber(model.indptr, row_of_pair, np.full_like(each, -1), kept, scratch)
+    rows, rank = (
+        chosen_rows(model._replace(row_of_pair=each), kept[:used], float),
+        np.empty_like(counts),
+    )
+    rank[order] = np.arange(model.states)
+    return rows._replace(
+        offsets=offsets,
+        row_of_pair=row_of_pair,
+        indices=rank.take(rows.indices),
+        reward=model.reward.take(pairs),
+    )
 
 
 def mix(model: Dynamics, weights: Floats) -> Dynamics:

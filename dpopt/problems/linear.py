@@ -142,7 +142,7 @@ class System:
             return dyn.advantages(chain, value)[0] - self._anchoring(value, False)
 
         if reduction:
-            gap = dyn.advance(chain, value)[0] - value - self._anchoring(value, False)
+            gap = dyn.backup(chain, value).backed_up - value - self._anchoring(value, False)
             return value + self.solve(gap, reduction=reduction)
         return self._refine(residual, value, False)
 

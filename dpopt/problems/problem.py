@@ -10,6 +10,7 @@ from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.backups import Backups
 from dpopt.problems.dynamics import Sweep
+from dpopt.problems.goals import Goals
 from dpopt.problems.linear import Evaluation
 from dpopt.problems.structure import Graph
 
@@ -85,7 +86,8 @@ class Problem(ABC):
     def least_reward(self) -> float:
         """The size of the smallest reward that is not zero."""
         size = np.abs(self.model.reward)
-        return float(size.min(where=size > 0, initial=size.max(initial=0.0)))
+        top = size.max(initial=0.0)
+        return float(size.min(initial=top) or size[size > 0].min(initial=top))
 
     def backup(self, value: Floats) -> Sweep:
         """Apply the Bellman operator, as one of a series of backups."""
@@ -93,14 +95,14 @@ class Problem(ABC):
 
     @cached_property
     def _backups(self) -> Backups:
-        return Backups(self.model, self.rounding)
+        return Backups(self.model, self.rounding(1.0))
 
     def horizon(self, sweep: Sweep) -> float:
         """Roughly how many times the error exceeds the residual."""
         return 1.0
 
-    def outward_start(self) -> Floats | None:
-        """A start from which good news spreads outward from the goals, if there are any."""
+    def goals(self) -> Goals | None:
+        """The states from which good news spreads outward, if there are any."""
         return None
 
     def next_value(self, sweep: Sweep) -> Floats:

@@ -38,15 +38,21 @@ class Graph:
 
     def __init__(self, model: Dynamics) -> None:
         self.model = model
-        self.owner = dyn.owners(model)
+
+    @cached_property
+    def owner(self) -> Ints:
+        return dyn.owners(self.model)
 
     @cached_property
     def reverse(self) -> graphs.Reverse:
-        rows = dyn.row_matrix(self.model).tocsc()
+        model, marks = self.model, np.ones(len(self.model.data), bool)
+        rows = sp.csr_array(
+            (marks, model.indices, model.indptr), (model.rows, model.states)
+        ).tocsc()
         pairs = dyn.selector(self.model.row_of_pair, self.model.rows).tocsc()
         arrays = rows.indptr, rows.indices, pairs.indptr, pairs.indices
         row_starts, into, pair_starts, users = (a.astype(np.int32, copy=False) for a in arrays)
-        return graphs.Reverse(row_starts, into, rows.data, pair_starts, users, self.owner)
+        return graphs.Reverse(row_starts, into, pair_starts, users, self.owner)
 
     @cached_property
     def self_loops(self) -> Mask:
@@ -70,9 +76,14 @@ class Graph:
 
     def distances(self, targets: Mask, usable: Mask) -> Ints:
         """The fewest steps in which each state may, with luck, reach a target; -1 if it cannot."""
-        distance = targets.astype(np.int32) - 1
-        graphs.search_backwards(self.reverse, usable, distance, *self._queue(targets))
-        return distance
+        return self.search(targets, usable)[0]
+
+    def search(self, targets: Mask, usable: Mask | None = None) -> tuple[Ints, Ints]:
+        """The distances, and an array that begins with the states in the order found."""
+        distance, (queue, size, seen) = targets.astype(np.int32) - 1, self._queue(targets)
+        usable = np.ones(self.model.pairs, bool) if usable is None else usable
+        graphs.search_backwards(self.reverse, usable, distance, queue, size, seen)
+        return distance, queue
 
     def approach(self, targets: Mask, usable: Mask) -> Ints:
         """A pair that may bring each state nearer a target; -1 at targets and where none can.

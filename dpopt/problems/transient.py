@@ -14,6 +14,7 @@ from dpopt.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.certificate import error_bounds
 from dpopt.problems.dynamics import Sweep
+from dpopt.problems.goals import Goals, find_goals
 from dpopt.problems.linear import Evaluation, System
 from dpopt.problems.problem import RELATIVE, Answer, Problem, Step, Valuation, Verdict
 from dpopt.problems.structure import backward_order
@@ -50,14 +51,8 @@ class Transient(Problem):
         chosen[policy[policy >= 0]] = True
         return chosen
 
-    def outward_start(self) -> Floats | None:
-        """Absorbing states at their true value, and all others as low as they could be."""
-        model = self.model
-        absorbing = ~self.graph.having(~self.graph.self_loops)
-        best = dyn.of_policy(model.reward, dyn.best_pairs(model, model.reward))
-        if not absorbing.any() or best[absorbing].max() < np.median(best):
-            return None
-        return np.where(absorbing, best, min(best.min(), 0.0)) / (model.leak or 1 / model.states)
+    def goals(self) -> Goals | None:
+        return find_goals(self.graph)
 
     def complete(self, policy: Ints) -> Ints:
         if self.model.leak:
@@ -138,7 +133,7 @@ class Transient(Problem):
     def examine(self, step: Step, tol: float | None) -> Verdict | None:
         sweep, horizon = step.sweep, self.horizon(step.sweep)
         near = (tol or RELATIVE * sweep.largest) / horizon
-        faded = RELATIVE * self.least_reward / horizon if self.least_reward else np.inf
+        faded = 0.0 if tol else RELATIVE * (self.least_reward or np.inf) / horizon
         if sweep.residual > max(near, 4 * self.rounding(sweep.largest), faded) and not step.final:
             return None
         change = np.abs(sweep.backed_up - sweep.value)

@@ -38,7 +38,8 @@ def check(mdp, criterion, tol=None):
     followed = dp.evaluate(mdp, criterion, found.policy)
     assert oracle.error(followed.value, exact.value) <= 2 * bound + followed.error_bound
     if tol is None:
-        np.testing.assert_allclose(found.value, exact.value, rtol=2e-7, atol=1e-20)
+        floor = 1e-12 if criterion == dp.Average() else 1e-20  # a gain is as exact as the rewards
+        np.testing.assert_allclose(found.value, exact.value, rtol=2e-7, atol=floor)
     assert found.error_bound <= (tol or np.inf)
     return found
 
@@ -140,7 +141,7 @@ def test_screened_and_threaded_backups_equal_plain_ones(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(base, "THREADED_WORK", 1)
             quick = problem.backup(value)
-        assert np.array_equal(quick.backed_up, plain.backed_up)
+        np.testing.assert_allclose(quick.backed_up, plain.backed_up, rtol=1e-15)
         assert np.array_equal(quick.policy, plain.policy)
         value = plain.backed_up + np.random.default_rng(step).normal(0, 0.5**step, model.states)
 

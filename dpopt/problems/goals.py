@@ -1,0 +1,64 @@
+"""Where a model's good news starts, and how far it has to travel."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import dijkstra
+
+from dpopt.kernels.base import Floats, Ints, Mask
+from dpopt.kernels.graphs import mark_absorbing
+from dpopt.problems import dynamics as dyn
+from dpopt.problems.structure import Graph
+
+DETOUR = 2.0  # a cautious guess at the steps taken for each step of the shortest route
+
+
+class Goals:
+    """Absorbing states that are worth reaching, or else the states that pay for reaching them."""
+
+    def __init__(self, graph: Graph, absorbing: Mask, best: Floats) -> None:
+        self.graph, self.absorbing = graph, absorbing
+        self._leak = graph.model.leak or 1 / graph.model.states
+        floor = min(best.min(), 0.0)
+        self.floor = np.where(absorbing, best, floor) / self._leak  # as low as each could be
+        self.states = absorbing & (best > floor)
+        if not self.states.any():
+            self.states = best > floor
+
+    def outward(self) -> tuple[Ints, Ints]:
+        """The states, nearest to a goal first, and the steps from each; last those with no route.
+
+        Where moves are certain and their costs differ, nearness is the cheapest route's cost.
+        """
+        model, (distance, order) = self.graph.model, self.graph.search(self.states)
+        cut_off = np.flatnonzero(distance < 0)
+        order[len(order) - len(cut_off) :], distance[cut_off] = cut_off, distance.max()
+        steps = distance[order]
+        paid = model.reward[model.reward != 0]
+        if dyn.is_deterministic(model) and (paid != paid[:1]).any():
+            moves = (
+                np.maximum(-model.reward, 1e-300),
+                model.indices[model.row_of_pair],
+                model.offsets,
+            )
+            backwards = sp.csr_array(moves, (model.states,) * 2).T
+            cost = dijkstra(backwards, indices=np.flatnonzero(self.states), min_only=True)
+            order = cost.argsort()
+        return order, steps
+
+    def slope(self) -> Floats:
+        """A pessimistic value that rises towards the goals, so that greedy actions head there."""
+        steps, height = self.graph.search(self.states)[0], np.ptp(self.floor)
+        rise = height * np.exp(-DETOUR * self._leak * np.maximum(steps, 0))
+        return self.floor + np.where(self.absorbing | (steps < 0), 0.0, rise)
+
+
+def find_goals(graph: Graph) -> Goals | None:
+    """None unless there are absorbing states, and half of all states pay no more than they do."""
+    model, absorbing = graph.model, np.empty(graph.model.states, bool)
+    mark_absorbing(model, absorbing)
+    if not absorbing.any():
+        return None
+    best = dyn.of_policy(model.reward, dyn.best_pairs(model, model.reward))
+    if 2 * np.count_nonzero(best > best[absorbing].max()) > model.states:
+        return None
+    return Goals(graph, absorbing, best)
