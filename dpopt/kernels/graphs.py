@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.kernels.base import Dynamics, Ints, Mask, kernel
+from dpopt.kernels.base import Dynamics, Ints, Mask, kernel, unsigned
 
 
 class Reverse(NamedTuple):
@@ -25,16 +25,18 @@ def search_backwards(
     row_starts, rows, pair_starts, pairs, owner = graph
     head = 0
     while head < size:
-        state = queue[head]
-        head += 1
-        for row in rows[row_starts[state] : row_starts[state + 1]]:
-            if not seen[row]:
-                seen[row] = True
-                for k in range(pair_starts[row], pair_starts[row + 1]):
-                    source = owner[pairs[k]]
-                    if usable[pairs[k]] and distance[source] < 0:
-                        distance[source], queue[size] = distance[state] + 1, source
-                        size += 1
+        state = unsigned(queue[unsigned(head)])
+        head, at, end = head + 1, unsigned(row_starts[state]), unsigned(row_starts[state + 1])
+        while at < end:
+            row, at = unsigned(rows[at]), unsigned(at + 1)
+            k, last = unsigned(pair_starts[row]), unsigned(pair_starts[row + 1])
+            while k < last and not seen[row]:
+                pair, k = unsigned(pairs[k]), unsigned(k + 1)
+                source = unsigned(owner[pair])
+                if distance[source] < 0 and usable[pair]:
+                    distance[source], queue[size] = distance[state] + 1, source
+                    size += 1
+            seen[row] = True
 
 
 @kernel

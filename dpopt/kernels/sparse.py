@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from dpopt.kernels.base import Floats, Ints, kernel, summing, unsigned
-from dpopt.kernels.sweeps import expectation
 
 
 class Matrix(NamedTuple):
@@ -13,13 +12,6 @@ class Matrix(NamedTuple):
     indices: Ints
     data: Floats
     pivots: Ints  # where the diagonal entries are
-
-
-@kernel
-def multiply(matrix: Matrix, x: Floats, out: Floats) -> None:
-    indptr, indices, data, _ = matrix
-    for row in range(len(out)):
-        out[row] = expectation(indptr, indices, data, row, x)
 
 
 @kernel

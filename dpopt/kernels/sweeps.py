@@ -39,8 +39,9 @@ def prefetch_row(indptr: Ints, indices: Ints, data: Floats, row: int) -> None:
 
 
 @kernel
-def expect_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: int) -> None:
-    indptr, indices, data = model.indptr, model.indices, model.data
+def expect_rows(
+    indptr: Ints, indices: Ints, data: Floats, value: Floats, out: Floats, first: int, last: int
+) -> None:
     for row in range(first, last):
         out[unsigned(row)] = expectation(indptr, indices, data, row, value)
 
@@ -121,7 +122,7 @@ def best_action(model: Dynamics, state: int, value: Floats, unroll: bool) -> tup
     """The state's backed-up value and best pair; `unroll` solves each self-loop in closed form."""
     offsets, row_of_pair, indptr, indices, data, reward, discount, leak = model
     begin, end = unsigned(offsets[unsigned(state)]), unsigned(offsets[unsigned(state + 1)])
-    best, chosen = (-np.inf if end > begin else value[state]), -1
+    best, chosen = (-np.inf if end > begin else (1.0 if unroll else discount) * value[state]), -1
     for pair in range(begin, end):
         row, ahead, leaving = unsigned(row_of_pair[pair]), 0.0, 0.0
         if unroll:
@@ -137,13 +138,9 @@ def best_action(model: Dynamics, state: int, value: Floats, unroll: bool) -> tup
 
 
 @kernel
-def update_in_place(
-    model: Dynamics, order: Ints, unroll: bool, value: Floats, policy: Ints
-) -> float:
-    """Back up the states in `order`, each seeing the updates before it; return the top change."""
-    largest = 0.0
+def back_up_states(
+    model: Dynamics, order: Ints, unroll: bool, value: Floats, out: Floats, policy: Ints
+) -> None:
+    """Back up the states in `order`. If `out` is `value`, each sees the updates before it."""
     for state in order:
-        best, policy[unsigned(state)] = best_action(model, state, value, unroll)
-        largest = max(largest, abs(best - value[unsigned(state)]))
-        value[unsigned(state)] = best
-    return largest
+        out[unsigned(state)], policy[unsigned(state)] = best_action(model, state, value, unroll)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from dpopt.kernels.base import Dynamics, Floats
-from dpopt.kernels.sweeps import update_in_place
+from dpopt.kernels.sweeps import back_up_states
 from dpopt.methods.driver import Settings
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import Answer, Problem, Step
@@ -21,7 +21,7 @@ def backward_pass(problem: Transient, last: Floats | None = None) -> Answer:
     model, (order, longest) = problem.model, problem.acyclic
     value = np.zeros(model.states) if last is None else last.copy()
     policy = np.empty(model.states, np.int32)
-    update_in_place(model, order, True, value, policy)
+    back_up_states(model, order, True, value, value, policy)
     return Answer(value, policy, 4 * (longest + 1) * problem.rounding(_largest(value)))
 
 
@@ -43,8 +43,9 @@ def by_periods(stage: Callable[[int], Dynamics], periods: int, last: Floats) -> 
         model = stage(period)
         if problem is None or problem.model is not model:
             problem = Transient(model)
-        sweep = problem.backup(value[period + 1])
-        value[period], policy[period] = sweep.backed_up, sweep.policy
+        else:
+            problem.backups.length = periods
+        sweep = problem.backups(value[period + 1], value[period], policy[period])
         largest = sweep.largest if sweep.largest < np.inf else _largest(value[period : period + 2])
         error = model.discount * error + problem.rounding(largest)
         bound = max(bound, error)

@@ -9,8 +9,12 @@ from collections.abc import Iterator
 
 from dpopt.methods.driver import Settings
 from dpopt.problems import dynamics as dyn
+from dpopt.problems.linear import FEW_STATES
 from dpopt.problems.problem import Problem, Step
 
+CLOSE = (
+    1e-7  # a large discounted model's policies, but for the last, have their residual cut so far
+)
 ROUGH_POLICIES = 200  # only exact evaluation is sure to end
 
 
@@ -24,7 +28,8 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         policy = dyn.backup(model, value).policy
     elif policy is None:
         policy = dyn.best_pairs(model, model.reward)
-    policy, reduction = problem.complete(policy), 0.03 * rough
+    large = model.states > FEW_STATES and model.leak > 0 and settings.evaluation == "auto"
+    policy, reduction = problem.complete(policy), 0.03 if rough else CLOSE * large
     seen: set[int] = set()
     while True:
         seen.add(hash(policy.tobytes()))
@@ -39,6 +44,6 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
             changed = float((better != policy).mean())
             if (repeated and (changed or reduction < 1e-3)) or len(seen) > ROUGH_POLICIES:
                 reduction, seen = 0.0, set()
-            else:
+            elif rough:
                 reduction = min(max(10 * changed, 1e-4), 0.03)
         policy = better

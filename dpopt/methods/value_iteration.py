@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dpopt.kernels.sweeps import update_in_place
+from dpopt.kernels.sweeps import back_up_states
 from dpopt.methods.driver import Settings, starting_value
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import Problem, Step
@@ -43,5 +43,5 @@ def gauss_seidel(problem: Problem, settings: Settings) -> Iterator[Step]:
     order = np.arange(model.states, dtype=np.int32) if settings.order is None else settings.order
     while True:
         value, policy = value.copy(), np.full(model.states, -1, np.int32)
-        update_in_place(model, order, False, value, policy)
+        back_up_states(model, order, False, value, value, policy)
         yield Step(value, policy, dyn.backup(model, value))

@@ -86,17 +86,21 @@ def of_policy(by_pair: Floats, policy: Ints) -> Floats:
 
 def expected_by_row(model: Dynamics, value: Floats) -> Floats:
     expected = np.empty(model.rows)
-    threaded(sweeps.expect_rows, model.indptr, len(model.data), model, value, expected)
+    threaded(sweeps.expect_rows, model.indptr, len(model.data), *model[2:5], value, expected)
     return expected
 
 
 def backup(model: Dynamics, value: Floats) -> Sweep:
     """Apply the Bellman operator."""
-    expected = expected_by_row(model, value) if model.rows < model.pairs else _NONE
     out, policy = np.empty(model.states), np.empty(model.states, np.int32)
+    back_up(model, value, out, policy)
+    return sweep_of(value, out, policy)
+
+
+def back_up(model: Dynamics, value: Floats, out: Floats, policy: Ints) -> None:
+    expected = expected_by_row(model, value) if model.rows < model.pairs else _NONE
     work = 2 * model.pairs if len(expected) else len(model.data)
     threaded(sweeps.maximise, model.offsets, work, model, value, expected, out, policy)
-    return sweep_of(value, out, policy)
 
 
 def sweep_of(value: Floats, backed_up: Floats, policy: Ints) -> Sweep:

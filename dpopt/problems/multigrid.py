@@ -15,11 +15,13 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 from dpopt.kernels import sparse
 from dpopt.kernels.base import Floats, Ints
 from dpopt.kernels.sparse import Matrix, add_multiple, dot
+from dpopt.kernels.sweeps import expect_rows
 
 Operator = Callable[[Floats], Floats]
 
 DENSE_STATES = 99  # for a larger dense LU, BLAS wakes threads, and stalls if the cores are busy
 DIRECTIONS = 30  # how many earlier search directions are kept
+GRACE = 7  # steps before the rate is judged: the first few go to the constant vector
 PLAIN_STEPS = 25  # multigrid costs about this many steps of ILU(0)
 ELIMINATION_WORK = 5_000_000  # multiply-adds that ILU(0) may spend, beyond four per entry
 PAIRINGS = 3  # each level is about 2**PAIRINGS times smaller
@@ -47,7 +49,7 @@ def transposed(matrix: Matrix) -> Matrix:
 
 def multiply(matrix: Matrix, x: Floats) -> Floats:
     out = np.empty(len(x))
-    sparse.multiply(matrix, x, out)
+    expect_rows(*matrix[:3], x, out, 0, len(x))  # a second thread would only slow the next step
     return out
 
 
@@ -68,7 +70,7 @@ def conjugate_residuals(
     first = size = dot(residual, residual)
     before = np.inf
     for step in range(steps):
-        on_course = patient or step < 3 or size <= first * (goal / first) ** (step / steps)
+        on_course = patient or step < GRACE or size <= first * (goal / first) ** (step / steps)
         if size <= goal or not on_course:
             break
         # A residual that has hardly moved would only give the same direction again.

@@ -91,10 +91,10 @@ class Problem(ABC):
 
     def backup(self, value: Floats) -> Sweep:
         """Apply the Bellman operator, as one of a series of backups."""
-        return self._backups(value)
+        return self.backups(value, np.empty(len(value)), np.empty(len(value), np.int32))
 
     @cached_property
-    def _backups(self) -> Backups:
+    def backups(self) -> Backups:
         return Backups(self.model, self.rounding(1.0))
 
     def horizon(self, sweep: Sweep) -> float:

@@ -33,6 +33,12 @@ def reachable(chain: Dynamics, start: Floats) -> Mask:
     return np.isfinite(steps)
 
 
+def _transposed(starts: Ints, columns: Ints, width: int) -> tuple[Ints, Ints]:
+    pattern = np.ones(len(columns), bool), columns, starts
+    flipped = sp.csr_array(pattern, (len(starts) - 1, width)).tocsc()
+    return flipped.indptr, flipped.indices
+
+
 class Graph:
     """Searches over a model's pairs. `usable` always says which of them a policy may take."""
 
@@ -45,14 +51,12 @@ class Graph:
 
     @cached_property
     def reverse(self) -> graphs.Reverse:
-        model, marks = self.model, np.ones(len(self.model.data), bool)
-        rows = sp.csr_array(
-            (marks, model.indices, model.indptr), (model.rows, model.states)
-        ).tocsc()
-        pairs = dyn.selector(self.model.row_of_pair, self.model.rows).tocsc()
-        arrays = rows.indptr, rows.indices, pairs.indptr, pairs.indices
-        row_starts, into, pair_starts, users = (a.astype(np.int32, copy=False) for a in arrays)
-        return graphs.Reverse(row_starts, into, pair_starts, users, self.owner)
+        model = self.model
+        into = _transposed(model.indptr, model.indices, model.states)
+        users = _transposed(
+            np.arange(model.pairs + 1, dtype=np.int32), model.row_of_pair, model.rows
+        )
+        return graphs.Reverse(*into, *users, self.owner)
 
     @cached_property
     def self_loops(self) -> Mask:

@@ -2,38 +2,32 @@
 
 The sweeps work on the correction to the value, x <- δ + γPx with δ = Tv - v. It needs few digits,
 since the next backup measures whatever is still wrong, so a large model's is kept in single
-precision. Where most states move by the same few steps, as in queues and grids, P is stored by
-diagonals, which vector instructions sweep several times faster.
+precision. P is stored by diagonals where a few of them hold most of it.
 """
-
-from math import prod
 
 import numpy as np
 
 from dpopt.kernels import chains, corrections
+from dpopt.kernels.bands import advance_bands, fill_bands
 from dpopt.kernels.base import Dynamics, Floats, Ints, threaded
-from dpopt.kernels.corrections import BLOCK, Bands
 from dpopt.kernels.sweeps import extremes
 from dpopt.problems import dynamics as dyn
+from dpopt.problems.bands import MANY_STATES, aligned, common_shifts, empty_bands
 from dpopt.problems.dynamics import Sweep
-
-MANY_STATES = 1_000  # up to here the arithmetic is no cost, and is done plainly
-SAMPLE = 100  # pairs that are looked at for common steps
-MOST_BANDS = 32
 
 
 class Sweeper:
     def __init__(self, model: Dynamics, damping: float) -> None:
         self.model, many = model, model.states > MANY_STATES
         self._precision = precision = np.float32 if many else np.float64
-        shifts = _common_shifts(model) if many else np.empty(0, int)
+        shifts = common_shifts(model)
         self.banded = len(shifts) > 0
-        self._bands = _empty_bands(shifts, model.states * self.banded)
+        self._bands = empty_bands(shifts, model.states * self.banded, precision)
         self._keep, self._carry = damping, (1 - damping) * model.discount
         self._policy = np.full(model.states, -2, np.int32)
         self._owner = np.arange(model.states, dtype=np.int32)
         self._rows: Dynamics | None = None
-        self._gap, self._x, self._spare = (_aligned(model.states, precision) for _ in range(3))
+        self._gap, self._x, self._spare = (aligned(precision, model.states) for _ in range(3))
         self._scale = self._level = self._drift = 0.0
 
     def start(self, sweep: Sweep) -> float:
@@ -54,7 +48,7 @@ class Sweeper:
         model, policy, rows = self.model, self._policy, self._rows
         if self.banded:
             given = model, policy, stale, self._keep, self._carry, self._bands
-            threaded(corrections.fill_bands, len(stale), 20 * len(stale), *given)
+            threaded(fill_bands, len(stale), 20 * len(stale), *given)
             self._owner = np.flatnonzero(self._bands.exceptions).astype(np.int32)
             policy = policy[self._owner]
         elif rows is not None and 2 * len(stale) < model.states:
@@ -73,7 +67,7 @@ class Sweeper:
             vectors = self._gap, self._x, self._spare
             if self.banded:
                 blocks, work = len(weights), weights.size // 6
-                threaded(corrections.advance_bands, blocks, work, shifts, weights, *vectors)
+                threaded(advance_bands, blocks, work, shifts, weights, *vectors)
             if len(owner):
                 threaded(
                     corrections.advance_rows,
@@ -92,31 +86,3 @@ class Sweeper:
         out, drift = np.empty(len(value)), self._drift - self._level
         corrections.add_gain(value, self._x, self._gap, self._scale, drift, out)
         return out
-
-
-def _common_shifts(model: Dynamics) -> Ints:
-    """Differences between next state and state that make up most rows; none if no few do."""
-    pairs = (np.arange(SAMPLE) * 0.6180339887 % 1 * model.pairs).astype(np.int32)
-    rows = dyn.chosen_rows(model, pairs, np.float32)
-    lengths = np.diff(rows.indptr)
-    moves = rows.indices - (model.offsets.searchsorted(pairs, "right") - 1).repeat(lengths)
-    shifts, which, counts = np.unique(moves, return_inverse=True, return_counts=True)
-    common = counts >= 0.06 * SAMPLE
-    covered = lengths @ np.logical_and.reduceat(common[which], rows.indptr[:-1])
-    if 2 * covered < len(moves) or common.sum() > min(4 * covered / SAMPLE, MOST_BANDS):
-        return np.empty(0, int)
-    return np.union1d(shifts[common], 0)
-
-
-def _empty_bands(shifts: Ints, states: int) -> Bands:
-    band_of = np.full(2 * states, -1, np.int8)
-    band_of[shifts + states] = np.arange(len(shifts))
-    shape = -(-states // BLOCK), len(shifts), BLOCK
-    weights = _aligned(prod(shape), np.float32).reshape(shape)
-    return Bands(shifts, weights, band_of, np.empty(states, bool))
-
-
-def _aligned(size: int, precision: type) -> Floats:
-    """An array that starts on a cache line, so that vector instructions straddle none."""
-    array: Floats = np.empty(size + 16, precision)
-    return array[-array.ctypes.data % 64 // array.itemsize :][:size]

@@ -109,7 +109,7 @@ def test_data_that_change_by_period():
 def test_a_horizons_memory_does_not_grow_with_the_nonzeros():
     work = workloads.garnet(300, 10, 40)
     mdp = dp.MDP.from_pairs(work.state, work.action, work.transitions, rewards=work.reward)
-    dp.solve(mdp, dp.FiniteHorizon(1))
+    dp.solve(mdp, dp.FiniteHorizon(3))  # compiling takes memory too
     tracemalloc.start()
     dp.solve(mdp, dp.FiniteHorizon(200))
     peak = tracemalloc.get_traced_memory()[1]

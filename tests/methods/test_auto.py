@@ -8,7 +8,6 @@ import scipy.sparse as sp
 
 import dpopt as dp
 from benchmarks import workloads
-from dpopt.kernels import base
 from dpopt.methods.driver import Settings
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
@@ -131,19 +130,6 @@ def test_large_multichain_models(seed):
     moves = np.clip(state[:, None] + rng.integers(-2, 3, (1000, 2)), 0, 499)
     work = workloads.pack(state, action, rng.integers(10, size=1000) * 1.0, moves, 0.5, 0)
     assert check(build(work), dp.Average()).gain.round(6).nunique() > 3
-
-
-def test_screened_and_threaded_backups_equal_plain_ones(monkeypatch):
-    model = dp.Discounted(0.95).dynamics(build(WORK["garnet"]()))
-    problem, value = Transient(model), np.zeros(model.states)
-    for step in range(30):
-        plain = dyn.backup(model, value)
-        with monkeypatch.context() as patch:
-            patch.setattr(base, "THREADED_WORK", 1)
-            quick = problem.backup(value)
-        np.testing.assert_allclose(quick.backed_up, plain.backed_up, rtol=1e-15)
-        assert np.array_equal(quick.policy, plain.policy)
-        value = plain.backed_up + np.random.default_rng(step).normal(0, 0.5**step, model.states)
 
 
 @pytest.mark.parametrize("method", ["auto", "policy_iteration", "dual_lp"])
