@@ -35,6 +35,7 @@ from dpopt.solving.options import Options, methods_for
 from dpopt.solving.unconstrained import solve_unconstrained
 
 LARGEST_LP = 5_000_000  # nonzeros; a solver would spend its time limit on reading a larger one
+LARGEST_PROOF = 20_000_000  # nonzeros of a program that is only checked at a given basis
 
 
 def crosscheck(
@@ -135,16 +136,12 @@ def _nonzeros(question: Question, sharing: bool) -> int:
 
 
 def _from_basis(reference: Solution, time_limit: float | None) -> list[pd.DataFrame]:
-    """Where HiGHS cannot solve the program alone, it may yet confirm a policy's basis."""
-    from dpopt.lp.proof import improvement  # loads HiGHS
+    from dpopt.checking.basis import from_basis  # loads HiGHS
 
-    mdp, criterion = reference.mdp, reference.criterion
-    if _nonzeros(reference.question, sharing=False) > LARGEST_LP:
+    if _nonzeros(reference.question, sharing=False) > LARGEST_PROOF:
         return []
-    seconds = np.inf if time_limit is None else time_limit
-    verdict = improvement(criterion.balance(mdp), reference.answer.policy, seconds)
-    name = f"HiGHS from the basis of {reference.method}"
-    return [condition_table({name: (max(verdict[0], 0.0), 1e-7)})] if verdict else []
+    verdict = from_basis(reference, np.inf if time_limit is None else time_limit)
+    return [condition_table(verdict)] if verdict else []
 
 
 def _solve_all(

@@ -20,9 +20,15 @@ def measure_chain(model: Dynamics, policy: Ints, starts: Ints) -> None:
 
 @kernel
 def fill_chain(
-    model: Dynamics, policy: Ints, stale: Ints, chain: Dynamics, first: int, last: int
-) -> bool:
-    """Copy the rows of `stale[first:last]`, padded with zeros. False if one has too little room."""
+    model: Dynamics,
+    policy: Ints,
+    stale: Ints,
+    chain: Dynamics,
+    cramped: Mask,
+    first: int,
+    last: int,
+) -> None:
+    """Copy the rows of `stale[first:last]`, padded with zeros, or mark those without room."""
     _, row_of_pair, indptr, indices, data, _, _, _ = model
     _, _, starts, columns, weights, _, _, _ = chain
     for at in range(unsigned(first), unsigned(last)):
@@ -36,14 +42,14 @@ def fill_chain(
             continue
         row = unsigned(row_of_pair[unsigned(policy[state])])
         k, end = unsigned(indptr[row]), unsigned(indptr[unsigned(row + 1)])
-        if end - k > room - to:
-            return False
+        cramped[state] = end - k > room - to
+        if cramped[state]:
+            continue
         while k < end:
             columns[to], weights[to] = indices[k], data[k]
             to, k = unsigned(to + 1), unsigned(k + 1)
         while to < room:
             weights[to], to = 0.0, unsigned(to + 1)
-    return True
 
 
 @kernel

@@ -1,10 +1,14 @@
-"""HiGHS's own verdict on a policy: start the simplex method at its basis, and count the pivots."""
+"""HiGHS's own verdict on a policy.
+
+Its simplex method starts at the policy's basis, and the pivots are counted. Where that basis is too
+wide for HiGHS to factor, it is given the basic solution, and measures the optimality conditions.
+"""
 
 import highspy
 import numpy as np
 
 from dpopt.criteria.balance import Balance
-from dpopt.kernels.base import Ints
+from dpopt.kernels.base import Floats, Ints, Mask
 from dpopt.lp import highs
 from dpopt.lp.shape import bandwidth
 
@@ -12,20 +16,25 @@ from dpopt.lp.shape import bandwidth
 FEW_STATES, FACTORING_WORK = 5_000, 1e9
 
 
-def improvement(balance: Balance, choice: Ints, seconds: float) -> tuple[float, int] | None:
-    """How much HiGHS gains over the policy's basis, as a share of the objective, and its pivots.
-
-    `choice` is each state's pair, by period if there are periods. None if HiGHS has no verdict.
-    """
-    choice, supply = np.atleast_2d(choice), balance.from_every_state()
+def basic_rows(balance: Balance, choice: Ints) -> Mask | None:
+    """The rows of each state's pair, by period if there are periods; None if they are no basis."""
+    choice = np.atleast_2d(choice)
     basic = np.concatenate([choice[b.period or 0, b.state] == b.pair for b in balance.rows])
-    if basic.sum() != len(supply) or not len(supply):
-        return None
-    if (
-        len(supply) > FEW_STATES
-        and len(supply) * bandwidth(balance.matrix[basic]) ** 2 > FACTORING_WORK
-    ):
-        return None
+    return basic if basic.sum() == balance.matrix.shape[1] > 0 else None
+
+
+def can_factor(balance: Balance, basic: Mask) -> bool:
+    size, triangular = balance.matrix.shape[1], balance.columns[0].period is not None
+    small = triangular or size <= FEW_STATES
+    return small or size * bandwidth(balance.matrix[basic]) ** 2 <= FACTORING_WORK
+
+
+def improvement(balance: Balance, basic: Mask, seconds: float) -> tuple[float, int] | None:
+    """How much HiGHS gains over the basis, as a share of the objective, and its pivots.
+
+    None if HiGHS has no verdict.
+    """
+    supply = balance.from_every_state()
     reward = balance.reward / highs.typical(balance.reward)
     solver = highs.load(
         balance.matrix.T, supply, supply, np.where(basic, np.inf, 0.0), presolve="off"
@@ -49,3 +58,28 @@ def improvement(balance: Balance, choice: Ints, seconds: float) -> tuple[float, 
     return (solver.getObjectiveValue() - before) / (
         size or 1.0
     ), solver.getInfo().simplex_iteration_count
+
+
+def residual(balance: Balance, supply: Floats, flow: Floats, value: Floats) -> float | None:
+    """The worst miss that HiGHS finds in feasibility or the gap, relative to the largest terms.
+
+    Its first-order method, which needs no factors, is stopped before the first step. None if this
+    version of HiGHS does not start from the point given.
+    """
+    size = np.abs(value).max() or 1.0
+    reward, caps = balance.reward / size, np.full(len(flow), np.inf)
+    options = {"presolve": "off", "solver": "pdlp", "pdlp_iteration_limit": 1}
+    solver = highs.load(balance.matrix.T, supply, supply, caps, **options)
+    solver.changeColsCost(len(reward), np.arange(len(reward), dtype=np.int32), reward)
+    start = highspy.HighsSolution()
+    start.col_value, start.col_dual = flow, reward - balance.matrix @ value / size
+    start.row_value, start.row_dual = supply, value / size
+    start.value_valid = start.dual_valid = True
+    solver.setSolution(start)
+    solver.run()
+    found, info = solver.getSolution(), solver.getInfo()
+    if not (found.dual_valid and np.allclose(found.row_dual, value / size)):
+        return None
+    gap = abs(info.objective_function_value - supply @ found.row_dual) / supply.sum()
+    unbalanced = info.max_primal_infeasibility / max(flow.max(), supply.max())
+    return float(max(solver.getInfoValue("max_dual_residual_error")[1], unbalanced, gap))

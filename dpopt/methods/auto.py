@@ -77,7 +77,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
 
 def _sweep(sweeper: Sweeper, span: float, goal: float, restless: bool) -> tuple[float, float]:
     """Sweep until the span is below the goal or falls slowly. Returns it and its rate."""
-    stride = STRIDE if sweeper.banded else 1
+    stride = STRIDE if sweeper.bands else 1
     for window in range(2 if restless else 100):
         before = span
         for _ in range(WINDOW):

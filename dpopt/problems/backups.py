@@ -19,6 +19,7 @@ from dpopt.problems.bands import BandedModel, banded
 from dpopt.problems.dynamics import Sweep
 
 WORTH_SCREENING = 40  # nonzeros per state; on fewer, the test costs as much as it saves
+LONG_ROW = 6  # and likewise per pair
 LONG_SERIES = 25  # backups; about as many repay storing a model by diagonals
 BATCH = 1024  # pairs that are screened at a time
 
@@ -28,7 +29,8 @@ class Backups:
         """`rounding` is the most that it can add to a backup, as a share of the largest value."""
         self.model, self.rounding = model, rounding
         unshared = model.rows == model.pairs >= 3 * model.states
-        self._screened = unshared and len(model.data) >= WORTH_SCREENING * model.states
+        long = len(model.data) >= max(WORTH_SCREENING * model.states, LONG_ROW * model.pairs)
+        self._screened = unshared and long
         self._ceiling, self._rise = np.empty(model.pairs * self._screened), 0.0
         self._last: Sweep | None = None
         self.length = 0  # so far; a caller who knows that more will come may add them

@@ -158,7 +158,9 @@ def chosen_rows(model: Dynamics, pairs: Ints, precision: type) -> Dynamics:
         model.discount,
         model.leak,
     )
-    threaded(chains.fill_chain, starts, 2 * size, model, pairs, each, chain)
+    threaded(
+        chains.fill_chain, starts, 2 * size, model, pairs, each, chain, np.empty(len(pairs), bool)
+    )
     return chain
 
 

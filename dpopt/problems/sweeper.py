@@ -1,8 +1,8 @@
 """Applying a greedy policy again and again, after its backup.
 
 The sweeps work on the correction to the value, x <- δ + γPx with δ = Tv - v. It needs few digits,
-since the next backup measures whatever is still wrong, so a large model's is kept in single
-precision. P is stored by diagonals where a few of them hold most of it.
+since the next backup measures whatever is still wrong, so a large discounted model's is kept in
+single precision. P is stored by diagonals where a few of them hold most of it.
 """
 
 import numpy as np
@@ -15,19 +15,25 @@ from dpopt.problems import dynamics as dyn
 from dpopt.problems.bands import MANY_STATES, aligned, common_shifts, empty_bands
 from dpopt.problems.dynamics import Sweep
 
+FORGETFUL = 1e-6  # with a smaller 1 - γ, errors linger, and make dawdling look like a gain
+
 
 class Sweeper:
     def __init__(self, model: Dynamics, damping: float) -> None:
-        self.model, many = model, model.states > MANY_STATES
-        self._precision = precision = np.float32 if many else np.float64
-        shifts = common_shifts(model)
-        self.banded = len(shifts) > 0
-        self._bands = empty_bands(shifts, model.states * self.banded, precision)
+        self.model, states, shifts = model, model.states, common_shifts(model)
+        single = states > MANY_STATES and model.leak >= FORGETFUL
+        self._precision = precision = np.float32 if single else np.float64
         self._keep, self._carry = damping, (1 - damping) * model.discount
-        self._policy = np.full(model.states, -2, np.int32)
-        self._owner = np.arange(model.states, dtype=np.int32)
-        self._rows: Dynamics | None = None
-        self._gap, self._x, self._spare = (aligned(precision, model.states) for _ in range(3))
+        self._policy, self._everyone = (
+            np.full(states, -2, np.int32),
+            np.arange(states, dtype=np.int32),
+        )
+        self.bands = empty_bands(shifts, states, precision) if len(shifts) else None
+        self._misfits = self.bands.exceptions if self.bands else np.zeros(states, bool)
+        self._parts: list[
+            tuple[Dynamics, Ints]
+        ] = []  # rows and their states; a later one overrules
+        self._gap, self._x, self._spare = (aligned(precision, states) for _ in range(3))
         self._scale = self._level = self._drift = 0.0
 
     def start(self, sweep: Sweep) -> float:
@@ -45,36 +51,36 @@ class Sweeper:
         return len(stale) / self.model.states
 
     def _follow(self, stale: Ints) -> None:
-        model, policy, rows = self.model, self._policy, self._rows
-        if self.banded:
-            given = model, policy, stale, self._keep, self._carry, self._bands
+        """Rewrite the rows that have changed. Those that do not fit are stored apart."""
+        model, policy, misfits, parts = self.model, self._policy, self._misfits, self._parts
+        del parts[0 if self.bands else 1 :]
+        if self.bands:
+            given = model, policy, stale, self._keep, self._carry, self.bands
             threaded(fill_bands, len(stale), 20 * len(stale), *given)
-            self._owner = np.flatnonzero(self._bands.exceptions).astype(np.int32)
-            policy = policy[self._owner]
-        elif rows is not None and 2 * len(stale) < model.states:
-            work = 4 * len(rows.data) * len(stale) // model.states
-            if all(threaded(chains.fill_chain, len(stale), work, model, policy, stale, rows)):
-                return
-        self._rows = rows = None  # frees their memory first
-        self._rows = dyn.chosen_rows(model, policy, self._precision)
+        elif parts and len(stale) + 10 * np.count_nonzero(misfits) < model.states / 4:
+            work = 4 * len(parts[0][0].data) * len(stale) // model.states
+            threaded(
+                chains.fill_chain, len(stale), work, model, policy, stale, parts[0][0], misfits
+            )
+        else:
+            parts.clear()  # frees their memory first
+            parts.append((dyn.chosen_rows(model, policy, self._precision), self._everyone))
+            misfits[:] = False
+        if len(states := np.flatnonzero(misfits).astype(np.int32)):
+            parts.append((dyn.chosen_rows(model, policy[states], self._precision), states))
 
     def sweep(self, times: int = 1) -> float:
         """Returns the span of the last sweep's change."""
-        assert self._rows is not None
-        (shifts, weights, _, _), owner = self._bands, self._owner
-        rows = self._rows, owner, self._precision(self._keep), self._precision(self._carry)
+        factors = self._precision(self._keep), self._precision(self._carry)
         for _ in range(times):
             vectors = self._gap, self._x, self._spare
-            if self.banded:
-                blocks, work = len(weights), weights.size // 6
-                threaded(advance_bands, blocks, work, shifts, weights, *vectors)
-            if len(owner):
+            if self.bands:
+                shifts, weights, _, _ = self.bands
+                threaded(advance_bands, len(weights), weights.size // 6, shifts, weights, *vectors)
+            for rows, states in self._parts:
+                work = len(rows.data)
                 threaded(
-                    corrections.advance_rows,
-                    self._rows.indptr,
-                    len(self._rows.data),
-                    *rows,
-                    *vectors,
+                    corrections.advance_rows, rows.indptr, work, rows, states, *factors, *vectors
                 )
             self._x, self._spare = self._spare, self._x
             self._drift = self._level + (self._keep + self._carry) * self._drift

@@ -126,7 +126,10 @@ def _polish(problem: Problem, policy: Ints, settings: Settings, run: Run) -> Rep
             run.polishing += 1
 
     deadline = time.perf_counter() + settings.time_limit
-    return next(drive(problem, last_step, Settings(settings.tol, 1, policy=policy)))
+    report = next(drive(problem, last_step, Settings(settings.tol, 1, policy=policy)))
+    if report.failure and not report.step.final:
+        return report._replace(failure=f"reached its time limit of {settings.time_limit:g} s")
+    return report
 
 
 def _linear_program(

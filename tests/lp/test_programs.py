@@ -5,7 +5,7 @@ import pytest
 import dpopt as dp
 from benchmarks import workloads
 from dpopt.lp.basis import solvers_for
-from dpopt.lp.proof import improvement
+from dpopt.lp.proof import basic_rows, improvement
 from tests import oracle
 
 CRITERIA = [dp.Discounted(0.9), dp.Average(), dp.FiniteHorizon(3, 0.9, 1.0), dp.Total()]
@@ -64,8 +64,10 @@ def test_another_solver_by_name():
 def test_highs_accepts_only_an_optimal_basis():
     mdp, criterion = dp.models.taxicab(), dp.Discounted(0.9)
     balance = criterion.balance(mdp)
-    assert improvement(balance, dp.solve(mdp, criterion).policy.choice, 10) == (0, 0)
-    gained, pivots = improvement(balance, mdp.dynamics.offsets[:-1], 10)
+    assert improvement(
+        balance, basic_rows(balance, dp.solve(mdp, criterion).policy.choice), 10
+    ) == (0, 0)
+    gained, pivots = improvement(balance, basic_rows(balance, mdp.dynamics.offsets[:-1]), 10)
     assert gained > 0.1
     assert pivots >= 3
 

@@ -81,8 +81,8 @@ def test_sweeps_of_changing_policies(kind, damping, unit, threads):
     model = dp.Discounted(0.9).dynamics(mdp)
     model, value = model._replace(reward=unit * model.reward), np.zeros(model.states)
     sweeper = Sweeper(model, damping)
-    assert sweeper.banded == (kind == "bands")
-    for times in (1, 7, 2, 19, 3):
+    assert bool(sweeper.bands) == (kind == "bands")
+    for times in (1, 7, 2, 1, 1, 19, 3):
         sweep = dyn.backup(model, value)
         chain, plain = dyn.follow(model, sweep.policy), [value]
         for _ in range(times + 1):
@@ -175,3 +175,12 @@ def test_a_solved_model_is_freed_at_once(criterion):
         assert entries() is None
     finally:
         gc.enable()
+
+
+def test_rounding_does_not_make_dawdling_pay():
+    """Every state has a gain of 0 and a bias of 1, so the least excess would close a loop."""
+    work, goal = workloads.maze(100), 33 * 100 + 66
+    wins = work.transitions[:, [goal]].toarray().ravel() * (work.state != goal)
+    solution = dp.solve(build(work, wins), dp.Average(), tol=1e-4)
+    assert len(solution.recurrent_classes) == 1
+    assert solution.polishing <= 3
