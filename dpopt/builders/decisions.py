@@ -147,9 +147,10 @@ class Pairs:
 
         width, limit = decisions.actions.size, max_transitions // PAIR_WEIGHT
         check_size(count * width, "{} states x actions", 100 * limit, "max_transitions")
-        some = sample(count)[: max(100 * CHUNK // width, 1)]
-        estimate = decisions.allowed(self._state(some), len(some)).mean() * count * width
-        check_size(estimate, "about {} state-action pairs", limit, "max_transitions")
+        if count * width > limit:
+            some = sample(count)[: max(100 * CHUNK // width, 1)]
+            estimate = decisions.allowed(self._state(some), len(some)).mean() * count * width
+            check_size(estimate, "about {} state-action pairs", limit, "max_transitions")
         codes, counts = [], []
         for part in chunks(count, 4 * CHUNK // width):
             allowed = decisions.allowed(self._state(part), part.stop - part.start)
@@ -173,8 +174,9 @@ class Pairs:
             scope = Scope(self.decisions, lambda k: grid.values(k, positions[k]))
             return points[where.array(scope, points.shape, bool)]
 
-        share = len(kept(np.random.default_rng(0).integers(grid.size, size=CHUNK))) / CHUNK
-        check_size(share * grid.size // 1.1, "over {} states", max_states, "max_states")
+        if grid.size > max_states:
+            share = len(kept(np.random.default_rng(0).integers(grid.size, size=CHUNK))) / CHUNK
+            check_size(share * grid.size // 1.1, "over {} states", max_states, "max_states")
         points = np.concatenate([kept(np.arange(at.start, at.stop)) for at in chunks(grid.size)])
         check_size(len(points), "{} states", max_states, "max_states")
         if not len(points):

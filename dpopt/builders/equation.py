@@ -99,9 +99,7 @@ def from_equation(
     pairs = compiler.pairs
     matrix, rows = compiler.transitions()
     amounts = system.amount(compiler.expectation, pairs.count)
-    metrics = {
-        name: sum(map(compiler.expectation, parts)) for name, parts in system.metrics.items()
-    }
+    metrics = {name: compiler.total(parts) for name, parts in system.metrics.items()}
     compiler.alike.cache_clear()
     return assemble(
         pairs.states,
@@ -147,14 +145,23 @@ class _Compiler:
         chosen, group = self.alike(self.system.inputs(term))
         batches = self._batches(term, chosen)
         values = np.concatenate([self.system.expectation(term, s, len(at)) for at, s in batches])
-        return values if group is None else values[group]
+        return values if group is None else values.take(group)
+
+    def total(self, terms: list[Formula]) -> Floats:
+        """The expected sum at each pair; read-only, so that the model need not copy it."""
+        total = self.expectation(terms[0]) if terms else np.zeros(self.pairs.count)
+        for term in terms[1:]:
+            total += self.expectation(term)
+        total.flags.writeable = False
+        return total
 
     def transitions(self) -> tuple[sp.csr_array, Ints | None]:
         """The distinct rows, and the row of each pair."""
         chosen, rows = self.alike(self.system.inputs(self.system.next_state))
-        some = self._matrix(np.sort(chosen[sample(len(chosen))]))
-        estimate = some.nnz / some.shape[0] * len(chosen)
-        check_size(estimate, "about {} transitions", self.max_transitions, "max_transitions")
+        if len(chosen) * len(self.pairs.states) > self.max_transitions:
+            some = self._matrix(np.sort(chosen[sample(len(chosen))]))
+            estimate = some.nnz / some.shape[0] * len(chosen)
+            check_size(estimate, "about {} transitions", self.max_transitions, "max_transitions")
         return self._matrix(chosen), rows
 
     def _matrix(self, chosen: Ints) -> sp.csr_array:

@@ -125,7 +125,9 @@ def assemble(
         return f"action {action} in state {state}" + (f" ({source(given)})" if source else "")
 
     def column(values: Any, what: str) -> Floats:
-        array = np.array(pick(per_pair(values, what, count)))
+        array = pick(per_pair(values, what, count))
+        if array.flags.writeable or not array.flags.owndata:
+            array = array.copy()
         check_amounts(array, what, name)
         array.flags.writeable = False
         return array

@@ -1,5 +1,7 @@
 """The `dpopt` command. It exits with 1 for no solution or disagreement, and 2 for bad input."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -46,4 +48,8 @@ def run(arguments: list[str] | None = None) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then works inside an LP solver too
+    # The libraries' objects last as long as the process: searching them for garbage wastes 0.3 s.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     run()
