@@ -3,8 +3,8 @@
 A model of a few diagonals is stored by them, once the series has proved long enough to pay for it.
 
 Where states have many long rows, actions that cannot be best are skipped (Hastings' test). If no
-value has risen by more than b since the last backup, no Q-value has risen by more than γb. An
-action whose Q-value is then still below that of the action chosen last time need not be computed.
+value has risen by more than b since a row's expectation was computed, neither has that. An action
+that is then still below the one chosen last time need not be computed.
 """
 
 from functools import cached_property
@@ -18,9 +18,11 @@ from dpopt.problems import dynamics as dyn
 from dpopt.problems.bands import BandedModel, banded
 from dpopt.problems.dynamics import Sweep
 
-WORTH_SCREENING = 40  # nonzeros per state; on fewer, the test costs as much as it saves
-LONG_ROW = 6  # and likewise per pair
 LONG_SERIES = 25  # backups; about as many repay storing a model by diagonals
+SCATTERED = (
+    3  # a row costs this many times more when it is picked out than when all are read in turn
+)
+LONG_ROW = 5  # nonzeros; on shorter rows, the test costs as much as it saves
 BATCH = 1024  # pairs that are screened at a time
 
 
@@ -28,30 +30,32 @@ class Backups:
     def __init__(self, model: Dynamics, rounding: float) -> None:
         """`rounding` is the most that it can add to a backup, as a share of the largest value."""
         self.model, self.rounding = model, rounding
-        unshared = model.rows == model.pairs >= 3 * model.states
-        long = len(model.data) >= max(WORTH_SCREENING * model.states, LONG_ROW * model.pairs)
-        self._screened = unshared and long
-        self._ceiling, self._rise = np.empty(model.pairs * self._screened), 0.0
-        self._last: Sweep | None = None
         self.length = 0  # so far; a caller who knows that more will come may add them
+        screens = len(model.data) >= LONG_ROW * model.rows and model.rows > SCATTERED * model.states
+        self._ceiling, self._rise = np.zeros(model.rows * screens), 0.0
+        self._last: Sweep | None = None
 
     def __call__(self, value: Floats, out: Floats, policy: Ints) -> Sweep:
         model, last = self.model, self._last
         if last is None and not value.any():
             policy[:] = dyn.best_pairs(model, model.reward)
             out[:] = dyn.of_policy(model.reward, policy)
-            self._ceiling[:] = model.reward[: len(self._ceiling)]
-        elif last is None or not last.largest < np.inf:
-            dyn.back_up(model, value, out, policy)
-            self._ceiling[:] = np.inf
-        elif self._screened:
-            self._screen(value, out, policy, last)
-        elif self.length >= LONG_SERIES and self._banded:
-            self._banded.back_up(value, out, policy)
-        else:
-            dyn.back_up(model, value, out, policy)
+        elif last is None or not self._shortcut(value, out, policy, last):
+            dyn.back_up(model, value, out, policy, self._ceiling)
+            self._rise = 0.0
         self._last, self.length = dyn.sweep_of(value, out, policy), self.length + 1
         return self._last
+
+    def _shortcut(self, value: Floats, out: Floats, policy: Ints, last: Sweep) -> bool:
+        """Back up in a quicker way, if there is one."""
+        if not np.isfinite(last.largest):
+            return False
+        if len(self._ceiling):
+            return self._screen(value, out, policy, last)
+        if self.length < LONG_SERIES or self._banded is None:
+            return False
+        self._banded.back_up(value, out, policy)
+        return True
 
     @cached_property
     def _banded(self) -> BandedModel | None:
@@ -61,14 +65,27 @@ class Backups:
     def _batch(self) -> int:
         return max(int(np.diff(self.model.offsets).max()), BATCH)
 
-    def _screen(self, value: Floats, out: Floats, policy: Ints, last: Sweep) -> None:
-        model, policy[:] = self.model, last.policy
-        least, most = (model.discount * move for move in extremes(value, last.value)[:2])
-        size = last.largest + max(-least, most) + abs(self._rise)
-        self._rise += most + 4 * self.rounding * size
-        given = model, value, self._ceiling, self._rise, out, policy
+    @cached_property
+    def _sample(self) -> tuple[Ints, Ints, Floats]:
+        """The states, rows and rewards of some pairs."""
+        pairs, states = dyn.sample_pairs(self.model)
+        return states, self.model.row_of_pair[pairs], self.model.reward[pairs]
+
+    def _screen(self, value: Floats, out: Floats, policy: Ints, last: Sweep) -> bool:
+        """Back up, unless a sample shows that too few actions would be skipped."""
+        model, (states, rows, rewards) = self.model, self._sample
+        least, most, _ = extremes(value, last.value)
+        slack = 2 * self.rounding * (last.largest + max(-least, most) + abs(self._rise))
+        self._rise += most + slack
+        lead = self._ceiling[rows] + self._rise - (value[states] - last.value[states])
+        live = np.count_nonzero(rewards + model.discount * lead >= last.backed_up[states])
+        if SCATTERED * model.pairs * live > model.rows * len(rows):
+            return False
+        given = model, value, self._ceiling, self._rise, slack, out, policy
+        policy[:] = last.policy
 
         def part(first: int, end: int) -> None:
-            maximise_screened(*given, np.empty((self._batch, 2), np.int32), first, end)
+            maximise_screened(*given, np.empty(2 * self._batch, np.int32), first, end)
 
-        threaded(part, model.offsets, 2 * model.pairs)
+        threaded(part, model.offsets, 2 * model.pairs + 10 * model.states)
+        return True

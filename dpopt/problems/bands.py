@@ -10,7 +10,6 @@ from dpopt.kernels.sweeps import back_up_states
 from dpopt.problems import dynamics as dyn
 
 MANY_STATES = 1_000  # up to here the arithmetic is no cost, and is done plainly
-SAMPLE = 100  # pairs that are looked at for common steps
 MOST_BANDS = 32
 MOST_WEIGHTS = 50_000_000  # in a table, since it is a second copy of the model
 
@@ -19,14 +18,14 @@ def common_shifts(model: Dynamics) -> Ints:
     """Differences between next state and state that make up most rows; none if no few do."""
     if model.states <= MANY_STATES or not model.pairs:
         return np.empty(0, int)
-    pairs = (np.arange(SAMPLE) * 0.6180339887 % 1 * model.pairs).astype(np.int32)
+    pairs, states = dyn.sample_pairs(model)
     rows = dyn.chosen_rows(model, pairs, np.float32)
     lengths = np.diff(rows.indptr)
-    moves = rows.indices - (model.offsets.searchsorted(pairs, "right") - 1).repeat(lengths)
+    moves = rows.indices - states.repeat(lengths)
     shifts, which, counts = np.unique(moves, return_inverse=True, return_counts=True)
-    common = counts >= 0.06 * SAMPLE
+    common = counts >= 0.06 * len(pairs)
     covered = lengths @ np.logical_and.reduceat(common[which], rows.indptr[:-1])
-    if 2 * covered < len(moves) or common.sum() > min(4 * covered / SAMPLE, MOST_BANDS):
+    if 2 * covered < len(moves) or common.sum() > min(4 * covered / len(pairs), MOST_BANDS):
         return np.empty(0, int)
     return np.union1d(shifts[common], 0)
 

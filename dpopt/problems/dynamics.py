@@ -9,6 +9,7 @@ from dpopt.kernels import chains, residuals, sweeps
 from dpopt.kernels.base import Dynamics, Floats, Ints, Mask, threaded
 from dpopt.kernels.rows import renumber
 
+SAMPLE = 100  # pairs that are looked at to choose a way of working
 _NONE = np.empty(0)
 
 
@@ -84,10 +85,16 @@ def of_policy(by_pair: Floats, policy: Ints) -> Floats:
     )
 
 
-def expected_by_row(model: Dynamics, value: Floats) -> Floats:
-    expected = np.empty(model.rows)
-    threaded(sweeps.expect_rows, model.indptr, len(model.data), *model[2:5], value, expected)
-    return expected
+def sample_pairs(model: Dynamics) -> tuple[Ints, Ints]:
+    """Pairs spread evenly over the model, and in step with no period of it; and their states."""
+    pairs = (np.arange(SAMPLE) * 0.6180339887 % 1 * model.pairs).astype(np.int32)
+    return pairs, model.offsets.searchsorted(pairs, "right") - 1
+
+
+def expected_by_row(model: Dynamics, value: Floats, out: Floats = _NONE) -> Floats:
+    out = out if len(out) else np.empty(model.rows)
+    threaded(sweeps.expect_rows, model.indptr, len(model.data), *model[2:5], value, out)
+    return out
 
 
 def backup(model: Dynamics, value: Floats) -> Sweep:
@@ -97,8 +104,12 @@ def backup(model: Dynamics, value: Floats) -> Sweep:
     return sweep_of(value, out, policy)
 
 
-def back_up(model: Dynamics, value: Floats, out: Floats, policy: Ints) -> None:
-    expected = expected_by_row(model, value) if model.rows < model.pairs else _NONE
+def back_up(
+    model: Dynamics, value: Floats, out: Floats, policy: Ints, expected: Floats = _NONE
+) -> None:
+    """A backup into these arrays. `expected`, if given, gets each row's expectation."""
+    if len(expected) or model.rows < model.pairs:
+        expected = expected_by_row(model, value, expected)
     work = 2 * model.pairs if len(expected) else len(model.data)
     threaded(sweeps.maximise, model.offsets, work, model, value, expected, out, policy)
 

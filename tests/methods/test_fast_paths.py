@@ -48,10 +48,12 @@ def greedy(model, value):
     return best, q
 
 
-@pytest.mark.parametrize("kind", ["screened", "banded"])
+@pytest.mark.parametrize("kind", ["screened", "shared", "banded"])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_series_of_backups(kind, seed, threads):
-    mdp = lattice(seed) if kind == "banded" else build(workloads.garnet(400), terminal=[seed])
+    work = workloads.garnet(400, 40)
+    rows = np.arange(16_000) % 8_000 if kind == "shared" else None
+    mdp = lattice(seed) if kind == "banded" else build(work, terminal=[seed], rows=rows)
     model, rng = dp.Discounted(0.95).dynamics(mdp), np.random.default_rng(seed)
     assert (banded(model) is not None) == (kind == "banded")
     problem, value = Transient(model), rng.normal(size=model.states) * seed
@@ -67,6 +69,7 @@ def test_a_series_of_backups(kind, seed, threads):
         )
         assert (sweep.low, sweep.high) == pytest.approx([f(best - value) for f in (min, max)])
         value = best + rng.normal(0, 0.5**step, model.states)
+    assert (problem.backups._rise != 0) == (kind != "banded"), "the last backup skipped no action"
 
 
 @pytest.mark.parametrize("damping", [0.0, 0.1])
