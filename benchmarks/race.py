@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from benchmarks import held_out, peers
+from benchmarks import extra, held_out, peers
 from benchmarks import workloads as w
 from benchmarks.timing import Timing, geometric_mean, timed
 
@@ -92,7 +92,12 @@ def summarise(title, rows):
 
 
 def auto():
-    groups = {"tuned on": w.FAMILIES, "held out": held_out.HELD_OUT, "library": held_out.LIBRARY}
+    groups = {
+        "main": w.FAMILIES,
+        "held out": held_out.HELD_OUT,
+        "library": held_out.LIBRARY,
+        "hard": extra.EXTRA,
+    }
     rows = []
     for group, families in groups.items():
         results = [race(family.__name__, family(), "discounted") for family in families]
@@ -102,22 +107,20 @@ def auto():
 
 
 def grid():
-    """Each family at three sizes, with its own horizon 1/(1-γ), a tenth of it and ten times it."""
+    """Each family at three sizes, with its own horizon 1/(1-γ), a tenth of it and ten times it.
+
+    Only QuantEcon runs: it wins every race of `auto`, and the others take minutes to load.
+    """
+    rivals = {name: peer for name, peer in peers.PEERS["discounted"].items() if "Quant" in name}
     rows = []
     for family, (small, large) in SIZES.items():
         results = []
         for size in (small, {}, large):
             work = family(**size)
             for leak in np.array([10, 1, 0.1]) * (1 - work.discount):
-                discount = round(1 - leak, 9)
-                results.append(
-                    race(
-                        f"{family.__name__} {discount}",
-                        work._replace(discount=discount),
-                        "discounted",
-                        limit=10,
-                    )
-                )
+                case = work._replace(discount=round(1 - leak, 9))
+                name = f"{family.__name__} {case.discount}"
+                results.append(race(name, case, "discounted", rivals=rivals, limit=20))
         summarise(family.__name__, results)
         rows += results
     summarise("all sizes and discounts", rows)
@@ -137,7 +140,7 @@ def methods():
         rival = {peer: peers.PEERS["discounted"][peer]}
         summarise(
             method,
-            [race(f.__name__, f(), "discounted", method, rival, 10) for f in w.FAMILIES],
+            [race(f.__name__, f(), "discounted", method, rival) for f in w.FAMILIES],
         )
 
 
@@ -178,10 +181,12 @@ def lp():
 def chart(table):
     from matplotlib.figure import Figure
 
-    figure = Figure((6.5, 4), layout="constrained")
+    figure = Figure((6.5, 5), layout="constrained")
     axes = figure.subplots()
     for colour, (group, rows) in zip(
-        ("#0072B2", "#E69F00", "#009E73"), table.groupby("group", sort=False), strict=True
+        ("#0072B2", "#E69F00", "#009E73", "#CC79A7"),
+        table.groupby("group", sort=False),
+        strict=True,
     ):
         axes.bar_label(
             axes.barh(rows["workload"], rows["ratio"], color=colour, label=group), fmt=" %.1f×"
@@ -190,16 +195,17 @@ def chart(table):
     axes.set(xlabel="times faster than the best peer and method", xmargin=0.12)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(CHART, dpi=110)
 
 
 def warm_up():
     """Compile everyone's kernels before any process is forked."""
-    for work in (w.tandem(60), w.inventory(250, 5), w.maze(20), w.garnet(300)):
+    shapes = w.tandem(60), w.inventory(250, 5), w.maze(40), w.garnet(300), w.garnet(2000)
+    for work in (*shapes, extra.certain_garnet(5000)):
         for kind in ("discounted", "average", "finite"):
             peers.ours(work, kind)()
-    peers.ours(w.maze(20), "total")()
+    peers.ours(w.maze(40), "total")()
     for method in ("vi", "pi", "mpi"):
         peers.quantecon(w.maze(9), "discounted", method)()
     peers.quantecon(w.maze(9), "finite", None)()

@@ -7,6 +7,8 @@ import tempfile
 import time
 import timeit
 import tracemalloc
+from functools import partial
+from itertools import product
 
 import networkx as nx
 import numba
@@ -50,27 +52,32 @@ def command():
         )
 
     check = "-m", "dpopt", "check", "models/machine_maintenance.csv", "--average"
-    libraries = best(lambda: run("-c", "import cvxpy, highspy, numba, pandas, scipy.sparse, typer"))
+    libraries = best(
+        lambda: run("-c", "import cvxpy, highspy, numba, pandas, scipy.sparse, typer"), 9
+    )
     with tempfile.TemporaryDirectory() as cache:
         first = best(lambda: run(*check, NUMBA_CACHE_DIR=cache), 1)
     print(
-        f"dpopt check: {best(lambda: run(*check)):.2f} s, libraries {libraries:.2f} s, first run {first:.1f} s"
+        f"dpopt check: {best(lambda: run(*check), 9):.2f} s, libraries {libraries:.2f} s, first run {first:.1f} s"
     )
 
 
 def priority():
-    for size, slip in ((300, 0.0), (1000, 0.0), (100, 0.2)):
+    for size, slip in product((300, 1000), (0.0, 0.2)):
         rows = [["."] * size for _ in range(size)]
         rows[size // 3][2 * size // 3] = "G"
         layout = "\n".join(map("".join, rows))
-        mdp, criterion = dp.models.gridworld(layout, slip=slip), dp.Discounted(0.999)
-        plain, eager = (
-            best(lambda m=method, mdp=mdp, c=criterion: dp.solve(mdp, c, m, 1e-4), 2)
-            for method in ("value_iteration", "prioritized_sweeping")
-        )
-        print(
-            f"{size}x{size} grid, slip {slip}: value iteration {plain:.3f} s, prioritized {eager:.3f} s"
-        )
+        _by_priority(f"{size}x{size} grid, slip {slip}", dp.models.gridworld(layout, slip=slip))
+    for size in (300, 1000):
+        _by_priority(f"{size}x{size} maze", build(w.maze(size)))
+
+
+def _by_priority(name, mdp):
+    plain, eager = (
+        best(partial(dp.solve, mdp, dp.Discounted(0.999), method, 1e-4), 2)
+        for method in ("value_iteration", "prioritized_sweeping")
+    )
+    print(f"{name}: value iteration {plain:.3f} s, prioritized {eager:.3f} s")
 
 
 def inventory():

@@ -99,7 +99,7 @@ def from_pairs(
     Args:
         state: each pair's state: a column number of `transitions`, or a label from `states`.
         action: each pair's action, any hashable label.
-        transitions: a sparse or dense matrix, pairs x states. Equal rows are stored once.
+        transitions: a sparse or dense matrix, pairs x states. Equal rows are stored once, if many.
         rewards: each pair's expected reward, to be maximised; or else `costs`, to be minimised.
         states: a label for each column of `transitions`.
         rows: the row of `transitions` that each pair uses, if pairs share rows.

@@ -28,13 +28,21 @@ def as_index(labels: Iterable[Hashable], name: str) -> pd.Index:
         raise ModelError(
             f"Each {name or 'label'} must be listed, and hashable: a tuple, not a list."
         )
+    try:
+        return _index_of(items, name)
+    except UnicodeEncodeError as error:
+        raise ModelError(
+            f"The label {error.object!a} is not valid text. Decode it with its own encoding."
+        ) from None
+
+
+def _index_of(items: list[Any], name: str) -> pd.Index:
     kinds = set(map(type, items))
-    if len(kinds) == 1 and isinstance(first := items[0], tuple) and len(first) > 1:
-        rows: list[Any] = items
-        if len(set(map(len, rows))) == 1:
-            levels = list(zip(*rows, strict=True))
-            if all(_plain(set(map(type, level))) for level in levels):
-                return pd.MultiIndex.from_arrays(levels, names=getattr(first, "_fields", None))
+    tuples = len(kinds) == 1 and isinstance(items[0], tuple) and len(items[0]) > 1
+    if tuples and len(set(map(len, items))) == 1:
+        levels = list(zip(*items, strict=True))
+        if all(_plain(set(map(type, level))) for level in levels):
+            return pd.MultiIndex.from_arrays(levels, names=getattr(items[0], "_fields", None))
     return pd.Index(items, dtype=None if _plain(kinds) else object, name=name, tupleize_cols=False)
 
 

@@ -52,9 +52,8 @@ def _twins(indptr: Ints, indices: Ints, data: Floats, each: Ints) -> Ints | None
         return first
 
     # If each row has one twin on average, 6·√n rows at random include about 18 repeats.
-    drawn = np.sort(
-        np.random.default_rng(0).integers(count, size=int(6 * count**0.5), dtype=np.int32)
-    )
+    size = int(6 * count**0.5)
+    drawn = np.sort(np.random.default_rng(0).integers(count, size=size, dtype=np.int32))
     sample = drawn[1:][drawn[1:] > drawn[:-1]]
     if count > 1_000 and np.count_nonzero(first_alike(sample) != each[: len(sample)]) < 6:
         return None

@@ -107,8 +107,6 @@ def maximise_bands(
             paid, pairs = reward[choice][start:], offsets[start:]
             for place in range(len(sums)):
                 worth, sums[place] = paid[place] + discount * sums[place], 0.0
-                better = worth > best[place]
-                chosen[place] = max(
-                    chosen[place], np.int32(better * (pairs[place] + choice + 1) - 1)
-                )
+                mark = (worth > best[place]) * (pairs[place] + choice + 1) - 1
+                chosen[place] = max(chosen[place], np.int32(mark))
                 best[place] = larger(best[place], worth)

@@ -4,6 +4,7 @@
 2. A small model goes straight to policy iteration, and a deterministic one with a goal starts with
    prioritized sweeping.
 3. Otherwise it sweeps each greedy policy, while sweeps shrink the span or keep changing the policy.
+   If the first are slow and there is a goal, it starts again from a value that slopes up to it.
 4. When they do neither, policy iteration takes over. Under discounting its evaluations are rough
    until the policy settles. For the average criterion they are first discounted, less and less.
 """

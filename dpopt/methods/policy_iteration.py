@@ -12,9 +12,7 @@ from dpopt.problems import dynamics as dyn
 from dpopt.problems.linear import FEW_STATES
 from dpopt.problems.problem import Problem, Step
 
-CLOSE = (
-    1e-7  # a large discounted model's policies, but for the last, have their residual cut so far
-)
+CLOSE = 1e-7  # how far the residual is cut, on a large discounted model, until the policy stays
 ROUGH_POLICIES = 200  # only exact evaluation is sure to end
 
 

@@ -19,9 +19,7 @@ from dpopt.problems.bands import BandedModel, banded
 from dpopt.problems.dynamics import Sweep
 
 LONG_SERIES = 25  # backups; about as many repay storing a model by diagonals
-SCATTERED = (
-    3  # a row costs this many times more when it is picked out than when all are read in turn
-)
+SCATTERED = 3  # how many times more a row costs when it is picked out than when read in turn
 LONG_ROW = 5  # nonzeros; on shorter rows, the test costs as much as it saves
 BATCH = 1024  # pairs that are screened at a time
 

@@ -58,9 +58,7 @@ class BandedModel:
             threaded(fill_bands, len(states), 20 * len(states), *given)
             odd |= bands.exceptions & able
         used = np.asarray(bands.weights.any(axis=-1))
-        self.table = Table(
-            shifts, bands.weights, used, reward, model.offsets, float(model.discount)
-        )
+        self.table = Table(shifts, bands.weights, used, reward, model.offsets, model.discount)
         self.exceptions = np.flatnonzero(odd).astype(np.int32)
 
     def back_up(self, value: Floats, out: Floats, policy: Ints) -> None:

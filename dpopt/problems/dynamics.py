@@ -159,19 +159,9 @@ def chosen_rows(model: Dynamics, pairs: Ints, precision: type) -> Dynamics:
     chains.measure_chain(model, pairs, starts)
     each, size = np.arange(len(starts), dtype=np.int32), int(starts[-1])
     weights: Floats = np.empty(size, precision)
-    chain = Dynamics(
-        each,
-        each[:-1],
-        starts,
-        np.empty(size, np.int32),
-        weights,
-        _NONE,
-        model.discount,
-        model.leak,
-    )
-    threaded(
-        chains.fill_chain, starts, 2 * size, model, pairs, each, chain, np.empty(len(pairs), bool)
-    )
+    arrays = each, each[:-1], starts, np.empty(size, np.int32), weights, _NONE
+    chain, cramped = Dynamics(*arrays, model.discount, model.leak), np.empty(len(pairs), bool)
+    threaded(chains.fill_chain, starts, 2 * size, model, pairs, each, chain, cramped)
     return chain
 
 
@@ -183,10 +173,8 @@ def reordered(model: Dynamics, order: Ints) -> Dynamics:
     row_of_pair, each = model.row_of_pair.take(pairs), np.arange(model.rows + 1, dtype=np.int32)
     kept, scratch = np.empty_like(each), np.empty_like(each)
     used = renumber(model.indptr, row_of_pair, np.full_like(each, -1), kept, scratch)
-    rows, rank = (
-        chosen_rows(model._replace(row_of_pair=each), kept[:used], float),
-        np.empty_like(counts),
-    )
+    rows = chosen_rows(model._replace(row_of_pair=each), kept[:used], float)
+    rank = np.empty_like(counts)
     rank[order] = np.arange(model.states)
     return rows._replace(
         offsets=offsets,

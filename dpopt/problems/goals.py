@@ -35,12 +35,8 @@ class Goals:
         steps = distance[order]
         paid = model.reward[model.reward != 0]
         if dyn.is_deterministic(model) and (paid != paid[:1]).any():
-            moves = (
-                np.maximum(-model.reward, 1e-300),
-                model.indices[model.row_of_pair],
-                model.offsets,
-            )
-            backwards = sp.csr_array(moves, (model.states,) * 2).T
+            lengths, ends = np.maximum(-model.reward, 1e-300), model.indices[model.row_of_pair]
+            backwards = sp.csr_array((lengths, ends, model.offsets), (model.states,) * 2).T
             cost = dijkstra(backwards, indices=np.flatnonzero(self.states), min_only=True)
             order = cost.argsort()
         return order, steps
@@ -61,4 +57,5 @@ def find_goals(graph: Graph) -> Goals | None:
     best = dyn.of_policy(model.reward, dyn.best_pairs(model, model.reward))
     if 2 * np.count_nonzero(best > best[absorbing].max()) > model.states:
         return None
-    return Goals(graph, absorbing, best)
+    goals = Goals(graph, absorbing, best)
+    return goals if goals.states.any() else None

@@ -1,7 +1,8 @@
 """Solving a chain's linear system (I - γP)x = b, directly or iteratively."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from math import exp, log1p
 from typing import Literal
 
 import numpy as np
@@ -35,6 +36,16 @@ class NumericalError(ConvergenceError):
         )
 
 
+def _along_paths(chain: Dynamics, b: Floats, transposed: bool) -> Floats:
+    """The sum of (γP)ᵏb where each state has one successor, doubling the terms at each step."""
+    x, ahead, carry, steps = b.copy(), chain.indices.astype(np.intp), chain.discount, 1.0
+    while carry > 0:
+        x += carry * (np.bincount(ahead, x, len(x)) if transposed else x.take(ahead))
+        ahead, steps = ahead.take(ahead), 2 * steps
+        carry = chain.discount**steps if chain.leak > 0.5 else exp(steps * log1p(-chain.leak))
+    return x
+
+
 class System:
     """The matrix I - γP of a chain, plus a 1 in column `anchor[s]` of each row s that has one.
 
@@ -45,7 +56,9 @@ class System:
     def __init__(self, chain: Dynamics, how: Evaluation = "auto", anchor: Ints | None = None):
         self.chain, self.how, self.anchor = chain, how, anchor
         self.size = size = chain.states
-        self.direct = how == "direct" or (how == "auto" and size <= DIRECT_STATES)
+        large = how == "auto" and size > DIRECT_STATES
+        self._certain = large and anchor is None and chain.leak > 0 and dyn.is_deterministic(chain)
+        self.direct = how != "iterative" and (self._certain or not large)
         self._anchored = np.zeros(size, bool) if anchor is None else anchor >= 0
         indptr, pivots = np.empty(size + 1, np.int32), np.empty(size, np.int32)
         indices, data = np.empty(len(chain.data) + size, np.int32), np.empty(len(chain.data) + size)
@@ -56,6 +69,8 @@ class System:
     @cached_property
     def _factors(self) -> Callable[[Floats, bool], Floats]:
         """An LU without row swaps where it needs none, so that small values keep their digits."""
+        if self._certain:
+            return partial(_along_paths, self.chain)
         if self.size <= DENSE_STATES:
             dense = multigrid.as_dense(self._matrix)
             if self.anchor is not None:

@@ -53,9 +53,8 @@ class Graph:
     def reverse(self) -> graphs.Reverse:
         model = self.model
         into = _transposed(model.indptr, model.indices, model.states)
-        users = _transposed(
-            np.arange(model.pairs + 1, dtype=np.int32), model.row_of_pair, model.rows
-        )
+        each = np.arange(model.pairs + 1, dtype=np.int32)
+        users = _transposed(each, model.row_of_pair, model.rows)
         return graphs.Reverse(*into, *users, self.owner)
 
     @cached_property

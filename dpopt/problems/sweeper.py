@@ -7,9 +7,10 @@ single precision. P is stored by diagonals where a few of them hold most of it.
 
 import numpy as np
 
-from dpopt.kernels import chains, corrections
 from dpopt.kernels.bands import advance_bands, fill_bands
 from dpopt.kernels.base import Dynamics, Floats, Ints, threaded
+from dpopt.kernels.chains import fill_chain
+from dpopt.kernels.corrections import add_gain, advance_rows, scale_gap
 from dpopt.kernels.sweeps import extremes
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.bands import MANY_STATES, aligned, common_shifts, empty_bands
@@ -24,15 +25,10 @@ class Sweeper:
         single = states > MANY_STATES and model.leak >= FORGETFUL
         self._precision = precision = np.float32 if single else np.float64
         self._keep, self._carry = damping, (1 - damping) * model.discount
-        self._policy, self._everyone = (
-            np.full(states, -2, np.int32),
-            np.arange(states, dtype=np.int32),
-        )
+        self._policy = np.full(states, -2, np.int32)
         self.bands = empty_bands(shifts, states, precision) if len(shifts) else None
         self._misfits = self.bands.exceptions if self.bands else np.zeros(states, bool)
-        self._parts: list[
-            tuple[Dynamics, Ints]
-        ] = []  # rows and their states; a later one overrules
+        self._parts: list[tuple[Dynamics, Ints]] = []  # rows and their states; the last prevails
         self._gap, self._x, self._spare = (aligned(precision, states) for _ in range(3))
         self._scale = self._level = self._drift = 0.0
 
@@ -46,7 +42,7 @@ class Sweeper:
         self._scale = max(sweep.high - level, level - sweep.low, 1e-300)
         self._level = self._drift = (1 - self._keep) * level
         factor = (1 - self._keep) / self._scale
-        corrections.scale_gap(sweep.backed_up, sweep.value, level, factor, self._gap)
+        scale_gap(sweep.backed_up, sweep.value, level, factor, self._gap)
         self._x[:] = self._gap
         return len(stale) / self.model.states
 
@@ -58,14 +54,13 @@ class Sweeper:
             given = model, policy, stale, self._keep, self._carry, self.bands
             threaded(fill_bands, len(stale), 20 * len(stale), *given)
         elif parts and len(stale) + 10 * np.count_nonzero(misfits) < model.states / 4:
-            work = 4 * len(parts[0][0].data) * len(stale) // model.states
-            threaded(
-                chains.fill_chain, len(stale), work, model, policy, stale, parts[0][0], misfits
-            )
+            rows = parts[0][0]
+            work = 4 * len(rows.data) * len(stale) // model.states
+            threaded(fill_chain, len(stale), work, model, policy, stale, rows, misfits)
         else:
             parts.clear()  # frees their memory first
-            parts.append((dyn.chosen_rows(model, policy, self._precision), self._everyone))
-            misfits[:] = False
+            rows, misfits[:] = dyn.chosen_rows(model, policy, self._precision), False
+            parts.append((rows, rows.row_of_pair))
         if len(states := np.flatnonzero(misfits).astype(np.int32)):
             parts.append((dyn.chosen_rows(model, policy[states], self._precision), states))
 
@@ -78,10 +73,8 @@ class Sweeper:
                 shifts, weights, _, _ = self.bands
                 threaded(advance_bands, len(weights), weights.size // 6, shifts, weights, *vectors)
             for rows, states in self._parts:
-                work = len(rows.data)
-                threaded(
-                    corrections.advance_rows, rows.indptr, work, rows, states, *factors, *vectors
-                )
+                given = rows, states, *factors, *vectors
+                threaded(advance_rows, rows.indptr, len(rows.data), *given)
             self._x, self._spare = self._spare, self._x
             self._drift = self._level + (self._keep + self._carry) * self._drift
         low, high, _ = extremes(self._x, self._spare)
@@ -90,5 +83,5 @@ class Sweeper:
     def added_to(self, value: Floats) -> Floats:
         """The backed-up value, plus what the sweeps since `start` have gained."""
         out, drift = np.empty(len(value)), self._drift - self._level
-        corrections.add_gain(value, self._x, self._gap, self._scale, drift, out)
+        add_gain(value, self._x, self._gap, self._scale, drift, out)
         return out

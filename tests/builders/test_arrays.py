@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -145,3 +146,10 @@ def test_dates_stay_dates_and_a_tuple_may_be_the_one_terminal_state():
         [0, 0], days, [[0, 1]] * 2, [1, 2], states=[(0, 0), (0, 1)], terminal=(0, 1)
     )
     assert dp.solve(mdp, dp.Total()).policy[0, 0] == days[1]
+
+
+@pytest.mark.skipif(pd.Index(["a"]).dtype == object, reason="this pandas keeps any string")
+@pytest.mark.parametrize("label", ["caf\udce9", ("caf\udce9", 1)])
+def test_a_label_that_was_decoded_wrongly(label):
+    with pytest.raises(dp.ModelError, match=r"udce9.* is not valid text"):
+        dp.MDP.from_arrays(np.ones((1, 1, 1)), [[1]], states=[label])

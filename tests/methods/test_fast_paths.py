@@ -187,3 +187,13 @@ def test_rounding_does_not_make_dawdling_pay():
     solution = dp.solve(build(work, wins), dp.Average(), tol=1e-4)
     assert len(solution.recurrent_classes) == 1
     assert solution.polishing <= 3
+
+
+@pytest.mark.parametrize("discount", [0, 0.3, 0.99, 1 - 1e-9])
+def test_certain_moves_are_summed_along_their_paths(discount):
+    mdp, criterion = build(workloads.garnet(500, 3, 1), terminal=[7]), dp.Discounted(discount)
+    found, exact = (
+        dp.solve(mdp, criterion, "policy_iteration", evaluation=how) for how in ("auto", "direct")
+    )
+    np.testing.assert_allclose(found.value, exact.value, rtol=1e-12)
+    assert found.occupancy.to_numpy() @ mdp.amounts == pytest.approx(exact.objective, rel=1e-10)
