@@ -113,6 +113,7 @@ def from_equation(
         metrics=metrics,
         terminal=pairs.terminal,
         start=system.start,
+        borrowed=False,
     )
 
 
@@ -148,11 +149,10 @@ class _Compiler:
         return values if group is None else values.take(group)
 
     def total(self, terms: list[Formula]) -> Floats:
-        """The expected sum at each pair; read-only, so that the model need not copy it."""
+        """The expected sum at each pair."""
         total = self.expectation(terms[0]) if terms else np.zeros(self.pairs.count)
         for term in terms[1:]:
             total += self.expectation(term)
-        total.flags.writeable = False
         return total
 
     def transitions(self) -> tuple[sp.csr_array, Ints | None]:

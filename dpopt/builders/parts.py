@@ -99,12 +99,14 @@ def assemble(
     start: Any = None,
     normalize: bool = False,
     source: Callable[[Any], str] | None = None,
+    borrowed: bool = True,
 ) -> Parts:
     """Validate and copy a model given pair by pair, in any order.
 
     Pair i is action `action_labels[action_codes[i]]` in state `states[owner[i]]`, and moves by row
     `rows[i]` of `matrix` (row i by default). `source(i)` says where the user wrote it. Pairs of
-    terminal states, and those with a reward of -inf or a cost of +inf, are left out.
+    terminal states, and those with a reward of -inf or a cost of +inf, are left out. Unless
+    they are `borrowed`, the arrays of metrics and durations are taken over and not copied.
     """
     sense, amounts = sense_of(rewards, costs)
     word, count = "reward" if sense == "max" else "cost", len(owner)
@@ -126,8 +128,7 @@ def assemble(
 
     def column(values: Any, what: str) -> Floats:
         array = pick(per_pair(values, what, count))
-        if array.flags.writeable or not array.flags.owndata:
-            array = array.copy()
+        array = array.copy() if borrowed else array
         check_amounts(array, what, name)
         array.flags.writeable = False
         return array

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dpopt.criteria.balance import Balance
+from dpopt.errors import ConvergenceError
 from dpopt.kernels.base import Floats
 from dpopt.lp import proof
 from dpopt.results.solution import Solution
@@ -18,8 +19,9 @@ def from_basis(solution: Solution, seconds: float) -> dict[str, tuple[float, flo
         return {}
     if proof.can_factor(balance, basic):
         verdict = proof.improvement(balance, basic, seconds)
-        name = f"HiGHS from the basis of {solution.method}"
-        return {name: (max(verdict[0], 0.0), ALLOWED)} if verdict else {}
+        if verdict is None or (verdict[0] > ALLOWED and not _beats(solution, balance, verdict[1])):
+            return {}
+        return {f"HiGHS from the basis of {solution.method}": (max(verdict[0], 0.0), ALLOWED)}
     pairs, starting = balance.rows[0].pair, balance.supply.sum(axis=0) > 0
     if pairs is None or len(balance.rows) > 1 or (pairs[basic] < 0).any():
         return {}
@@ -29,6 +31,20 @@ def from_basis(solution: Solution, seconds: float) -> dict[str, tuple[float, flo
     allowed = ALLOWED + 4 * solution.error_bound / (np.abs(value).max() or 1.0)
     name = f"HiGHS at the basic solution of {solution.method}"
     return {} if missed is None else {name: (missed, allowed)}
+
+
+def _beats(solution: Solution, balance: Balance, flow: Floats) -> bool:
+    """Whether the policy of these flows is really better, not just within HiGHS's tolerances."""
+    mdp, criterion, choice = solution.mdp, solution.criterion, solution.answer.policy.copy()
+    for rows, part in zip(balance.rows, balance.split(balance.rows, flow), strict=True):
+        assert rows.pair is not None
+        used = (part > 0) & (rows.pair >= 0)
+        np.atleast_2d(choice)[rows.period or 0, rows.state[used]] = rows.pair[used]
+    try:
+        rival = criterion.evaluate(mdp, criterion.make_policy(mdp, choice))
+    except ConvergenceError:
+        return False
+    return bool((rival.worth - rival.bound > solution.answer.worth + solution.error_bound).any())
 
 
 def _columns(balance: Balance, solution: Solution) -> Floats:

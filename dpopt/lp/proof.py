@@ -1,6 +1,6 @@
 """HiGHS's own verdict on a policy.
 
-Its simplex method starts at the policy's basis, and the pivots are counted. Where that basis is too
+Its simplex method starts at the policy's basis, and tries to improve on it. Where that basis is too
 wide for HiGHS to factor, it is given the basic solution, and measures the optimality conditions.
 """
 
@@ -29,8 +29,8 @@ def can_factor(balance: Balance, basic: Mask) -> bool:
     return small or size * bandwidth(balance.matrix[basic]) ** 2 <= FACTORING_WORK
 
 
-def improvement(balance: Balance, basic: Mask, seconds: float) -> tuple[float, int] | None:
-    """How much HiGHS gains over the basis, as a share of the objective, and its pivots.
+def improvement(balance: Balance, basic: Mask, seconds: float) -> tuple[float, Floats] | None:
+    """How much HiGHS gains over the basis, as a share of the objective, and the flows that do it.
 
     None if HiGHS has no verdict.
     """
@@ -55,9 +55,8 @@ def improvement(balance: Balance, basic: Mask, seconds: float) -> tuple[float, i
     )
     if highs.run(solver, reward, seconds) != highs.Status.kOptimal:
         return None
-    return (solver.getObjectiveValue() - before) / (
-        size or 1.0
-    ), solver.getInfo().simplex_iteration_count
+    gained = (solver.getObjectiveValue() - before) / (size or 1.0)
+    return gained, np.array(solver.getSolution().col_value)
 
 
 def residual(balance: Balance, supply: Floats, flow: Floats, value: Floats) -> float | None:

@@ -77,7 +77,9 @@ def drive(problem: Problem, method: Method, settings: Settings) -> Iterator[Repo
                 yield Report(iteration, step, answer)
                 return
             if failure:
-                yield Report(iteration, step, problem.prove(step), failure)
+                answer = problem.prove(step)
+                enough = settings.tol is not None and answer.bound <= settings.tol
+                yield Report(iteration, step, answer, None if enough else failure)
                 return
             if seconds > QUIET_SECONDS and settings.progress is not False:
                 if bar is None:

@@ -38,6 +38,7 @@ class Backups:
         if last is None and not value.any():
             policy[:] = dyn.best_pairs(model, model.reward)
             out[:] = dyn.of_policy(model.reward, policy)
+            out[(policy < 0) & ~dyn.terminals(model)] = -np.inf  # every action is closed
         elif last is None or not self._shortcut(value, out, policy, last):
             dyn.back_up(model, value, out, policy, self._ceiling)
             self._rise = 0.0

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
 from dpopt.kernels.base import Floats, Ints, Mask
-from dpopt.kernels.graphs import mark_absorbing
+from dpopt.kernels.graphs import find_likeliest, mark_absorbing
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.structure import Graph
 
@@ -24,15 +24,29 @@ class Goals:
         if not self.states.any():
             self.states = best > floor
 
+    def _search(self) -> tuple[Ints, Ints]:
+        """Each state's steps to a goal, or -1, and the states that have some, nearest first.
+
+        Steps follow each pair's likeliest move as far as that leads: news travels against the flow.
+        """
+        model, successor = self.graph.model, np.empty(self.graph.model.rows, np.int32)
+        find_likeliest(model, successor)
+        likely = model._replace(indptr=np.arange(model.rows + 1, dtype=np.int32), indices=successor)
+        steps, order = Graph(likely).search(self.states)
+        if (lucky := steps < 0).any():
+            further, rest = self.graph.search(~lucky)
+            order = np.concatenate([order, rest[len(order) :]])
+            steps = np.where(further > 0, further + steps.max(), steps)
+        return steps, order
+
     def outward(self) -> tuple[Ints, Ints]:
         """The states, nearest to a goal first, and the steps from each; last those with no route.
 
         Where moves are certain and their costs differ, nearness is the cheapest route's cost.
         """
-        model, (distance, order) = self.graph.model, self.graph.search(self.states)
-        cut_off = np.flatnonzero(distance < 0)
-        order[len(order) - len(cut_off) :], distance[cut_off] = cut_off, distance.max()
-        steps = distance[order]
+        model, (distance, order) = self.graph.model, self._search()
+        steps = np.append(distance[order], np.full(model.states - len(order), distance.max()))
+        order = np.append(order, np.flatnonzero(distance < 0))
         paid = model.reward[model.reward != 0]
         if dyn.is_deterministic(model) and (paid != paid[:1]).any():
             lengths, ends = np.maximum(-model.reward, 1e-300), model.indices[model.row_of_pair]
@@ -43,7 +57,7 @@ class Goals:
 
     def slope(self) -> Floats:
         """A pessimistic value that rises towards the goals, so that greedy actions head there."""
-        steps, height = self.graph.search(self.states)[0], np.ptp(self.floor)
+        steps, height = self._search()[0], np.ptp(self.floor)
         rise = height * np.exp(-DETOUR * self._leak * np.maximum(steps, 0))
         return self.floor + np.where(self.absorbing | (steps < 0), 0.0, rise)
 

@@ -82,11 +82,11 @@ class Graph:
         return self.search(targets, usable)[0]
 
     def search(self, targets: Mask, usable: Mask | None = None) -> tuple[Ints, Ints]:
-        """The distances, and an array that begins with the states in the order found."""
+        """The distances, and the states that have one, in the order found."""
         distance, (queue, size, seen) = targets.astype(np.int32) - 1, self._queue(targets)
         usable = np.ones(self.model.pairs, bool) if usable is None else usable
         graphs.search_backwards(self.reverse, usable, distance, queue, size, seen)
-        return distance, queue
+        return distance, queue[: np.count_nonzero(distance >= 0)]
 
     def approach(self, targets: Mask, usable: Mask) -> Ints:
         """A pair that may bring each state nearer a target; -1 at targets and where none can.

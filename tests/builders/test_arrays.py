@@ -153,3 +153,10 @@ def test_dates_stay_dates_and_a_tuple_may_be_the_one_terminal_state():
 def test_a_label_that_was_decoded_wrongly(label):
     with pytest.raises(dp.ModelError, match=r"udce9.* is not valid text"):
         dp.MDP.from_arrays(np.ones((1, 1, 1)), [[1]], states=[label])
+
+
+def test_even_a_read_only_metric_is_copied():
+    fuel = np.array([1.0, 2.0])
+    fuel.flags.writeable = False
+    mdp = dp.MDP.from_pairs([0, 1], [0, 0], np.eye(2), rewards=[1, 1], metrics={"fuel": fuel})
+    assert not np.shares_memory(mdp.metrics["fuel"], fuel)

@@ -133,3 +133,11 @@ def test_a_dense_graph_with_a_horizon():
     )
     plan = dp.backward_induction(graph, 0, 59, horizon=30)
     assert plan.objective == pytest.approx(nx.shortest_path_length(graph, 0, 59, "cost"))
+
+
+def test_a_node_whose_edges_all_close_in_the_last_period_is_no_free_end():
+    graph = nx.DiGraph()
+    costs = {"ab": [1, 1], "ac": [5, 5], "ba": [1, np.inf], "ca": [1, 1]}
+    graph.add_edges_from((*ends, {"cost": cost}) for ends, cost in costs.items())
+    plan = dp.backward_induction(graph, "a", horizon=2)
+    assert (plan.objective, list(plan.path)) == (6, ["a", "c", "a"])

@@ -3,6 +3,7 @@ import pytest
 import dpopt as dp
 from benchmarks import workloads
 from dpopt.checking.basis import from_basis
+from dpopt.lp import proof
 from dpopt.results.solution import Run, Solution
 from tests.methods.test_auto import build
 
@@ -32,3 +33,16 @@ def test_a_basis_too_wide_to_factor_is_still_judged(kind, timed, tol):
         Solution(solution.question, worse, Run("x", None)), 10
     ).popitem()[1]
     assert violation > 1000 * allowed
+
+
+@pytest.mark.parametrize("criterion", [dp.Discounted(0.9), dp.Average(), dp.FiniteHorizon(3)])
+def test_an_improvement_counts_only_if_its_policy_delivers(criterion, monkeypatch):
+    mdp = dp.models.taxicab()
+    best = dp.solve(mdp, criterion)
+    poor = dp.evaluate(mdp, criterion, lambda state: mdp.actions(state)[0]).answer
+    ((violation, allowed),) = from_basis(Solution(best.question, poor, Run("x", None)), 10).values()
+    assert violation > 1000 * allowed
+
+    honest = proof.improvement
+    monkeypatch.setattr(proof, "improvement", lambda *given: (33.0, honest(*given)[1]))
+    assert from_basis(best, 10) == {}

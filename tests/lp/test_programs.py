@@ -64,12 +64,11 @@ def test_another_solver_by_name():
 def test_highs_accepts_only_an_optimal_basis():
     mdp, criterion = dp.models.taxicab(), dp.Discounted(0.9)
     balance = criterion.balance(mdp)
-    assert improvement(
-        balance, basic_rows(balance, dp.solve(mdp, criterion).policy.choice), 10
-    ) == (0, 0)
-    gained, pivots = improvement(balance, basic_rows(balance, mdp.dynamics.offsets[:-1]), 10)
+    best, first = dp.solve(mdp, criterion).policy.choice, mdp.dynamics.offsets[:-1]
+    assert improvement(balance, basic_rows(balance, best), 10)[0] == 0
+    gained, flow = improvement(balance, basic_rows(balance, first), 10)
     assert gained > 0.1
-    assert pivots >= 3
+    assert flow.nonzero()[0].tolist() == best.tolist()
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e12])

@@ -197,3 +197,35 @@ def test_certain_moves_are_summed_along_their_paths(discount):
     )
     np.testing.assert_allclose(found.value, exact.value, rtol=1e-12)
     assert found.occupancy.to_numpy() @ mdp.amounts == pytest.approx(exact.objective, rel=1e-10)
+
+
+def test_a_goal_that_only_luck_reaches_does_not_turn_the_order_round():
+    state, action = workloads.all_pairs(3000, 2)
+    moves = np.clip(state[:, None] + [-1, 0, 1], 0, 2999)
+    chances = np.array([[0.7, 0.3, 0], [0.6, 0.2, 0.2]])[action]
+    work = workloads.pack(state, action, -(state / 3000 + 0.3 * action + 0.01), moves, chances, 0)
+    mdp = build(work, terminal=[0, 1000, 2995])
+    solution = dp.solve(mdp, dp.Total(), "prioritized_sweeping", max_iterations=50)
+    np.testing.assert_allclose(solution.value, check(mdp, dp.Total()).value, rtol=2e-7)
+
+
+def test_the_rounding_of_a_huge_value_does_not_starve_the_queue():
+    work = workloads.maze(64)
+    mdp = build(work, np.where(work.state == 100, -1e12, work.reward), terminal=[21 * 64 + 42])
+    solution = dp.solve(mdp, dp.Total(True), "prioritized_sweeping", 10, max_iterations=200)
+    assert solution.iterations < 200
+    assert oracle.error(solution.value, dp.solve(mdp, dp.Total(True)).value) <= 10
+
+
+@pytest.mark.parametrize("kind", ["screened", "banded"])
+def test_closed_actions_stay_closed_in_a_series_of_backups(kind):
+    mdp = lattice(0) if kind == "banded" else build(workloads.garnet(400, 40))
+    model, rng = dp.Discounted(0.9).dynamics(mdp), np.random.default_rng(0)
+    for shut in (0.3, 1.0):  # some actions of any state, then all those of one
+        closed = rng.random(model.pairs) < shut if shut < 1 else dyn.owners(model) == 9
+        closed[model.offsets[:-1][~dyn.terminals(model)]] &= shut == 1
+        problem = Transient(model._replace(reward=np.where(closed, -np.inf, model.reward)))
+        value = np.zeros(model.states)
+        for _ in range(30):
+            plain, value = dyn.backup(problem.model, value), problem.backup(value).backed_up
+            np.testing.assert_allclose(value, plain.backed_up, rtol=0, atol=1e-12)
