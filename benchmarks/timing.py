@@ -1,5 +1,6 @@
-"""Timing one contestant in a process of its own. Needs Linux, for fork and for peak memory."""
+"""Timing one contestant in a process of its own. Needs Linux with glibc, for fork and memory."""
 
+import ctypes
 import multiprocessing
 import re
 import time
@@ -22,6 +23,7 @@ def _memory(field):
 def _child(prepare, pipe):
     try:
         run = prepare()
+        ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed, and kept, would hide growth
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before, spent = _memory("VmRSS"), 0.0
         pipe.send("ready")
