@@ -120,3 +120,11 @@ def test_semi_markov(seed, kind):
     assert len(report.solutions) == len(report.table)
     for solution in report.solutions.values():
         assert oracle.error(solution.value, np.max(values, axis=0)) <= solution.error_bound + 1e-11
+
+
+@pytest.mark.parametrize("seed", [52, 217, 371, 584, 589])
+def test_sweeps_come_to_rest_where_rewards_cancel_to_zero(seed):
+    mdp = tangled(seed)
+    solution = dp.solve(mdp, dp.Total(), "modified_policy_iteration", max_iterations=200)
+    exact = oracle.optimum(mdp, dp.Total())
+    assert oracle.error(solution.value, exact) <= solution.error_bound + 1e-14 < 1e-12

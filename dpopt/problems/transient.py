@@ -19,6 +19,7 @@ from dpopt.problems.linear import Evaluation, System
 from dpopt.problems.problem import RELATIVE, Answer, Problem, Step, Valuation, Verdict
 from dpopt.problems.structure import backward_order
 
+INHERITANCE = 50  # steps over which rounding is traced back
 UNDERFLOW = 1e-280  # values this small have no digits to get right
 
 
@@ -130,6 +131,21 @@ class Transient(Problem):
         paying = dyn.of_policy(self.model.reward, sweep.policy) != 0
         return self.graph.distances(paying, self._chosen(sweep.policy)) < 0
 
+    def _noise(self, sweep: Sweep) -> Floats:
+        """The change that rounding alone may keep up in each state, for ever.
+
+        A value that is zero because later rewards cancel inherits the rounding of those rewards.
+        """
+        noise = dyn.rounding_by_state(self.model, sweep)
+        if sweep.residual <= 4 * self.rounding(sweep.largest):
+            chain = dyn.follow(self.model, sweep.policy)
+            for _ in range(INHERITANCE):
+                inherited = chain.discount * dyn.expected_by_row(chain, noise)
+                if (inherited <= 2 * noise).all():
+                    break
+                noise = np.maximum(noise, inherited)
+        return np.maximum(noise, UNDERFLOW)
+
     def examine(self, step: Step, tol: float | None) -> Verdict | None:
         sweep, horizon = step.sweep, self.horizon(step.sweep)
         near = (tol or RELATIVE * sweep.largest) / horizon
@@ -138,7 +154,7 @@ class Transient(Problem):
             return None
         change = np.abs(sweep.backed_up - sweep.value)
         size = self._sizes(sweep.backed_up, sweep.policy)
-        moving = change > np.maximum(dyn.rounding_by_state(self.model, sweep), UNDERFLOW)
+        moving = change > self._noise(sweep)
         allowed = tol or RELATIVE * size
         unsettled = moving & (change > allowed / horizon)
         idle = self._idle(sweep, unsettled) if tol is None else np.zeros_like(moving)
