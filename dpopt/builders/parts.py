@@ -13,7 +13,7 @@ from dpopt.builders.labels import show
 from dpopt.builders.rows import BadRowError, distinct_rows
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Dynamics, Floats, Ints, Mask
-from dpopt.kernels.rows import mark_offsets
+from dpopt.problems.dynamics import offsets_of
 
 MAX_ENTRIES = 2**31 - 1  # of states, pairs or nonzeros, since indices have 32 bits
 MAX_AMOUNT = 1e100
@@ -133,8 +133,7 @@ def assemble(
         array.flags.writeable = False
         return array
 
-    reward, offsets = pick(reward), np.empty(len(states) + 1, np.int32)
-    mark_offsets(np.require(pick(owner), np.intp, ["C", "W"]), offsets)
+    reward, offsets = pick(reward), offsets_of(pick(owner), len(states))
     codes = pick(action_codes).astype(np.int32)
     check_amounts(reward, word, name) if sense == "max" else check_amounts(-reward, word, name)
     _check_actions(states, offsets, codes, ends, name)

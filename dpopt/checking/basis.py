@@ -35,11 +35,8 @@ def from_basis(solution: Solution, seconds: float) -> dict[str, tuple[float, flo
 
 def _beats(solution: Solution, balance: Balance, flow: Floats) -> bool:
     """Whether the policy of these flows is really better, not just within HiGHS's tolerances."""
-    mdp, criterion, choice = solution.mdp, solution.criterion, solution.answer.policy.copy()
-    for rows, part in zip(balance.rows, balance.split(balance.rows, flow), strict=True):
-        assert rows.pair is not None
-        used = (part > 0) & (rows.pair >= 0)
-        np.atleast_2d(choice)[rows.period or 0, rows.state[used]] = rows.pair[used]
+    mdp, criterion, found = solution.mdp, solution.criterion, balance.choice(flow)
+    choice = np.where(found >= 0, found, solution.answer.policy)
     try:
         rival = criterion.evaluate(mdp, criterion.make_policy(mdp, choice))
     except ConvergenceError:

@@ -42,6 +42,19 @@ class Balance:
             return np.ones(self.matrix.shape[1])
         return self.supply @ np.ones(self.supply.shape[1])
 
+    def choice(self, flow: Floats) -> Ints:
+        """Each state's pair of largest flow. Recurrent flow outranks transient flow."""
+        choice = np.full((1 + (self.rows[-1].period or 0), self.supply.shape[1]), -1, np.int32)
+        least = 1e-6 if any(block.kind == "transient" for block in self.rows) else 0.0
+        parts = zip(self.rows, self.split(self.rows, flow), strict=True)
+        for block, part in reversed(list(parts)):
+            if block.pair is not None:
+                used = np.flatnonzero(part > least)
+                used = used[np.argsort(-part[used], kind="stable")]
+                used = used[np.unique(block.state[used], return_index=True)[1]]
+                choice[block.period or 0, block.state[used]] = block.pair[used]
+        return choice if self.rows[0].period is not None else choice[0]
+
     @staticmethod
     def split(blocks: list[Block], vector: np.ndarray) -> list[np.ndarray]:
         """Cut a vector over the rows or the columns into its blocks."""

@@ -60,17 +60,6 @@ def prune(graph: Reverse, usable: Mask, left: Ints, queue: Ints, size: int, seen
 
 
 @kernel
-def find_likeliest(model: Dynamics, successor: Ints) -> None:
-    """The column of each row's largest entry."""
-    indptr, indices, data = model.indptr, model.indices, model.data
-    for row in range(len(successor)):
-        best = k = unsigned(indptr[row])
-        while k < unsigned(indptr[row + 1]):
-            best, k = (k if data[k] > data[best] else best), unsigned(k + 1)
-        successor[row] = indices[best]
-
-
-@kernel
 def mark_absorbing(model: Dynamics, absorbing: Mask) -> None:
     """The states that no action leaves."""
     offsets, row_of_pair, indptr, indices, _, _, _, _ = model

@@ -122,13 +122,3 @@ def renumber(indptr: Ints, rows: Ints, number: Ints, kept: Ints, starts: Ints) -
             count += 1
         rows[pair] = number[row]
     return count
-
-
-@kernel
-def mark_offsets(owner: Ints, offsets: Ints) -> None:
-    """Where each state's pairs start, given their states in ascending order."""
-    offsets[:] = 0
-    for pair in range(len(owner)):
-        offsets[unsigned(owner[pair] + 1)] = pair + 1
-    for state in range(1, len(offsets)):
-        offsets[state] = max(offsets[state], offsets[state - 1])

@@ -57,18 +57,4 @@ def optimal_basis(
         found, prices = np.asarray(variable.value), np.asarray(program.constraints[0].dual_value)
         value, flow = (found, prices) if form == "primal_lp" else (prices, found)
     worth = np.where(balance.supply.sum(axis=0) > 0, scale * (value @ balance.supply), np.nan)
-    return Basis(_choice(balance, flow), worth, scale, iterations)
-
-
-def _choice(balance: Balance, flow: Floats) -> Ints:
-    """Each state's pair of largest flow. Recurrent flow outranks transient flow."""
-    choice = np.full((1 + (balance.rows[-1].period or 0), balance.supply.shape[1]), -1, np.int32)
-    least = 1e-6 if any(block.kind == "transient" for block in balance.rows) else 0.0
-    parts = zip(balance.rows, balance.split(balance.rows, flow), strict=True)
-    for block, part in reversed(list(parts)):
-        if block.pair is not None:
-            used = np.flatnonzero(part > least)
-            used = used[np.argsort(-part[used], kind="stable")]
-            used = used[np.unique(block.state[used], return_index=True)[1]]
-            choice[block.period or 0, block.state[used]] = block.pair[used]
-    return choice if balance.rows[0].period is not None else choice[0]
+    return Basis(balance.choice(flow), worth, scale, iterations)

@@ -40,7 +40,7 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
         yield from backward_induction(problem, settings)
     if problem.model.states <= DIRECT_STATES:
         yield from policy_iteration(problem, settings)
-    if dyn.is_deterministic(problem.model) and settings.cold and problem.goals():
+    if dyn.is_deterministic(problem.model) and settings.cold and problem.goals:
         for step in islice(prioritized_sweeping(problem, settings), SEARCHES):
             yield step._replace(provisional=True)
         settings = replace(settings, value=step.value)
@@ -68,7 +68,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         span, rate = _sweep(sweeper, span, goal, restless)
         value = sweeper.added_to(value)
         slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
-        if slow and not done and settings.cold and (goals := problem.goals()):
+        if slow and not done and settings.cold and (goals := problem.goals):
             value, fresh = goals.slope(), True
         wasted += slow and (not restless or (few and done > 0))
         if 4 * wasted > done:

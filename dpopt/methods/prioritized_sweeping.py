@@ -30,7 +30,7 @@ HALF_LIFE = 100  # updates per state after which the handicap is halved
 def prioritized_sweeping(problem: Problem, settings: Settings) -> Iterator[Step]:
     model, value = problem.model, starting_value(problem, settings)
     ordered, order, steps = model, np.arange(model.states), np.zeros(model.states)
-    if settings.cold and (goals := problem.goals()):
+    if settings.cold and (goals := problem.goals):
         value, (order, steps) = goals.floor, goals.outward()
         ordered = dyn.reordered(model, order)
     groups = _groups(ordered)

@@ -5,7 +5,8 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
 from dpopt.kernels.base import Floats, Ints, Mask
-from dpopt.kernels.graphs import find_likeliest, mark_absorbing
+from dpopt.kernels.graphs import mark_absorbing
+from dpopt.kernels.sweeps import first_best
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.structure import Graph
 
@@ -29,9 +30,10 @@ class Goals:
 
         Steps follow each pair's likeliest move as far as that leads: news travels against the flow.
         """
-        model, successor = self.graph.model, np.empty(self.graph.model.rows, np.int32)
-        find_likeliest(model, successor)
-        likely = model._replace(indptr=np.arange(model.rows + 1, dtype=np.int32), indices=successor)
+        model, entry = self.graph.model, np.empty(self.graph.model.rows, np.int32)
+        first_best(model.indptr, model.data, entry, 0, model.rows)
+        each = np.arange(model.rows + 1, dtype=np.int32)
+        likely = model._replace(indptr=each, indices=model.indices[entry])
         steps, order = Graph(likely).search(self.states)
         if (lucky := steps < 0).any():
             further, rest = self.graph.search(~lucky)

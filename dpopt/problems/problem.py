@@ -101,6 +101,7 @@ class Problem(ABC):
         """Roughly how many times the error exceeds the residual."""
         return 1.0
 
+    @cached_property
     def goals(self) -> Goals | None:
         """The states from which good news spreads outward, if there are any."""
         return None

@@ -52,6 +52,7 @@ class Transient(Problem):
         chosen[policy[policy >= 0]] = True
         return chosen
 
+    @cached_property
     def goals(self) -> Goals | None:
         return find_goals(self.graph)
 
