@@ -48,15 +48,19 @@ class Formulation:
         occupancy: the dual's variable, labelled by `rows`.
         matrix, amounts, supply: M, r and b of "max r·x subject to Mᵀx = b, x >= 0".
         usage, bounds: C and d of the limits, such as Cx <= d. A ratio is multiplied out.
+        weights: each state's weight in the objective; by default its probability as the start.
     """
 
-    def __init__(self, question: Question, limits: Sequence[Limit] = ()) -> None:
+    def __init__(
+        self, question: Question, limits: Sequence[Limit] = (), weights: Floats | None = None
+    ) -> None:
         mdp, count = question.mdp, len(limits)
         self.question, self.limits = question, limits
+        self.weights = question.start if weights is None else weights
         endless = limits and isinstance(question.criterion, Total)
         self.balance = self._stopping() if endless else question.criterion.balance(mdp)
         self.matrix, self.amounts = self.balance.matrix, mdp.sign * self.balance.reward + 0.0
-        self.supply = self.balance.supply @ question.start
+        self.supply = self.balance.supply @ self.weights
         if not len(self.supply):
             raise ModelError("No state has a finite value, so there is no linear program to write.")
         self.usage, self.bounds = sp.csr_array((0, len(self.amounts))), np.zeros(0)
@@ -201,6 +205,11 @@ class Formulation:
     def _solve(self, form: str, solver: str | None, extra: list[Any], objective: Any) -> Solution:
         if not (extra or objective is not None or self.limits):
             return solve_unconstrained(self.question, Options(f"{form}_lp", solver=solver))
+        if abs(self.weights.sum() - 1) > 1e-9:
+            raise ModelError(
+                "A policy under constraints needs a start distribution, and these weights add to "
+                f"{self.weights.sum():g}. Give start= in their place, or call lp.dual.solve()."
+            )
         if form == "primal":
             raise ModelError("With constraints, only the dual's occupancy gives a policy.")
         if not (extra or objective is not None or solver):
@@ -262,6 +271,23 @@ def _check_form(form: str) -> None:
         raise ModelError(f"form must be 'primal' or 'dual', not {form!r}.")
 
 
+def weighted(
+    mdp: MDP, criterion: Criterion, start: Any, weights: Any
+) -> tuple[Question, Floats | None]:
+    """The question, with a start in proportion to the weights if there are any; and those."""
+    question = ask(mdp, criterion, start)
+    if weights is None:
+        return question, None
+    if start is not None:
+        raise ModelError("Give either a start or weights, but not both.")
+    weights = labels.by_state(mdp.states, weights, "weights")
+    if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+        raise ModelError("The weights must be finite, none negative, and at least one above 0.")
+    return Question(
+        mdp, criterion, weights / weights.sum(), "in proportion to the weights"
+    ), weights
+
+
 def formulate(
     mdp: MDP,
     criterion: Criterion,
@@ -269,10 +295,17 @@ def formulate(
     *,
     subject_to: Any = (),
     objective: Any = None,
+    weights: Any = None,
 ) -> Formulation:
     """Write the model's primal and dual linear programs as cvxpy problems.
 
     `start`, `subject_to` and `objective` are as in `solve`.
+
+    Args:
+        weights: in place of `start`, each state's weight in the primal's objective: a number, a
+            mapping or an array. They need not add to 1, so `weights=1` gives the sum of all values.
+            That many units then start in each state, and occupancies and limits count them all.
     """
-    question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
-    return Formulation(question, as_limits(subject_to, mdp, horizon(criterion)))
+    question, weights = weighted(mdp, criterion, start, weights)
+    question = restate(question, as_objective(objective, mdp))
+    return Formulation(question, as_limits(subject_to, mdp, horizon(criterion)), weights)

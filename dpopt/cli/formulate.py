@@ -18,9 +18,10 @@ def formulate(
     primal: Annotated[bool, Option("--primal", help="Over values, not occupancies.")] = False,
     limit: output.Limits = None,
     objective: output.Objective = None,
+    weights: output.Weights = None,
 ) -> None:
     """Export the linear program, for any other solver."""
     check_target(out, asked.inputs)
-    goals = asked.goals(limit, objective)
-    program = dp.formulate(asked.mdp, asked.criterion, asked.start_state, **goals)
+    goals = asked.goals(limit, objective) | asked.start_or_weights(weights)
+    program = dp.formulate(asked.mdp, asked.criterion, **goals)
     print(f"Wrote {program.write(out, 'primal' if primal else 'dual')}.")

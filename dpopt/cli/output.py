@@ -10,6 +10,13 @@ import dpopt as dp
 Tolerance = Annotated[float | None, Option(help="Largest error allowed in any value.")]
 Limits = Annotated[list[str] | None, Option(help='As in "blocking <= 0.05"; repeatable.')]
 Objective = Annotated[str | None, Option(help='Another objective, as in "min blocking".')]
+Weights = Annotated[
+    list[str] | None,
+    Option(
+        help="In place of a start: every state's weight in the objective, or one's; repeatable.",
+        metavar="[STATE=]NUMBER",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Out = Annotated[
     list[Path] | None, Option(help="Write a .csv, .json, .xlsx, .html or .dpopt file; repeatable.")

@@ -8,15 +8,26 @@ from functools import cached_property, wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import dpopt as dp
 from dpopt.builders import labels
+from dpopt.io.cells import as_number
 
 CRITERION, MODEL, FILE = "Criterion", "Model", "Reading a table"
 FILE_OPTIONS = ("terminal", "normalize", "reward", "cost", "sheet", "decimal", "encoding")
 
 Texts = list[str] | None
+
+
+def number(text: str) -> float:
+    """As one would type it in a table: 0.8, 4/5, 80% or 0,8."""
+    if not isinstance(read := as_number(text, None, ","), float):
+        raise BadParameter(f"Expected a number such as 0.8 or 4/5, not {read!r}.")
+    return read
+
+
+NUMBER = {"parser": number, "metavar": "NUMBER"}
 
 
 def _option(text: str, panel: str, *names: str, **settings: Any) -> Any:
@@ -28,8 +39,10 @@ class Asked:
     file: Annotated[
         Path, Argument(help="A table, a model file or a .toml scenario.", show_default=False)
     ]
-    discount: Annotated[float | None, _option("Discount factor per period.", CRITERION)] = None
-    rate: Annotated[float | None, _option("Continuous discount rate.", CRITERION)] = None
+    discount: Annotated[
+        float | None, _option("Discount factor per period, as 0.8 or 4/5.", CRITERION, **NUMBER)
+    ] = None
+    rate: Annotated[float | None, _option("Continuous discount rate.", CRITERION, **NUMBER)] = None
     durations: Annotated[
         str | None, _option("'fixed' or 'exponential', to discount durations.", CRITERION)
     ] = None
@@ -90,10 +103,21 @@ class Asked:
     def start_state(self) -> Any:
         if self.start is None:
             return self.scenario.start if self.scenario else None
+        return self.state(self.start)
+
+    def state(self, text: str) -> Any:
+        """The model's label for a state as it was typed."""
         spelt = {_bare(labels.show(state)): state for state in self.mdp.states}
-        return (
-            self.start if self.start in spelt.values() else spelt.get(_bare(self.start), self.start)
-        )
+        return text if text in spelt.values() else spelt.get(_bare(text), text)
+
+    def start_or_weights(self, weights: Texts) -> dict[str, Any]:
+        """The arguments for where the flow starts. A bare number is for all states not named."""
+        if not weights:
+            return {"start": self.start_state}
+        parts = [text.rpartition("=") for text in weights]
+        named = {self.state(name): number(size) for name, equals, size in parts if equals}
+        others = [0.0, *(number(size) for _, equals, size in parts if not equals)][-1]
+        return {"start": self.start, "weights": dict.fromkeys(self.mdp.states, others) | named}
 
     @cached_property
     def criterion(self) -> dp.Criterion:

@@ -31,7 +31,8 @@ def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
 
     Returns:
         Columns `reward` or `cost`, `lowest`, `highest` and `occupancy`. An end is NaN if the pair
-        can be used too rarely to move the objective.
+        can be used too rarely to move the objective. In a model given by rates, the amounts are
+        per unit of time.
     """
     if not isinstance(solution, Solution) or (
         isinstance(solution, Limited) and not isinstance(solution, ConstrainedSolution)
@@ -57,6 +58,8 @@ def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
         sides = (piece(engine, goal, here, row, way) for way in (-sign, sign))
         moves.append([-sign * _resolved(side, here, engine) for side in sides])
     lowest, highest = amounts + np.reshape(moves, (-1, 2)).T
+    if solution.mdp.continuous and solution.mdp.durations is not None:
+        amounts, lowest, highest = [amounts, lowest, highest] / solution.mdp.durations[chosen]
     columns = {solution.mdp.amount_name: amounts, "lowest": lowest, "highest": highest}
     occupancy = solution.occupancy.iloc[chosen]
     return pd.DataFrame(columns, occupancy.index).assign(occupancy=occupancy.to_numpy())

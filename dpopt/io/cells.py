@@ -165,7 +165,7 @@ def as_numbers(column: pd.Series, mark: str | None, separator: str | None) -> pd
     numbers = [
         Unreadable(cell, ", in a column that mixes currencies")
         if len(signs) > 1 and CURRENCY.search(str(cell))
-        else _number(cell, mark, separator)
+        else as_number(cell, mark, separator)
         for cell in cells
     ]
     return pd.Series(pd.Series([*numbers, np.nan]).to_numpy()[codes], column.index)
@@ -178,7 +178,7 @@ def _plain_numbers(texts: Any, mark: Any) -> Any:
     return pc.cast(pc.replace_substring(texts, ",", ".") if mark == "," else texts, pa.float64())
 
 
-def _number(cell: Any, mark: str | None, separator: str | None) -> float | Unreadable:
+def as_number(cell: Any, mark: str | None, separator: str | None) -> float | Unreadable:
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         return Unreadable(cell, ", a date or time; a spreadsheet needs a fraction typed as =1/4")
     if not isinstance(cell, str):

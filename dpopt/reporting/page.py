@@ -182,7 +182,6 @@ def _prices(solution: Solution) -> Iterator[str]:
     pairs = pd.concat([solution.occupancy, solution.reduced_costs], axis=1).reset_index()
     unit = "each time that the alternative is chosen"
     if solution.mdp.continuous:
-        pairs["reduced_cost"] /= solution.criterion.clock(solution.mdp).time
         unit = "per unit of time for which the alternative is in force"
     places = list(pairs.columns[:-3])
     visited = pairs.groupby(places, sort=False)["occupancy"].transform("sum") > 0

@@ -14,12 +14,13 @@ from dpopt.core.parsing import as_quantity
 from dpopt.core.policy import MixedPolicy, Policy
 from dpopt.core.rules import policy_rule
 from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon
+from dpopt.criteria.balance import outflow
 from dpopt.criteria.criterion import Stage
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.long_run import LongRun
-from dpopt.problems.problem import Answer
+from dpopt.problems.problem import RELATIVE, Answer
 from dpopt.problems.recurrent import gain_drift
 from dpopt.results.iterate import Estimate, NotDefinedError, Question, ask
 from dpopt.results.measures import rates
@@ -182,9 +183,21 @@ class Evaluation(Estimate, Summarised):
     def q_values(self) -> pd.Series:
         """The value (or bias) of taking an action once and then following the policy.
 
-        Under `Average`, an action that changes the gain has an infinite Q-value.
+        Under `Average`, an action that changes the gain has an infinite Q-value. In a model given
+        by rates, the action is kept until the state changes.
         """
-        return self._by_pair(self.mdp.sign * self.q + 0.0, "q_value")
+        q = self._until_it_moves() if self.mdp.continuous else self.q
+        return self._by_pair(self.mdp.sign * q + 0.0, "q_value")
+
+    def _until_it_moves(self) -> Floats:
+        """`q` counts one tick of the state's clock. Repeat that tick while the state stays."""
+        mdp, clock, q = self.mdp, self.criterion.clock(self.mdp), self.q
+        value, each = self.stages[0].value[mdp.owner], np.arange(len(q))
+        leaving = outflow(mdp.dynamics, clock.carry, clock.lost)[each, mdp.owner]
+        noise = 2 * self.error_bound + RELATIVE * np.abs(value)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            tied = (leaving == 0) & (np.abs(q - value) <= noise)
+            return np.where(tied | np.isinf(value), q, value + (q - value) / leaving)
 
     def _facts(self) -> dict[str, str]:
         return {

@@ -82,8 +82,14 @@ class Solution(Evaluation):
 
     @property
     def reduced_costs(self) -> pd.Series:
-        """What taking an action once loses against the optimum; 0 for every optimal action."""
-        return self._by_pair(np.where(self.slack > self._ties, self.slack, 0.0), "reduced_cost")
+        """What taking an action once loses against the optimum; 0 for every optimal action.
+
+        In a model given by rates it is per unit of time, as that model's amounts are.
+        """
+        losses = np.where(self.slack > self._ties, self.slack, 0.0)
+        if self.mdp.continuous:
+            losses /= self.criterion.clock(self.mdp).time
+        return self._by_pair(losses, "reduced_cost")
 
     @cached_property
     def optimal_actions(self) -> pd.Series:
