@@ -56,7 +56,19 @@ def test_right_or_raises(name, method):
         assert sorted(tied[0, state] if tied.index.nlevels > 1 else tied[state]) == sorted(actions)
 
 
-@pytest.mark.parametrize("name", ANSWERED)
+def test_crosscheck_sides_with_the_certificate_where_the_solver_is_fooled():
+    report = dp.crosscheck(*load("slow_ladder"), methods=["policy_iteration", "dual_lp"])
+    assert (
+        report.programs["dual_lp"].value["hub"],
+        report.reference.value["hub"],
+    ) == pytest.approx((0.625, 0.75))
+    assert report.verdict == (
+        "FAILED: dual_lp. The certificate proves policy_iteration right. It contradicts HiGHS "
+        "simplex: the model may be ill-conditioned."
+    )
+
+
+@pytest.mark.parametrize("name", sorted(set(ANSWERED) - {"slow_ladder"}))
 def test_crosscheck_passes(name):
     report = dp.crosscheck(*load(name), time_limit=0.3 if name in MAY_RAISE else None)
     assert report.agree, report

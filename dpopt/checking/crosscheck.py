@@ -1,41 +1,38 @@
 """Solve a model by each method, none helped by another, and compare."""
 
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dpopt.builders import labels
-from dpopt.checking.conditions import conditions
+from dpopt.checking.attempts import Attempt, attempt
+from dpopt.checking.basis import from_basis
+from dpopt.checking.conditions import Condition
+from dpopt.checking.equations import Equations
+from dpopt.checking.judging import Judge, Mark
+from dpopt.checking.marking import Submission
 from dpopt.checking.report import (
     AGREES,
-    COLUMNS,
     DISAGREES,
-    YOUR_ACCURACY,
     CrossCheck,
+    ProgramAnswer,
     condition_table,
     method_table,
-    unanswered,
 )
+from dpopt.checking.verdict import verdict
+from dpopt.constrained.solve import checked_options
+from dpopt.core.constraints import Limit
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import as_limits, as_objective
 from dpopt.criteria import Criterion, FiniteHorizon
-from dpopt.criteria.balance import worth_sharing
-from dpopt.errors import ConvergenceError, ModelError
-from dpopt.kernels.base import EPSILON, Floats
-from dpopt.results.evaluation import evaluate
-from dpopt.results.iterate import Question, ask
+from dpopt.errors import ConvergenceError
+from dpopt.lp.endings import NoOptimumError
+from dpopt.results.iterate import ask
 from dpopt.results.measures import horizon
 from dpopt.results.restated import restate
-from dpopt.results.solution import Solution
 from dpopt.solving.bounds import check_bounds
 from dpopt.solving.options import Options, methods_for
-from dpopt.solving.unconstrained import solve_unconstrained
-
-LARGEST_LP = 5_000_000  # nonzeros; a solver would spend its time limit on reading a larger one
-LARGEST_PROOF = 20_000_000  # nonzeros of a program that is only checked at a given basis
 
 
 def crosscheck(
@@ -49,169 +46,136 @@ def crosscheck(
     objective: Any = None,
     value: Any = None,
     policy: Any = None,
+    occupancy: Any = None,
+    bias: Any = None,
     time_limit: float | None = 30.0,
 ) -> CrossCheck:
-    """Solve by every method independently, and test that they agree within their error bounds.
+    """Test dynamic programming against the linear program's own answer, and mark one of yours.
+
+    Your numbers agree if they are within `tol`; by default, within 1e-6 of their size or right to
+    the digits given.
 
     Args:
-        methods: by default, all that apply to the criterion.
+        methods: by default, all that apply. Passing takes a linear program and another method.
         tol: as in `solve`.
         start: as in `solve`.
         subject_to: as in `solve`. The whole linear program is then compared with Lagrangian
-            relaxation solved by policy iteration, and the duality gap must be zero.
+            relaxation solved by policy iteration.
         objective: as in `solve`.
-        value: your own value (or gain) by state, to be measured against the optimum. It agrees if
-            it is within `tol`, or by default within 1e-6 of each value's size.
-        policy: your own policy, in any form that `evaluate` takes; likewise.
+        value: your own value (or gain) by state; on a finite horizon, by period too if you like.
+        policy: your own policy, in any form that `evaluate` takes.
+        occupancy: your own flow from `start`, by (state, action) or as states x actions.
+        bias: your own relative values under `Average`, which may be off by a constant.
         time_limit: seconds for each method. One that runs out is shown as unfinished.
+
+    Returns:
+        The table of methods, the optimality conditions, notes on what is wrong, and a verdict.
+
+    Raises:
+        ModelError: a method does not apply, or an answer of yours does not fit the model.
+        InfeasibleError: no policy meets the limits.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker, criterion = dp.models.toymaker(), dp.Discounted(0.9)
+        >>> dp.crosscheck(toymaker, criterion, value=[22.2, 12.3]).agree
+        True
+        >>> dp.crosscheck(toymaker, criterion, value=[15.5, 5.6]).verdict
+        'FAILED: your value.'
     """
     question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
-    if limits := as_limits(subject_to, mdp, horizon(criterion)):
-        from dpopt.checking.limited import check_under_limits  # loads HiGHS
+    limits, given = as_limits(subject_to, mdp, horizon(criterion)), {"time_limit": time_limit}
+    names = _usual_methods(criterion, limits) if methods is None else labels.one_or_many(methods)
+    checked = checked_options if limits else Options.checked
+    runs = {name: checked(criterion, name, tol, given) for name in names}
+    rows = Equations(question, limits)
+    yours = Submission(rows, value, bias, policy, occupancy)
+    if not (limits or rows.timed):
+        criterion.reduce(question.mdp)  # a model with no answer is refused, not skipped by each
+    attempts = [attempt(question, limits, name, options) for name, options in runs.items()]
 
-        if value is not None:
-            raise ModelError("Under limits no value is optimal by state. Give a policy to check.")
-        return check_under_limits(question, limits, methods, tol, policy, time_limit)
-    mdp, criterion = question.mdp, question.criterion
-    names = _usual_methods(criterion) if methods is None else labels.one_or_many(methods)
-    runs = {
-        name: Options.checked(criterion, name, tol, {"time_limit": time_limit}) for name in names
-    }
-    yours = None if value is None else mdp.sign * _your_value(mdp, value)
-    policy = None if policy is None else criterion.read_policy(mdp, policy)
-    rows, solutions, notes = _solve_all(question, runs)
-    reference = min(solutions.values(), key=lambda solution: solution.error_bound, default=None)
-    met = pd.DataFrame(columns=["violation", "allowed", "holds"])
-    if reference is not None:
-        check_bounds(reference)
-        judge = _Judge(reference, notes)
-        for name, solution in solutions.items():
-            bound = solution.error_bound
-            rows[name] |= judge.row(name, solution.answer.worth, solution.policy, bound, 2 * bound)
-        allowed: Any = tol or _own_size_allowance(reference.answer.worth)
-        judge.trusting = tol is None
-        if yours is not None:
-            first = allowed[0] if np.ndim(allowed) == 2 else allowed
-            rows["your value"] = judge.row("your value", yours, None, first, 0.0)
-        if policy is not None:
-            rows["your policy"] = judge.row("your policy", None, policy, 0.0, allowed)
-        met = conditions(solutions.get("primal_lp", reference), solutions.get("dual_lp", reference))
-        tried = {name for name in runs if name.endswith("_lp")}
-        if tried and not tried & set(solutions):
-            met = pd.concat([met, *_from_basis(reference, time_limit)])
-    return CrossCheck(question, method_table(rows), met, solutions, reference, notes)
+    solved = {tried.method: tried.solution for tried in attempts if tried.solution}
+    dynamic = {tried.method: solved[tried.method] for tried in attempts if tried.is_dynamic}
+    best = min(dynamic or solved, key=lambda name: solved[name].error_bound, default=None)
+    marks: dict[str, Mark] = {}
+    programs, certificate = {}, {}
+    if best is not None:
+        check_bounds(solved[best])
+        judge = Judge(rows, solved[best], tol)
+        for tried in attempts:
+            if tried.found is not None:
+                marks[tried.method], claim = judge.program(tried)
+                own = marks[tried.method].numbers["objective"]
+                programs[tried.method] = ProgramAnswer(tried.engine, own, claim)
+            elif isinstance(tried.error, NoOptimumError):
+                marks[tried.method] = Mark(faults=[_first_sentence(tried.error)])
+            elif tried.error is None:
+                marks[tried.method] = judge.method(tried)
+        certificate = judge.claim.conditions()
+        if not (limits or programs) and any(tried.is_program for tried in attempts):
+            certificate |= from_basis(solved[best], np.inf if time_limit is None else time_limit)
+        marks |= yours.marks(judge)
+
+    table, notes = _table(attempts, marks)
+    notes += [f"{best}: {c.fault}" for c in certificate.values() if c.fault]
+    return CrossCheck(
+        question,
+        method_table(table),
+        condition_table(_shown(marks, best, certificate, runs)),
+        solved,
+        programs,
+        solved.get(best or ""),
+        notes,
+        verdict(attempts, marks, best, certificate),
+    )
 
 
-def _usual_methods(criterion: Criterion) -> list[str]:
+def _usual_methods(criterion: Criterion, limits: Sequence[Limit]) -> list[str]:
+    if limits:
+        return ["dual_lp", "policy_iteration"]
     if isinstance(criterion, FiniteHorizon):
-        return [
-            "backward_induction",
-            "policy_iteration",
-            "modified_policy_iteration",
-            "primal_lp",
-            "dual_lp",
-        ]
+        stepping = ["backward_induction", "policy_iteration", "modified_policy_iteration"]
+        return [*stepping, "primal_lp", "dual_lp"]
     return [name for name in methods_for(criterion) if name not in ("auto", "backward_induction")]
 
 
-def _own_size_allowance(worth: Floats) -> Floats:
-    """A share of each value; where that is next to nothing, a smaller share of the small values."""
-    size = np.nan_to_num(np.abs(worth), posinf=0.0)
-    small = np.quantile(size[size > 0], 0.1, method="lower") if size.any() else 1.0
-    return YOUR_ACCURACY * np.maximum(size, small / 1000)
+def _first_sentence(error: Exception) -> str:
+    return str(error).split(". ")[0].rstrip(".") + "."
 
 
-def _your_value(mdp: MDP, value: Any) -> Floats:
-    if isinstance(value, dict | pd.Series):
-        value = dict.fromkeys(mdp.terminal, 0.0) | dict(value)
-    return labels.by_state(mdp.states, value, "value", missing=np.nan)
+def _table(
+    attempts: list[Attempt], marks: dict[str, Mark]
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """A row for each method and each answer of yours, and the notes on them."""
+    table = {t.method: {"engine": t.engine, "seconds": t.seconds} for t in attempts}
+    notes = []
+    for tried in (tried for tried in attempts if tried.method not in marks):
+        error = tried.error or ConvergenceError("No other answer was there to judge it by")
+        status = "unfinished" if isinstance(error, ConvergenceError) else "skipped"
+        table[tried.method]["status"] = status
+        notes.append(f"{tried.method} is {status}. {_first_sentence(error)}")
+    for name, mark in marks.items():
+        status = DISAGREES if mark.faults else AGREES
+        table[name] = table.get(name, {"engine": ""}) | mark.numbers | {"status": status}
+        notes += [f"{name}: {fault}" for fault in mark.faults]
+        if mark.rounding and not mark.faults:
+            notes.append(f"{name}: It is right to the digits given, within {mark.rounding:g}.")
+    return table, notes
 
 
-def _nonzeros(question: Question, sharing: bool) -> int:
-    """Of the linear program, which with `sharing` may have a variable for each distinct row."""
-    model, periods = question.mdp.dynamics, horizon(question.criterion)
-    if sharing and periods is None and worth_sharing(model):
-        return len(model.data) + 2 * model.pairs
-    return int(np.diff(model.indptr)[model.row_of_pair].sum()) * (periods or 1)
+def _shown(
+    marks: dict[str, Mark], best: str | None, certificate: dict[str, Condition], methods: Any
+) -> dict[str, tuple[Condition, str]]:
+    """Each condition at its worst, and on whose answer: yours, or else the linear programs'.
 
-
-def _from_basis(reference: Solution, time_limit: float | None) -> list[pd.DataFrame]:
-    from dpopt.checking.basis import from_basis  # loads HiGHS
-
-    if _nonzeros(reference.question, sharing=False) > LARGEST_PROOF:
-        return []
-    verdict = from_basis(reference, np.inf if time_limit is None else time_limit)
-    return [condition_table(verdict)] if verdict else []
-
-
-def _solve_all(
-    question: Question, runs: dict[str, Options]
-) -> tuple[dict[str, dict[str, Any]], dict[str, Solution], list[str]]:
-    mdp, criterion = question.mdp, question.criterion
-    entries = _nonzeros(question, sharing=True)
-    if isinstance(criterion, FiniteHorizon):
-        criterion.last_value(mdp)
-    else:
-        criterion.reduce(mdp)  # a model with no answer is refused once, not skipped by each method
-    rows: dict[str, dict[str, Any]] = {}
-    solutions: dict[str, Solution] = {}
-    notes: list[str] = []
-    for name, options in runs.items():
-        started = time.perf_counter()
-        try:
-            if name.endswith("_lp") and entries > LARGEST_LP:
-                raise ModelError(f"Its {entries:,} nonzeros are more than {LARGEST_LP:,}.")
-            solution = solutions[name] = solve_unconstrained(question, options)
-        except (ConvergenceError, ModelError) as error:
-            rows[name] = unanswered(name, error, time.perf_counter() - started, notes)
-        else:
-            rows[name] = {column: getattr(solution, column, np.nan) for column in COLUMNS}
-    return rows, solutions, notes
-
-
-class _Judge:
-    """Measures values and policies against the reference solution, and notes where they fail."""
-
-    def __init__(self, reference: Solution, notes: list[str]) -> None:
-        self.reference, self.notes = reference, notes
-        # Without `tol` each value is right to 1e-8 of its own size. Trusting that keeps the error
-        # bound of one huge value from excusing a wrong answer in every other state.
-        self.trusting = False
-
-    def _distance(
-        self, what: str, worth: Floats, allowed: Any, error: float = 0.0
-    ) -> tuple[float, bool]:
-        reference = self.reference
-        best = reference.answer.worth
-        best = best[0] if best.ndim > worth.ndim else best
-        distance = np.abs(np.subtract(worth, best, out=np.zeros_like(best), where=worth != best))
-        rounding = 8 * EPSILON * np.nan_to_num(np.abs(best), posinf=0.0)
-        doubt = error + reference.error_bound
-        fails = ~(
-            distance
-            <= allowed + (np.minimum(doubt, allowed) if self.trusting else doubt) + rounding
-        )
-        if fails.any():
-            worst = np.unravel_index(np.argmax(np.where(fails, distance, -1)), distance.shape)
-            state = labels.show(reference.mdp.states[int(worst[-1])])
-            self.notes.append(f"{what} {distance[worst]:.6g} in state {state}.")
-        return float(distance.max()), not fails.any()
-
-    def row(
-        self, name: str, worth: Floats | None, policy: Any, error: Any, loss: Any
-    ) -> dict[str, Any]:
-        mdp, criterion, start, _ = self.reference.question
-        row: dict[str, Any] = {}
-        close = optimal = True
-        if worth is not None:
-            row["difference"], close = self._distance(f"{name} is off by", worth, error)
-        if policy is not None:
-            result = evaluate(mdp, criterion, policy, start=start)
-            row["policy_loss"], optimal = self._distance(
-                f"Following {name} loses", result.answer.worth, loss, result.error_bound
-            )
-            if worth is None:
-                row["objective"] = result.objective
-        elif worth is not None:
-            row["objective"] = mdp.sign * float(start[start > 0] @ worth[start > 0])
-        return row | {"status": AGREES if close and optimal else DISAGREES}
+    The reference's own are shown where they fail, or where there are no others.
+    """
+    measured = {name: mark.conditions for name, mark in marks.items() if mark.conditions}
+    measured = {name: met for name, met in measured.items() if name not in methods} or measured
+    own = {name: c for name, c in certificate.items() if not (c.holds and measured)}
+    shown: dict[str, tuple[Condition, str]] = {}
+    for whose, conditions in (*measured.items(), (best or "", own)):
+        for name, condition in conditions.items():
+            if name not in shown or condition.strain > shown[name][0].strain:
+                shown[name] = condition, whose
+    return shown

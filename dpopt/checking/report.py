@@ -1,4 +1,4 @@
-"""The cross-check's table and verdict."""
+"""What the cross-check returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,13 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from dpopt.errors import ConvergenceError, DpoptError
+from dpopt.checking.conditions import Claim, Condition
+from dpopt.results.evaluation import by_pair
 from dpopt.results.iterate import Question
 from dpopt.results.solution import Solution
 from dpopt.results.summary import Summarised, Summary, number
 
 AGREES, DISAGREES = "agrees", "DISAGREES"
-COLUMNS = [
+NUMBERS = [
     "objective",
     "error_bound",
     "difference",
@@ -21,24 +22,46 @@ COLUMNS = [
     "polishing",
     "seconds",
 ]
-YOUR_ACCURACY = 1e-6
 
 
 def method_table(rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), [*COLUMNS, "status"])
-    return table.astype(dict.fromkeys(COLUMNS, float))
+    columns = ["engine", *NUMBERS, "status"]
+    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), columns)
+    return table.astype(dict.fromkeys(NUMBERS, float))
 
 
-def condition_table(rows: dict[str, tuple[Any, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=["violation", "allowed"])
-    return table.assign(holds=table["violation"] <= table["allowed"]).rename_axis("condition")
+def condition_table(measured: dict[str, tuple[Condition, str]]) -> pd.DataFrame:
+    """From each condition and whose answer it was measured on."""
+    rows = [(whose, c.violation, c.allowed, c.holds) for c, whose in measured.values()]
+    index = pd.Index(measured, name="condition")
+    return pd.DataFrame(rows, index, ["measured_on", "violation", "allowed", "holds"])
 
 
-def unanswered(name: str, error: DpoptError, seconds: float, notes: list[str]) -> dict[str, Any]:
-    """The row of a method that raised; the reason goes to the notes."""
-    status = "unfinished" if isinstance(error, ConvergenceError) else "skipped"
-    notes.append(f"{name} is {status}. {str(error).split('. ')[0].rstrip('.')}.")
-    return {"seconds": seconds, "status": status}
+class ProgramAnswer:
+    """A solver's own answer to a linear program, in the user's sign and labels.
+
+    Attributes:
+        engine: the solver and its algorithm.
+        objective: from the start distribution.
+    """
+
+    def __init__(self, engine: str, objective: float, claim: Claim) -> None:
+        self.engine, self.objective, self._claim = engine, objective, claim
+
+    @property
+    def value(self) -> pd.Series:
+        """Each state's value or gain; under limits, with those charged at their prices."""
+        claim, mdp = self._claim, self._claim.equations.question.mdp
+        worth = claim.value if claim.gain is None else claim.gain
+        return pd.Series(mdp.sign * worth[0] + 0.0, mdp.states, name="value")
+
+    @property
+    def flows(self) -> pd.Series:
+        """By pair. Without limits, a unit starts in every state, and in every period."""
+        return by_pair(self._claim.equations.question, self._claim.flow, "flow")
+
+    def __repr__(self) -> str:
+        return f"ProgramAnswer({self.engine}, objective={self.objective:.12g})"
 
 
 @dataclass(repr=False)
@@ -46,47 +69,37 @@ class CrossCheck(Summarised):
     """What `crosscheck` returns.
 
     Attributes:
-        table: a row per method. `difference` is the largest distance of a value from the reference,
-            and `policy_loss` the most that following the method's policy loses in any state.
-        conditions: the optimality conditions, each with its violation and what is allowed.
-        solutions: the solution of each method that finished.
-        reference: the one with the smallest error bound, or None if none finished.
-        notes: why a method did not finish, and where one disagrees.
+        table: a row per method, and per answer of yours. `difference` is the largest distance of a
+            value from the reference, and `policy_loss` the most that the policy loses in any state.
+            A linear program's row has the solver's own numbers.
+        conditions: the optimality conditions, each with whose answer it was measured on, its
+            violation and what is allowed.
+        solutions: what `solve` returns for each method that finished.
+        programs: for each linear program, the solver's own `objective`, `value` and `flows`.
+        reference: the solution by dynamic programming with the smallest error bound, or None if no
+            method finished.
+        notes: why a method did not finish, and what is wrong with an answer that disagrees.
+        verdict: begins with PASSED, FAILED or NOT CHECKED.
     """
 
     question: Question
     table: pd.DataFrame
     conditions: pd.DataFrame
     solutions: dict[str, Solution]
+    programs: dict[str, ProgramAnswer]
     reference: Solution | None
     notes: list[str]
-
-    @property
-    def _failures(self) -> list[str]:
-        broken = self.conditions.index[~self.conditions["holds"].astype(bool)]
-        return [*self.table.index[self.table["status"] == DISAGREES], *broken]
+    verdict: str
 
     @property
     def agree(self) -> bool:
-        """Whether two or more methods finished, none disagrees, and every condition holds."""
-        return len(self.solutions) >= 2 and not self._failures
-
-    @property
-    def verdict(self) -> str:
-        if self._failures:
-            return f"FAILED: {', '.join(self._failures)}."
-        if not self.agree:
-            return "NOT CHECKED: fewer than two methods finished."
-        absent = self.table.index[self.table["status"] != AGREES]
-        if len(absent):
-            return f"PASSED for {len(self.solutions)} methods; no answer from {', '.join(absent)}."
-        return (
-            f"PASSED: all {len(self.solutions)} methods agree and the optimality conditions hold."
-        )
+        """Whether the verdict is PASSED."""
+        return self.verdict.startswith("PASSED")
 
     def summary(self) -> Summary:
         question, small = self.question, "{:.1e}".format
-        formats: dict[str, Callable[[float], str]] = {
+        formats: dict[str, Callable[[Any], str]] = {
+            "engine": lambda name: name or "-",
             "objective": number,
             "error_bound": small,
             "difference": small,
@@ -94,21 +107,24 @@ class CrossCheck(Summarised):
             "iterations": "{:,.0f}".format,
             "polishing": "{:.0f}".format,
             "seconds": "{:.3f}".format,
+            "status": str,
         }
         table = pd.DataFrame(
             {name: self.table[name].map(f, "ignore") for name, f in formats.items()}
         )
-        table = table.astype(object).fillna("-").assign(status=self.table["status"])
+        table = table.astype(object).fillna("-")
         if not self.table["polishing"].any():
             table = table.drop(columns="polishing")
-        conditions = self.conditions[["violation", "allowed"]].map(small)
-        conditions["holds"] = self.conditions["holds"].map({True: "yes", False: "NO"})
+        conditions = self.conditions.assign(
+            **self.conditions[["violation", "allowed"]].map(small),
+            holds=self.conditions["holds"].map({True: "yes", False: "NO"}),
+        )
         facts = {
             "model": repr(question.mdp).removeprefix("MDP(").removesuffix(")"),
             "criterion": question.goal,
             "start": question.start_description,
         }
-        tables = [table.rename(columns=lambda name: name.replace("_", " ")), conditions]
+        tables = [t.rename(columns=lambda n: n.replace("_", " ")) for t in (table, conditions)]
         return Summary(
             "Cross-check", facts, tables[: 1 + bool(len(conditions))], [*self.notes, self.verdict]
         )

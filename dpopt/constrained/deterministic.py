@@ -227,7 +227,7 @@ class BranchAndBound:
         if value > self.value + self.tol / 100 and ledger.meets(result, ledger.goal, allowed):
             self.best, self.value = result, value
 
-    def _cut_off(self, mip: highspy.Highs, first: int, choice: Ints) -> None:
+    def _cut_off(self, mip: highs.Highs, first: int, choice: Ints) -> None:
         """Forbid all policies that agree with this one wherever it gets to."""
         chosen = first + choice[self._visited(choice)]
         cut = sp.csr_array((np.ones(len(chosen)), chosen, [0, len(chosen)]), (1, mip.getNumCol()))

@@ -13,7 +13,7 @@ from dpopt.constrained.arena import Arena
 from dpopt.constrained.goals import Goal
 from dpopt.criteria import Total
 from dpopt.criteria.balance import outflow
-from dpopt.errors import InfeasibleError, ModelError
+from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
 from dpopt.kernels.base import Ints, Mask
 from dpopt.lp import highs
 from dpopt.problems import dynamics as dyn
@@ -58,7 +58,11 @@ def _refuse_endless(arena: Arena, goal: Goal, free: Mask, question: Question) ->
     matrix = sp.vstack([balance, sp.diags_array(1 / np.array(scales)) @ harms])
     floor = np.repeat([0.0, -np.inf], [balance.shape[0], len(scales)])
     program = highs.load(matrix, floor, np.zeros(len(floor)), np.ones(cycling.sum()))
-    highs.run(program, 1.0 - free[cycling])
+    if (status := highs.run(program, 1.0 - free[cycling])) != highs.Status.kOptimal:
+        raise ConvergenceError(
+            f"HiGHS ended as {program.modelStatusToString(status).lower()!r} while looking for "
+            "cycles without end. Use dp.Total(must_stop=True) (--must-stop), or a discount."
+        )
     turns = np.array(program.getSolution().col_value) * ~free[cycling]
     if turns.max() > 1e-6:
         pair = question.mdp.describe_pair(int(np.flatnonzero(cycling)[turns.argmax()]))

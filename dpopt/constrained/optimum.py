@@ -12,8 +12,9 @@ from dpopt.constrained.goals import Goal, Outcome
 from dpopt.constrained.ledger import Ledger
 from dpopt.constrained.realise import Mixture, Realiser
 from dpopt.constrained.simplex import UnboundedError
-from dpopt.constrained.whole import InconclusiveError, WholeProgram
+from dpopt.constrained.whole import WholeProgram
 from dpopt.errors import ModelError
+from dpopt.lp.endings import InconclusiveError
 from dpopt.problems.problem import RELATIVE
 
 METHODS = ("auto", "decomposition", "policy_iteration", "dual_lp")

@@ -65,6 +65,9 @@ class Limited(Solution):
     def _title(self) -> str:
         return super()._title() + " under limits"
 
+    def _afterwards(self) -> str:
+        return f", then finished by {self.polishing} of decomposition" * bool(self.polishing)
+
     def summary(self, states: int | None = SHOWN_STATES) -> Summary:
         summary, table = super().summary(states), self.constraints.set_index("constraint")
         if not len(table):

@@ -16,7 +16,7 @@ from dpopt.constrained.solution import ConstrainedSolution, DeterministicSolutio
 from dpopt.core.constraints import Limit
 from dpopt.criteria import Criterion
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
-from dpopt.lp.highs import typical
+from dpopt.lp.highs import SIMPLEX, typical
 from dpopt.problems.problem import RELATIVE
 from dpopt.results.evaluation import evaluate_policy
 from dpopt.results.iterate import Question
@@ -65,9 +65,13 @@ def solve_constrained(
     options: Options,
     deterministic: bool = False,
 ) -> Limited:
-    budget, tol = Budget(options.time_limit, options.max_iterations), options.tol
-    ledger = Ledger(question, limits)
-    solver = Solver(ledger, method, budget)
+    budget = Budget(options.time_limit, options.max_iterations)
+    solution = solve_with(Solver(Ledger(question, limits), method, budget), options.tol, budget)
+    return _deterministic(solution, options, budget) if deterministic else solution
+
+
+def solve_with(solver: Solver, tol: float | None, budget: Budget) -> ConstrainedSolution:
+    ledger, method, question = solver.ledger, solver.method, solver.ledger.question
     with explained(solver):
         optimum = solver.optimum(ledger.goal, tol, budget)
     name = "dual_lp" if solver.whole else "decomposition" if method == "auto" else method
@@ -77,11 +81,15 @@ def solve_constrained(
     if not ledger.meets(result, ledger.goal.admitting(outcome.totals), RELATIVE * outcome.gross):
         raise ConvergenceError("Rounding spoilt the policy: evaluated again, it breaks a limit.")
     run = Run(name, tol, solver.iterations, time.perf_counter() - budget.started, polishing)
+    engines = [SIMPLEX] * bool(solver.whole) + ["decomposition"] * (
+        not solver.whole or polishing > 0
+    )
+    run.engine = " + ".join(engines)
     solution = ConstrainedSolution(result, ledger, optimum, run)
     size = outcome.gross[0] + typical(ledger.arena.rows[[0]].data)
     rounded = not solution.error_bound <= (tol or LOOSEST * size)
     _require(solution, "The decomposition", optimum.failure or "was stopped by rounding" * rounded)
-    return _deterministic(solution, options, budget) if deterministic else solution
+    return solution
 
 
 def _deterministic(relaxed: ConstrainedSolution, options: Options, budget: Budget) -> Limited:

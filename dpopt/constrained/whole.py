@@ -6,6 +6,9 @@ It suits a small model with many limits. HiGHS works to tolerances, so its word 
 believed about infeasibility only with a proof by dynamic programming.
 """
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -16,15 +19,11 @@ from dpopt.constrained.simplex import UnboundedError
 from dpopt.criteria import Average
 from dpopt.criteria.balance import Balance, outflow
 from dpopt.criteria.criterion import single_block
-from dpopt.errors import ConvergenceError
 from dpopt.kernels.base import Floats, Mask
 from dpopt.lp import highs
+from dpopt.lp.endings import SolverAnswer, first_optimum
 from dpopt.lp.highs import Status
 from dpopt.problems import dynamics as dyn
-
-
-class InconclusiveError(ConvergenceError):
-    """HiGHS gave no answer that can be relied on."""
 
 
 def balance(arena: Arena) -> Balance:
@@ -45,7 +44,7 @@ class WholeProgram:
     def __init__(self, arena: Arena, budget: Budget | None = None) -> None:
         self.arena, self.budget, self.iterations = arena, budget or Budget(), 0
         system, count, pairs = balance(arena), arena.rows.shape[0], arena.model.pairs
-        self.width, self.first = system.matrix.shape
+        self.system, (self.width, self.first) = system, system.matrix.shape
         self.scales = np.array([highs.typical(arena.rows[[k]].data) for k in range(count)])
         self.scales[1:] /= 100  # the tolerance is absolute, and limits should hold closely
         rows = sp.diags_array(1 / self.scales) @ arena.rows
@@ -90,11 +89,39 @@ class WholeProgram:
         duals = np.array(found.row_dual[self.first :][: len(self.scales)])
         return Outcome.of(self.arena, flows, scale * duals / self.scales)
 
-    def maximise(self, goal: Goal) -> Outcome:
+    def _solve(self, goal: Goal) -> tuple[Status, Floats, float]:
+        """Also returns the goal's reward, and the scale by which HiGHS got it divided."""
         self.bound(goal)
         reward = goal.weights @ self.arena.rows
-        scale = highs.typical(reward)
-        status = self.run(reward / scale)
+        scale = highs.scale_of(reward, self.arena.graph.owner)
+        return self.run(reward / scale), reward, scale
+
+    def answer(self, goal: Goal) -> SolverAnswer:
+        """HiGHS's own optimum, with a price for each row. Raises InconclusiveError."""
+        routes = highs.routes(self.width, highs.TIGHTEST)
+        return first_optimum(partial(self._answer, goal, *route) for route in routes)
+
+    def _answer(self, goal: Goal, engine: str, options: dict[str, Any]) -> SolverAnswer:
+        self.highs.clearSolver()
+        for name, value in options.items():
+            self.highs.setOptionValue(name, value)
+        status, _, scale = self._solve(goal)
+        self.highs.setOptionValue("solver", "simplex")  # later goals start from this basis
+        if status != Status.kOptimal:
+            raise highs.no_answer(self.highs, status, engine)
+        found = self.highs.getSolution()
+        return SolverAnswer(
+            self.system,
+            scale * np.array(found.row_dual[: self.first]),
+            np.array(found.col_value[: self.width]),
+            scale * self.highs.getObjectiveValue(),
+            engine,
+            self.iterations + max(self.highs.getInfo().ipm_iteration_count, 0),
+            self._outcome(scale).prices,
+        )
+
+    def maximise(self, goal: Goal) -> Outcome:
+        status, reward, scale = self._solve(goal)
         if status == Status.kUnbounded and self.arena.circling.any():
             raise UnboundedError
         if status == Status.kOptimal:
@@ -109,11 +136,7 @@ class WholeProgram:
             margin = self.accuracy * np.abs(prices) @ nearest.gross
             if answer is not None and least - goal.charge(prices) > error() + margin:
                 raise NoPolicyError(prices)
-        ending = self.highs.modelStatusToString(status).lower()
-        raise InconclusiveError(
-            f"HiGHS ended the linear program as {ending!r}, which proves nothing. "
-            "Try method 'decomposition'."
-        )
+        raise highs.no_answer(self.highs, status)
 
 
 def _signed(prices: Floats, goal: Goal) -> Floats:

@@ -1,11 +1,12 @@
 """Policies: deterministic or randomised, the same in every period or not."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from dpopt.builders import labels
 from dpopt.builders.labels import show
@@ -236,7 +237,12 @@ class MixedPolicy(Policy):
         return self._side_by_side().to_html(max_rows=30)
 
 
-def as_policy(mdp: MDP, given: Any, periods: int | None = None) -> Policy:
+Rounding = Callable[[Floats], float]  # from probabilities to the most that each may be off by
+
+
+def as_policy(
+    mdp: MDP, given: Any, periods: int | None = None, rounding: Rounding = lambda _: 0.0
+) -> Policy:
     """Read a policy in any of the forms that `evaluate` documents."""
     if isinstance(given, MixedPolicy):
         return MixedPolicy([(p, as_policy(mdp, part, periods)) for p, part in given.components])
@@ -251,24 +257,60 @@ def as_policy(mdp: MDP, given: Any, periods: int | None = None) -> Policy:
         forms = Mapping | pd.Series | pd.DataFrame | list | np.ndarray
         timed = isinstance(given, TimedPolicy) or (
             periods is not None
-            and isinstance(given, list | tuple)
+            and isinstance(given, list | tuple | np.ndarray)
             and all(isinstance(rule, forms) or callable(rule) for rule in given)
+            and not _is_one_rule(mdp, given, periods)
         )
     if periods is None:
         if timed:
             raise ModelError("A policy that depends on the period needs a finite horizon.")
-        return _stationary(mdp, given)
+        return _stationary(mdp, given, rounding)
     rules = (
         (given.rules if isinstance(given, TimedPolicy) else given) if timed else [given] * periods
     )
     if len(rules) != periods:
         raise ModelError(f"The policy has {len(rules)} periods, but the horizon has {periods}.")
     stages = {(id(mdp.at(t)), id(rule)): (mdp.at(t), rule) for t, rule in enumerate(rules)}
-    known = {key: _stationary(*stage) for key, stage in stages.items()}
+    known = {key: _stationary(*stage, rounding) for key, stage in stages.items()}
     return TimedPolicy([known[id(mdp.at(t)), id(rule)] for t, rule in enumerate(rules)])
 
 
-def _stationary(mdp: MDP, given: Any) -> Policy:
+def is_matrix(given: Any) -> bool:
+    """Whether this has rows and columns, without being a table of states and actions."""
+    if isinstance(given, pd.DataFrame):
+        return "action" not in given
+    if isinstance(given, list):
+        return bool(given) and all(isinstance(row, list | np.ndarray) for row in given)
+    return sp.issparse(given) or (isinstance(given, np.ndarray) and given.ndim == 2)
+
+
+def _is_one_rule(mdp: MDP, given: Any, periods: int) -> bool:
+    """States x actions, and not periods x states. Where both fit, a list is by period."""
+    if not is_matrix(given) or is_matrix(given[0]):
+        return False
+    shape = len(given), len(given[0])
+    fits = shape == (len(mdp.states), len(mdp.action_labels))
+    return fits and (isinstance(given, np.ndarray) or shape != (periods, len(mdp.states)))
+
+
+def matrix_entries(mdp: MDP, given: Any, what: str) -> tuple[Ints, list[Any], Floats]:
+    """The position of the state, the action and the number of each cell that is not 0 or empty."""
+    owner, actions = np.arange(len(mdp.states)), mdp.action_labels.tolist()
+    if isinstance(given, pd.DataFrame):
+        given = given.set_index("state") if "state" in given else given
+        owner, actions = labels.positions(mdp.states, given.index), given.columns.tolist()
+        labels.positions(mdp.action_labels, actions, "action")
+    cells = labels.numbers(given.toarray() if sp.issparse(given) else given, f"The {what}")
+    if cells.shape != (len(owner), len(actions)):
+        raise ModelError(
+            f"The {what} has shape {cells.shape}, but as a matrix it needs a row for each of the "
+            f"{len(owner):,} states and a column for each of the {len(actions):,} actions."
+        )
+    row, column = np.nonzero(np.nan_to_num(cells))
+    return owner[row], [actions[k] for k in column], cells[row, column]
+
+
+def _stationary(mdp: MDP, given: Any, rounding: Rounding) -> Policy:
     if isinstance(given, Policy):
         if given.mdp.action_codes is mdp.action_codes:
             return Policy(mdp, given.choice, given._weights)
@@ -284,7 +326,8 @@ def _stationary(mdp: MDP, given: Any) -> Policy:
         )
     weights = np.bincount(pairs, chances, mdp.dynamics.pairs)
     totals = np.bincount(mdp.owner, weights, len(acting))
-    if len(bad := np.flatnonzero(acting & ~(np.abs(totals - 1) <= 1e-9))):
+    allowed = 1e-9 + rounding(chances) * np.bincount(owner[kept], minlength=len(acting))
+    if len(bad := np.flatnonzero(acting & ~(np.abs(totals - 1) <= allowed))):
         state, total = show(mdp.states[bad[0]]), totals[bad[0]]
         if total == 0:
             raise ModelError(f"The policy has no action for state {state}.")
@@ -294,6 +337,8 @@ def _stationary(mdp: MDP, given: Any) -> Policy:
 
 def _entries(mdp: MDP, given: Any, acting: np.ndarray) -> tuple[Ints, list[Any], Any]:
     """The position of a state, an action and its probability, for each choice given."""
+    if is_matrix(given):
+        return matrix_entries(mdp, given, "policy")
     if isinstance(given, pd.DataFrame):
         if not {"state", "action"} <= set(given.columns):
             raise ModelError("A policy table needs the columns state and action.")

@@ -55,6 +55,22 @@ class Balance:
                 choice[block.period or 0, block.state[used]] = block.pair[used]
         return choice if self.rows[0].period is not None else choice[0]
 
+    def by_state(self, value: Floats) -> Floats:
+        """The values or the bias among the primal's variables, periods x states; 0 where none."""
+        table = np.zeros((1 + (self.columns[-1].period or 0), self.supply.shape[1]))
+        for block, part in zip(self.columns, self.split(self.columns, value), strict=True):
+            if block.kind in ("value", "bias"):
+                table[block.period or 0, block.state] = part
+        return table
+
+    def by_pair(self, flow: Floats, pairs: Ints, kind: str = "occupancy") -> Floats:
+        """The dual's variables of one kind, period after period; each has so many `pairs`."""
+        periods = [np.zeros(count) for count in pairs]
+        for block, part in zip(self.rows, self.split(self.rows, flow), strict=True):
+            if block.kind == kind and block.pair is not None:
+                periods[block.period or 0][block.pair[block.pair >= 0]] = part[block.pair >= 0]
+        return np.concatenate(periods)
+
     @staticmethod
     def split(blocks: list[Block], vector: np.ndarray) -> list[np.ndarray]:
         """Cut a vector over the rows or the columns into its blocks."""

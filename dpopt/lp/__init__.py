@@ -1,1 +1,1 @@
-"""The primal and dual linear programs. Importing `programs` or `basis` loads cvxpy."""
+"""The primal and dual linear programs. Importing `programs` or `solvers` loads cvxpy."""

@@ -1,5 +1,6 @@
 """A balance system as two cvxpy problems, and running a solver on them."""
 
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -11,8 +12,9 @@ import cvxpy as cp
 import numpy as np
 
 from dpopt.criteria.balance import Balance
-from dpopt.errors import ConvergenceError, ModelError
+from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats
+from dpopt.lp.endings import InconclusiveError, NoOptimumError, OutOfTimeError
 from dpopt.lp.highs import HIGHS_OPTIONS, typical
 
 
@@ -61,8 +63,14 @@ def dual(
     return program.scaled("user_objective_scale", amounts), flow
 
 
-def run(program: Program, solver: str | None, time_limit: float = np.inf, **options: Any) -> int:
-    """Solve to optimality and return the solver's count of iterations, or raise."""
+def run(
+    program: Program,
+    solver: str | None,
+    time_limit: float = np.inf,
+    engine: str = "",
+    **options: Any,
+) -> int:
+    """Solve to optimality and return the solver's count of iterations. Errors name `engine`."""
     name = str(solver or cp.HIGHS).upper()
     if name != cp.HIGHS and name not in cp.installed_solvers():
         raise ModelError(
@@ -70,22 +78,24 @@ def run(program: Program, solver: str | None, time_limit: float = np.inf, **opti
         )
     if np.isfinite(time_limit) and name in (cp.HIGHS, cp.CLARABEL):
         options["time_limit"] = float(time_limit)
+    engine, started, advice = engine or name, time.perf_counter(), "Try method 'auto'."
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # anything that cvxpy warns of is raised below
         try:
             _interruptibly(lambda: program.solve(name, **options))
-        except (cp.SolverError, ValueError) as error:
-            raise ConvergenceError(
-                f"{name} failed on the linear program. Try method 'auto'."
-            ) from error
-    if program.status != cp.OPTIMAL:
-        ending = (
-            "reached its limit"
-            if program.status == cp.USER_LIMIT
-            else f"ended as {program.status!r}"
-        )
-        raise ConvergenceError(f"{name} {ending} on the linear program. Try method 'auto'.")
-    return int(program.solver_stats.num_iters or 0)
+            status = program.status
+        except (cp.SolverError, ValueError):
+            status = cp.SOLVER_ERROR
+    # Given reduced tolerances of our own, "inaccurate" means that those were met.
+    if status == cp.OPTIMAL or (status == cp.OPTIMAL_INACCURATE and "reduced_tol_feas" in options):
+        return int(program.solver_stats.num_iters or 0)
+    if status in (cp.INFEASIBLE, cp.UNBOUNDED, cp.settings.INFEASIBLE_OR_UNBOUNDED):
+        ending = status.replace("_", " ")
+        raise NoOptimumError(f"{engine} calls the linear program {ending}. {advice}", engine)
+    # HiGHS is given no limit but time, whereas Clarabel also stops at so many iterations.
+    if (name, status) == (cp.HIGHS, cp.USER_LIMIT) or time.perf_counter() - started >= time_limit:
+        raise OutOfTimeError(f"{engine} reached its time limit. {advice}", engine)
+    raise InconclusiveError(f"{engine} ended the linear program as {status!r}. {advice}", engine)
 
 
 def _interruptibly(call: Callable[[], Any]) -> None:

@@ -1,8 +1,4 @@
-"""HiGHS's own verdict on a policy.
-
-Its simplex method starts at the policy's basis, and tries to improve on it. Where that basis is too
-wide for HiGHS to factor, it is given the basic solution, and measures the optimality conditions.
-"""
+"""HiGHS's verdict on a policy: its simplex method starts at that basis, and tries to improve."""
 
 import highspy
 import numpy as np
@@ -57,28 +53,3 @@ def improvement(balance: Balance, basic: Mask, seconds: float) -> tuple[float, F
         return None
     gained = (solver.getObjectiveValue() - before) / (size or 1.0)
     return gained, np.array(solver.getSolution().col_value)
-
-
-def residual(balance: Balance, supply: Floats, flow: Floats, value: Floats) -> float | None:
-    """The worst miss that HiGHS finds in feasibility or the gap, relative to the largest terms.
-
-    Its first-order method, which needs no factors, is stopped before the first step. None if this
-    version of HiGHS does not start from the point given.
-    """
-    size = np.abs(value).max() or 1.0
-    reward, caps = balance.reward / size, np.full(len(flow), np.inf)
-    options = {"presolve": "off", "solver": "pdlp", "pdlp_iteration_limit": 1}
-    solver = highs.load(balance.matrix.T, supply, supply, caps, **options)
-    solver.changeColsCost(len(reward), np.arange(len(reward), dtype=np.int32), reward)
-    start = highspy.HighsSolution()
-    start.col_value, start.col_dual = flow, reward - balance.matrix @ value / size
-    start.row_value, start.row_dual = supply, value / size
-    start.value_valid = start.dual_valid = True
-    solver.setSolution(start)
-    solver.run()
-    found, info = solver.getSolution(), solver.getInfo()
-    if not (found.dual_valid and np.allclose(found.row_dual, value / size)):
-        return None
-    gap = abs(info.objective_function_value - supply @ found.row_dual) / supply.sum()
-    unbalanced = info.max_primal_infeasibility / max(flow.max(), supply.max())
-    return float(max(solver.getInfoValue("max_dual_residual_error")[1], unbalanced, gap))

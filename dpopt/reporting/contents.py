@@ -8,8 +8,10 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from dpopt.builders import labels
-from dpopt.checking.conditions import conditions
-from dpopt.checking.report import CrossCheck
+from dpopt.checking.claims import of_solution
+from dpopt.checking.equations import Equations
+from dpopt.checking.report import CrossCheck, condition_table
+from dpopt.constrained.solution import Limited
 from dpopt.criteria import Average, FiniteHorizon
 from dpopt.io.cells import unindexed
 from dpopt.results.evaluation import Evaluation
@@ -102,8 +104,10 @@ def certificate(result: Evaluation | CrossCheck) -> pd.DataFrame:
     """The optimality conditions, tested from the model's own transitions, where they apply."""
     if isinstance(result, CrossCheck):
         return result.conditions.reset_index()
-    if isinstance(result, Solution) and result.converged and result.constraints.empty:
-        return conditions(result, result).reset_index()
+    if isinstance(result, Solution) and result.converged and not isinstance(result, Limited):
+        met = of_solution(Equations(result.question), result).conditions()
+        table = condition_table({name: (condition, "") for name, condition in met.items()})
+        return table.drop(columns="measured_on").reset_index()
     return pd.DataFrame()
 
 

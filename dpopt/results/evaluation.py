@@ -23,7 +23,7 @@ from dpopt.problems.long_run import LongRun
 from dpopt.problems.problem import RELATIVE, Answer
 from dpopt.problems.recurrent import gain_drift
 from dpopt.results.iterate import Estimate, NotDefinedError, Question, ask
-from dpopt.results.measures import rates
+from dpopt.results.measures import horizon, rates
 from dpopt.results.summary import SHOWN_STATES, Summarised, Summary, number
 
 
@@ -43,12 +43,6 @@ class Evaluation(Estimate, Summarised):
     def stages(self) -> list[Stage]:
         value = self._bias if isinstance(self.criterion, Average) else self.answer.value
         return list(self.criterion.stages(self.mdp, value))
-
-    def _by_pair(self, values: Floats, name: str) -> pd.Series:
-        if not isinstance(self.criterion, FiniteHorizon):
-            return pd.Series(values, self.mdp.pairs, name=name)
-        empty = {t: pd.Series(0.0, stage.mdp.pairs) for t, stage in enumerate(self.stages)}
-        return pd.Series(values, pd.concat(empty, names=["period"]).index, name=name)
 
     @cached_property
     def _long_run(self) -> LongRun:
@@ -110,7 +104,7 @@ class Evaluation(Estimate, Summarised):
         It is the expected discounted number of uses, or for `Average` the long-run share. With
         durations or rates it counts time. A finite horizon adds the period as a first level.
         """
-        return self._by_pair(self.flows, "occupancy")
+        return by_pair(self.question, self.flows, "occupancy")
 
     def total(self, by_stage: list[Floats]) -> float:
         """An amount per pair, for each of `stages`, in the criterion's own terms."""
@@ -141,8 +135,8 @@ class Evaluation(Estimate, Summarised):
             whole = self.measure(quantity.denominator)
             return self.measure(quantity.numerator) / whole if whole else np.nan
         return quantity.constant + sum(
-            _weighted(self._time[period][0], by_pair) + _weighted(self._time[period][1], resting)
-            for period, by_pair, resting in rates(quantity, mdp, criterion)
+            _weighted(self._time[period][0], acting) + _weighted(self._time[period][1], resting)
+            for period, acting, resting in rates(quantity, mdp, criterion)
         )
 
     @property
@@ -187,7 +181,7 @@ class Evaluation(Estimate, Summarised):
         by rates, the action is kept until the state changes.
         """
         q = self._until_it_moves() if self.mdp.continuous else self.q
-        return self._by_pair(self.mdp.sign * q + 0.0, "q_value")
+        return by_pair(self.question, self.mdp.sign * q + 0.0, "q_value")
 
     def _until_it_moves(self) -> Floats:
         """`q` counts one tick of the state's clock. Repeat that tick while the state stays."""
@@ -211,7 +205,7 @@ class Evaluation(Estimate, Summarised):
         worth = self.value.iloc[shown]
         rules = {f"policy {k}": part.policy for k, (_, part) in enumerate(self.parts)}
         actions = {
-            name: list(map(_in_words, policy.at(0).actions_at(shown)))
+            name: list(map(in_words, policy.at(0).actions_at(shown)))
             for name, policy in (rules or {"action": self.policy}).items()
         }
         table = pd.DataFrame(actions, worth.index)
@@ -265,13 +259,22 @@ class Evaluation(Estimate, Summarised):
         return "Value of a given policy"
 
 
+def by_pair(question: Question, values: Floats, name: str) -> pd.Series:
+    """Labelled by state and action, with the period first if there are periods."""
+    mdp, periods = question.mdp, horizon(question.criterion)
+    if periods is None:
+        return pd.Series(values, mdp.pairs, name=name)
+    empty = {t: pd.Series(0.0, mdp.at(t).pairs) for t in range(periods)}
+    return pd.Series(values, pd.concat(empty, names=["period"]).index, name=name)
+
+
 def _weighted(flows: Floats, amounts: Floats) -> float:
     """Their product, in which a flow without end counts for nothing where it is free."""
     with np.errstate(invalid="ignore"):
         return float((flows[amounts != 0] * amounts[amounts != 0]).sum())
 
 
-def _in_words(action: Any) -> str:
+def in_words(action: Any) -> str:
     if isinstance(action, dict):
         return ", ".join(f"{name} ({chance:.4g})" for name, chance in action.items())
     return "(terminal)" if action is None else str(action)
@@ -290,9 +293,10 @@ def evaluate(
 
     Args:
         policy: a `Policy`; a mapping or Series from states to actions; a function of the state; a
-            list in the states' order; or a table like `Policy.to_frame()`. In place of an action,
-            a dict of actions and probabilities randomises. A finite horizon also takes a list with
-            one of these for each period. A `MixedPolicy` is a lottery over policies.
+            list in the states' order; a table like `Policy.to_frame()`; or a matrix of
+            probabilities, states x actions. In place of an action, a dict of actions and
+            probabilities randomises. A finite horizon also takes a list with one of these for each
+            period. A `MixedPolicy` is a lottery over policies.
         start: as in `solve`.
         tol: as in `solve`.
 

@@ -10,7 +10,7 @@ import pandas as pd
 from dpopt.kernels.base import EPSILON, Floats
 from dpopt.problems import dynamics as dyn
 from dpopt.problems.problem import RELATIVE, Answer
-from dpopt.results.evaluation import Evaluation
+from dpopt.results.evaluation import Evaluation, by_pair
 from dpopt.results.iterate import History, Question
 
 LIMIT_COLUMNS = [
@@ -30,6 +30,7 @@ class Run:
     polishing: int = 0
     converged: bool = True
     history: History = field(default_factory=History)
+    engine: str = "dpopt"  # what did the work, for the cross-check's table
 
 
 class Solution(Evaluation):
@@ -89,7 +90,7 @@ class Solution(Evaluation):
         losses = np.where(self.slack > self._ties, self.slack, 0.0)
         if self.mdp.continuous:
             losses /= self.criterion.clock(self.mdp).time
-        return self._by_pair(losses, "reduced_cost")
+        return by_pair(self.question, losses, "reduced_cost")
 
     @cached_property
     def optimal_actions(self) -> pd.Series:
@@ -110,6 +111,11 @@ class Solution(Evaluation):
 
     def _facts(self) -> dict[str, str]:
         effort = f"{self.iterations:,} iteration{'s' * (self.iterations != 1)}"
-        if self.polishing:
-            effort += f", then {self.polishing} of policy improvement"
+        effort += self._afterwards()
         return super()._facts() | {"method": f"{self.method}, {effort}, {self.seconds:.3f} s"}
+
+    def _afterwards(self) -> str:
+        if not (self.polishing or self.method.endswith("_lp")):
+            return ""
+        steps = f"{self.polishing} improvement{'s' * (self.polishing != 1)}"
+        return f", then polished by policy iteration ({steps})"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from html import escape
-from textwrap import wrap
+from textwrap import fill, wrap
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,10 @@ class Summary:
         for name, text in self.facts.items():
             lines = wrap(str(text), room, break_long_words=False, break_on_hyphens=False)
             head.append(f"  {name:<{width}}  " + f"\n  {'':<{width}}  ".join(lines))
+        breaks = {"subsequent_indent": "  ", "break_long_words": False, "break_on_hyphens": False}
+        notes = (fill(note, LINE, **breaks) for note in self.notes)  # type: ignore[arg-type]
         tables = [_plain(table).to_string(index=False) for table in self.tables]
-        return "\n\n".join(["\n".join(head), *tables, "\n".join(self.notes)]).rstrip()
+        return "\n\n".join(["\n".join(head), *tables, "\n".join(notes)]).rstrip()
 
     def _repr_html_(self) -> str:
         facts = pd.Series(self.facts).to_frame().to_html(header=False)

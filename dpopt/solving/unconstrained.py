@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dpopt.criteria import Criterion, FiniteHorizon
 from dpopt.criteria.criterion import Reduction
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.kernels.base import Ints
+from dpopt.lp.endings import SolverAnswer
 from dpopt.methods.driver import Report, Settings, drive
 from dpopt.methods.policy_iteration import policy_iteration
 from dpopt.problems import dynamics as dyn
@@ -23,15 +24,15 @@ from dpopt.results.iterate import Iterate, Question, ask
 from dpopt.results.solution import Run, Solution
 from dpopt.solving.options import METHODS, Options
 
-if TYPE_CHECKING:
-    from dpopt.lp.basis import Basis
-
 BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
 LP_ACCURACY = 1e-4  # of the largest value; a solver further off than this did not solve the program
 
 
-def solve_unconstrained(question: Question, options: Options) -> Solution:
-    iterates = _run(question, options, bool(options.history))
+def solve_unconstrained(
+    question: Question, options: Options, found: SolverAnswer | None = None
+) -> Solution:
+    """`found` is a solver's answer to the method's linear program, if there is one already."""
+    iterates = _run(question, options, bool(options.history), found)
     history = []
     while True:
         try:
@@ -68,11 +69,14 @@ def iterate(
     return _run(question, checked, True)
 
 
-def _run(question: Question, options: Options, watched: bool) -> Generator[Iterate, None, Solution]:
+def _run(
+    question: Question, options: Options, watched: bool, found: SolverAnswer | None = None
+) -> Generator[Iterate, None, Solution]:
     started, run = time.perf_counter(), Run(options.method, options.tol)
     mdp, criterion, steps = question.mdp, question.criterion, METHODS[options.method].steps
     if isinstance(criterion, FiniteHorizon) and options.method in BACKWARDS:
         answer, run.iterations = criterion.solve_backwards(mdp), criterion.periods
+        run.engine = "backward induction"
         failure = "was stopped by rounding" if answer.bound > (options.tol or np.inf) else None
         if watched:
             yield Iterate(question, answer, run.iterations, 0.0)
@@ -86,7 +90,9 @@ def _run(question: Question, options: Options, watched: bool) -> Generator[Itera
                 "Method 'backward_induction' needs a finite horizon or a model without cycles. "
                 "These work: auto, value_iteration, policy_iteration, primal_lp, dual_lp."
             )
-        if steps is None:
+        if found is not None:
+            report = _polished(found, reduction, settings, run)
+        elif steps is None:
             report = _linear_program(question, options, reduction, settings, run)
         else:
             for report in drive(problem, steps, settings):
@@ -95,6 +101,7 @@ def _run(question: Question, options: Options, watched: bool) -> Generator[Itera
                     yield Iterate(question, estimate, report.iteration, report.step.sweep.residual)
             run.iterations = report.iteration
             if _needs_bias(problem, report):
+                run.engine += " + policy iteration"
                 report = _polish(problem, _answer(report).policy, settings, run)
         answer, failure = reduction.lift(_answer(report)), report.failure
     run.seconds, run.converged = time.perf_counter() - started, failure is None
@@ -135,31 +142,32 @@ def _polish(problem: Problem, policy: Ints, settings: Settings, run: Run) -> Rep
 def _linear_program(
     question: Question, options: Options, reduction: Reduction, settings: Settings, run: Run
 ) -> Report:
-    from dpopt.lp import basis  # cvxpy takes half a second to import
+    from dpopt.lp import solvers  # cvxpy takes half a second to import
 
     deadline = time.perf_counter() + settings.time_limit
-    balance = question.criterion.smallest_balance(question.mdp)
-    *quick, robust = [(options.solver, {})] if options.solver else basis.solvers_for(balance)
+    balance, named = question.criterion.smallest_balance(question.mdp), options.solver
+    *quick, robust = [solvers.Engine(named, named, {})] if named else solvers.engines_for(balance)
 
-    def attempt(solver: str, given: dict[str, Any]) -> Report:
-        seconds, run.polishing = max(deadline - time.perf_counter(), 0.0), 0
-        found = basis.optimal_basis(balance, options.method, solver, seconds, **given)
-        run.iterations = found.iterations
-        return _checked(found, reduction, settings, run)
+    def attempt(engine: solvers.Engine) -> Report:
+        found = solvers.solve_program(balance, options.method, engine, deadline)
+        return _polished(found, reduction, settings, run)
 
-    for choice in quick:
+    for engine in quick:
         with suppress(ConvergenceError):
-            return attempt(*choice)
-    return attempt(*robust)
+            return attempt(engine)
+    return attempt(robust)
 
 
-def _checked(basis: "Basis", reduction: Reduction, settings: Settings, run: Run) -> Report:
-    """The basis solved in full precision, provided that the solver's own values were near."""
-    report = _polish(reduction.problem, reduction.policy(basis.choice), settings, run)
-    worth = reduction.lift(_answer(report)).worth.ravel()[: len(basis.worth)]
-    known = ~np.isnan(basis.worth)
-    miss = np.abs(worth[known] - basis.worth[known]).max(initial=0.0)
-    if miss > LP_ACCURACY * np.abs(worth[known]).max(initial=basis.scale) + _answer(report).bound:
+def _polished(found: SolverAnswer, reduction: Reduction, settings: Settings, run: Run) -> Report:
+    """The solver's policy solved in full precision, provided that its own values were near."""
+    from dpopt.lp.solvers import scale_of
+
+    run.iterations, run.polishing, own = found.iterations, 0, found.worth
+    policy = reduction.policy(found.balance.choice(found.flow))
+    report, known = _polish(reduction.problem, policy, settings, run), ~np.isnan(own)
+    worth = reduction.lift(_answer(report)).worth.ravel()[: len(own)][known]
+    miss, size = np.abs(worth - own[known]).max(initial=0.0), scale_of(found.balance)
+    if miss > LP_ACCURACY * np.abs(worth).max(initial=size) + _answer(report).bound:
         raise ConvergenceError(
             f"The solver called the linear program optimal, but its values are off by {miss:.3g}: "
             "the model is too ill-conditioned for its tolerances. Try method 'auto'."

@@ -4,8 +4,8 @@ import pytest
 
 import dpopt as dp
 from benchmarks import workloads
-from dpopt.lp.basis import solvers_for
 from dpopt.lp.proof import basic_rows, improvement
+from dpopt.lp.solvers import engines_for
 from tests import oracle
 
 CRITERIA = [dp.Discounted(0.9), dp.Average(), dp.FiniteHorizon(3, 0.9, 1.0), dp.Total()]
@@ -47,7 +47,7 @@ def test_both_programs_have_the_objective_as_their_optimum(seed, criterion, sign
 def test_large_programs(work, solver, shared, criterion):
     mdp = dp.MDP.from_pairs(work.state, work.action, work.transitions, rewards=work.reward)
     balance, best = criterion.smallest_balance(mdp), dp.solve(mdp, criterion)
-    assert (solvers_for(balance)[0][0], balance.rows[-1].kind == "shared") == (solver, shared)
+    assert (engines_for(balance)[0].solver, balance.rows[-1].kind == "shared") == (solver, shared)
     for method in ("primal_lp", "dual_lp"):
         solution = dp.solve(mdp, criterion, method)
         np.testing.assert_allclose(solution.value, best.value, rtol=1e-7)

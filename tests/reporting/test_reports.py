@@ -99,7 +99,7 @@ def test_infinite_values(tmp_path):
 
 
 def test_cross_check(tmp_path):
-    methods = ["policy_iteration", "value_iteration"]
+    methods = ["policy_iteration", "dual_lp"]
     report = dp.crosscheck(dp.read(MACHINE), dp.Average(), methods=methods)
     for suffix in ("json", "xlsx", "csv", "html", "dpopt"):
         dp.write(report, tmp_path / f"out.{suffix}")
