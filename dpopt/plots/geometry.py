@@ -13,6 +13,7 @@ from scipy.spatial import ConvexHull
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.errors import InfeasibleError, ModelError
+from dpopt.formulation import weighted
 from dpopt.kernels.base import Floats
 from dpopt.plots import style
 from dpopt.results.iterate import ask
@@ -114,15 +115,15 @@ def polytope(
     *,
     start: Any = None,
     subject_to: Any = (),
+    weights: Any = None,
 ) -> Axes:
     """The dual's polytope, with a deterministic policy at each vertex and a limit cutting it.
 
     For two states with two actions each, the axes are occupancies and the picture is the polytope
     itself. A larger one is projected on the objective and on what is limited, or else on the
-    occupancy of the first state.
+    occupancy of the first state. `start`, `subject_to` and `weights` are as in `formulate`.
     """
-    question = ask(mdp, criterion, start)
-    program = ExactProgram(question, subject_to)
+    program = ExactProgram(*weighted(mdp, criterion, start, weights), subject_to)
     flows, names = _vertices(program)
     axes, titles = _plane(program, flows)
     ax, points = style.axes(ax), flows @ axes.T
@@ -193,7 +194,7 @@ def _plane(program: ExactProgram, flows: Floats) -> tuple[Floats, list[str]]:
     if program.sides:
         across, name = program.sides[0].weights, style.text(program.sides[0].quantity, 44)
     objective = program.mdp.sign * program.balance.reward
-    return np.array([across, objective]), [name, program.criterion.describe(program.mdp)]
+    return np.array([across, objective]), [name, program.goal]
 
 
 def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str]) -> None:

@@ -12,7 +12,7 @@ from dpopt.criteria import Criterion
 from dpopt.teaching.optimum import Exact, exact
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name
 from dpopt.teaching.program import REST
-from dpopt.teaching.rationals import spell, spell_all
+from dpopt.teaching.rationals import fraction, spell
 
 MAX_ROWS = 120
 
@@ -21,14 +21,13 @@ class Slackness(Page):
     """What `slackness` returns. Its tables hold fractions."""
 
     def __init__(self, solution: Exact) -> None:
-        self.solution, self.program = solution, solution.program
+        self.solution, self.program, self.mdp = solution, solution.program, solution.mdp
 
     @property
     def table(self) -> pd.DataFrame:
         """State, action, occupancy, the slack of the primal's constraint, and their product."""
         solution, program = self.solution, self.program
-        places, actions = [r[1:3] for r in program.rows], list(map(program.action, program.rows))
-        table = solution.index(places, action=actions).to_frame(index=False)
+        table = program.pair_index(program.rows).to_frame(index=False)
         if program.two_blocks:
             table.insert(0, "variable", [program.symbol(row).letter for row in program.rows])
         table["occupancy"] = solution.flows[: program.height]
@@ -36,13 +35,26 @@ class Slackness(Page):
         return table.assign(product=table["occupancy"] * table["slack"])
 
     @property
+    def limits(self) -> pd.DataFrame:
+        """For each limit: how much is used, its price, its slack, and the product of those two."""
+        solution, program, rows = self.solution, self.program, []
+        spare = iter(solution.flows[program.height :])
+        each = zip(program.limits, solution.shadow_prices, solution.denominators, strict=True)
+        for limit, price, whole in each:
+            slack = Fraction(0) if limit.relation == "==" else next(spare) / (whole or 1)
+            used = fraction(float(limit.bound)) + (slack if limit.relation == ">=" else -slack)
+            rows.append((str(limit), used, price, slack, price * slack))
+        return pd.DataFrame(rows, columns=["limit", "used", "price", "slack", "product"])
+
+    @property
     def balance(self) -> pd.DataFrame:
         """For each state, the flow that starts there, arrives and leaves."""
         program, flows = self.program, self.solution.flows
         arrives, leaves = (defaultdict[Any, Fraction](Fraction) for _ in range(2))
+        fading = program.discount_rate * self.mdp.continuous
         settles = defaultdict[Any, Fraction](Fraction)
         for row, move, flow in zip(program.rows, program.moves, flows, strict=False):
-            leaves[row[:3]] += flow * move.leaves
+            leaves[row[:3]] += flow * (move.leaves - fading)
             settles[row[:3]] += flow
             for place, share in move.arrives.items():
                 arrives[row.kind, *place] += flow * share
@@ -51,12 +63,14 @@ class Slackness(Page):
         columns = {} if program.average else {"starts": starts}
         columns["arrives"] = [arrives["occupancy", *place] for place in places]
         columns["leaves"] = [leaves["occupancy", *place] for place in places]
+        if fading:
+            columns["discounted"] = [fading * settles["occupancy", *place] for place in places]
         if program.two_blocks:
             columns["y starts"] = starts
             columns["y arrives"] = [arrives["transient", *place] for place in places]
             columns["y leaves"] = [leaves["transient", *place] for place in places]
             columns["y settles"] = [settles["occupancy", *place] for place in places]
-        return self.solution.index(places).to_frame(index=False).assign(**columns)
+        return program.index(places).to_frame(index=False).assign(**columns)
 
     @property
     def meaning(self) -> list[str]:
@@ -74,53 +88,73 @@ class Slackness(Page):
 
     def _on_occupancy(self) -> Iterator[str]:
         program, flows, decisions = self.program, self.solution.flows, self._decisions()
-        busiest = max(decisions, key=flows.__getitem__, default=None)
-        if busiest is None or not flows[busiest]:
+        shares = [j for j, row in enumerate(program.rows) if row.kind == "occupancy"]
+        counted = shares if program.average else decisions
+        if not (largest := max((flows[j] for j in counted), default=0)):
             return
-        most = f"{spell(flows[busiest])}, goes to {self._pair(busiest)}."
+        total = spell(sum((flows[j] for j in counted), Fraction(0)))
         if program.average:
-            yield f"The occupancies are long-run shares of time. The largest, {most}"
+            lead = "are long-run shares of time"
+            lead += f", times {total}, the sum of the weights" * bool(program.copies)
         else:
-            total = spell(sum((flows[j] for j in decisions), Fraction(0)))
-            yield f"The occupancies add to {total}. The largest, {most}"
+            lead = f"add to {total}"
+            lead += f", not counting {REST}" * any(flows[j] for j in {*shares} - {*counted})
+        busiest = listing(self._pair(j) for j in counted if flows[j] == largest)
+        yield f"The occupancies {lead}. The largest, {spell(largest)}, goes to {busiest}."
         visited = {row[1:3] for row, flow in zip(program.rows, flows, strict=False) if flow}
         idle = [program.rows[j] for j in decisions if program.rows[j][1:3] not in visited]
         if names := list(dict.fromkeys(map(program.place, idle))):
-            yield f"No flow passes through {listing(names)}, so the dual names no action there."
+            no = "In the long run no" if program.average and not program.two_blocks else "No"
+            yield f"{no} flow passes through {listing(names)}, so the dual names no action there."
 
     def _on_values(self) -> Iterator[str]:
         solution, program, word = self.solution, self.program, self.program.mdp.amount_name
         differs = not program.average or solution.value.nunique() > 1
+        if not (differs or solution.relative_values_are_earned):
+            return
         values = list(solution.value if differs else solution.relative_value)
         states = [state for period, state in solution.choices if not period]
         low, high = min(states, key=values.__getitem__), max(states, key=values.__getitem__)
         if values[low] < values[high]:
-            what = "long-run average" if program.average and differs else "expected total"
+            what = f"expected {'discounted ' * program.discounted}total {word}"
+            if program.average:
+                what = (
+                    f"long-run average {word}" if differs else f"{what}, averaged over all horizons"
+                )
             yield (
                 f"The primal's variables price the flow balances: starting in state "
                 f"{name(program.states[high])} and not in {name(program.states[low])} adds "
-                f"{spell(values[high] - values[low])} to the {what} {word}"
+                f"{spell(values[high] - values[low])} to the {what}"
                 f"{', net of the limits at their prices' * bool(program.sides)}."
             )
 
     def _on_slack(self) -> Iterator[str]:
         program, slacks, flows = self.program, self.solution.slacks, self.solution.flows
         decisions = self._decisions()
+        moves, rates, word = program.moves, self.mdp.continuous, self.mdp.amount_name
         if program.two_blocks:  # the bias is not unique there, so only a slack of y has a meaning
             half = program.height // 2
-            if worse := [j for j in decisions if slacks[half + j]]:
-                j = min(worse, key=lambda j: slacks[half + j])
+            lost = {j: slacks[half + j] / moves[j].leaves for j in decisions if slacks[half + j]}
+            if lost:
+                j, per = min(lost, key=lost.__getitem__), self.mdp.durations is not None
                 yield (
-                    f"A slack beside y is gain lost for ever: taking {self._pair(j)} once worsens "
-                    f"the long-run average by {spell(slacks[half + j] / program.moves[j].leaves)}."
+                    f"A slack beside y is gain lost for ever{', per unit of time' * per}: taking "
+                    f"{self._pair(j)} {'until the state changes' if rates else 'once'} worsens the "
+                    f"long-run average{', net of the limits,' * bool(program.sides)} by "
+                    f"{spell(lost[j])}."
                 )
             return
-        if worse := [j for j in decisions if slacks[j]]:
-            j = min(worse, key=slacks.__getitem__)
+        if misses := {j: slacks[j] / moves[j].pace for j in decisions if slacks[j]}:
+            j = min(misses, key=misses.__getitem__)
+            unit = "each time that it is taken"
+            if self.mdp.durations is not None:
+                unit = f"per unit of {'discounted ' * (program.discounted and not rates)}time"
+                word += " per unit of time" if rates else " per decision"
             yield (
-                f"A slack is what an action loses for each unit of occupancy. The nearest miss is "
-                f"{self._pair(j)}: its {program.mdp.amount_name} would have to improve by "
-                f"{spell(slacks[j] / program.moves[j].pay)} before it could be worth using."
+                f"A slack is what an action loses {unit}"
+                f"{', with the limits at their prices' * bool(program.sides)}. The nearest miss is "
+                f"{self._pair(j)}: its {word} would have to improve by {spell(misses[j])} before "
+                "it could be worth using."
             )
         visited = {program.rows[j][:3] for j in decisions if flows[j]}
         unused = [j for j in decisions if not flows[j] and program.rows[j][:3] in visited]
@@ -129,14 +163,18 @@ class Slackness(Page):
 
     def _on_limits(self) -> Iterator[str]:
         solution, program = self.solution, self.program
-        for limit, price in solution.shadow_prices.items():
-            if price:
-                change = (
-                    f"{'raises' if price > 0 else 'lowers'} the objective by {spell(abs(price))}"
-                )
-                yield f"The limit {limit} binds: at the margin, each unit added to it {change}."
-            else:
+        for at, (limit, price) in enumerate(solution.shadow_prices.items(), program.width):
+            change = f"{'raises' if price > 0 else 'lowers'} the objective by {spell(abs(price))}"
+            if not price:
                 yield f"The limit {limit} has a price of 0: loosening it gains nothing."
+            elif solution.limited.may_turn(at):
+                yield (
+                    f"The limit {limit} binds, at a price of {spell(price)}. The basis is "
+                    "degenerate, so the objective may have two slopes here, one on either side of "
+                    "the limit. The price lies between them."
+                )
+            else:
+                yield f"The limit {limit} binds: at the margin, each unit added to it {change}."
         mixed = [place for place, mix in solution.choices.items() if len(mix) > 1]
         if mixed:
             places = [program.place(row) for row in program.rows if row[1:3] in mixed]
@@ -156,37 +194,39 @@ class Slackness(Page):
             shown = table.sort_values(["slack", "occupancy"], ascending=[True, False])[:MAX_ROWS]
             yield Paragraph(f"These are the {MAX_ROWS} of least slack among {len(table):,} rows.")
             table = shown.sort_index()
-        yield _spelt(table)
+        yield Table.of(table)
+        if program.sides:
+            yield Paragraph("Likewise, a limit has a price only if it has no slack.")
+            yield Table.of(self.limits)
         yield Heading("Flow balance")
-        if program.average:
-            law = "In the long run, as much flow arrives in each state as leaves it."
-            law += (
-                " Of y, what starts or arrives in a state leaves or settles." * program.two_blocks
-            )
-        else:
-            law = (
-                "What starts in a state and what arrives there, after any discount, must leave it."
-            )
-        yield Paragraph(law)
-        yield _spelt(self.balance)
+        yield Paragraph(" ".join(self._law()))
+        yield Table.of(self.balance)
         if meaning := self.meaning:
             yield Heading("What the numbers mean")
             yield from map(Paragraph, meaning)
 
-
-def _spelt(table: pd.DataFrame) -> Table:
-    names = table.columns.isin(["variable", "period", "state", "action"])
-    columns = zip(table.items(), names, strict=True)
-    return Table(
-        pd.DataFrame({k: list(map(name, v)) if text else spell_all(v) for (k, v), text in columns})
-    )
+    def _law(self) -> Iterator[str]:
+        program, rates = self.program, self.mdp.continuous
+        if program.average:
+            yield "In the long run, as much flow arrives in each state as leaves it."
+        elif rates and program.discounted:
+            yield "What starts or arrives in a state leaves it, or is discounted away there."
+        else:
+            after = ", after the discount," * program.discounted
+            yield f"What starts in a state and what arrives there{after} must leave it."
+        if program.two_blocks:
+            yield "Of y, what starts or arrives in a state leaves or settles."
+        if rates:
+            yield "A flow is an occupancy times a rate."
+        else:
+            yield "A flow counts decisions, so a move back to the same state leaves and arrives."
 
 
 def slackness(
-    mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = ()
+    mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = (), weights: Any = None
 ) -> Slackness:
-    """Complementary slackness as one `table`, each state's flow `balance`, and their `meaning`.
+    """Complementary slackness as a `table` and for `limits`, the flow `balance`, and the `meaning`.
 
     It takes the arguments of `exact`, and has its limit on size.
     """
-    return Slackness(exact(mdp, criterion, start=start, subject_to=subject_to))
+    return Slackness(exact(mdp, criterion, start=start, subject_to=subject_to, weights=weights))

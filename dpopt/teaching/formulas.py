@@ -1,14 +1,14 @@
-"""Lines of algebra in two columns, as text, HTML and LaTeX."""
+"""Lines of algebra in one column or two, as text, HTML and LaTeX."""
 
-import textwrap
+from collections.abc import Iterator
 from html import escape
 from itertools import zip_longest
 from typing import NamedTuple
 
 from dpopt.teaching.page import WIDTH, latex, long_table
+from dpopt.teaching.slides import LETTERS, Piece, packed, tabulars
 
 RELATIONS = {"<=": ("&le;", r"\le"), ">=": ("&ge;", r"\ge"), "=": ("=", "=")}
-GLUE = "\N{NO-BREAK SPACE}"
 
 
 class Symbol(NamedTuple):
@@ -30,9 +30,27 @@ class Symbol(NamedTuple):
 
 
 class Term(NamedTuple):
-    sign: str
-    size: str  # a decimal or a fraction; empty for 1
-    symbol: Symbol | None  # None stands for terms that are left out
+    sign: str  # "+", "-", a relation, or nothing
+    size: str  # a decimal or a fraction; empty for 1; "..." for terms that are left out
+    symbol: Symbol | None = None
+
+    @staticmethod
+    def of(number: str, symbol: Symbol | None = None) -> "Term":
+        size = number.removeprefix("-")
+        return Term("+" if size == number else "-", "" if symbol and size == "1" else size, symbol)
+
+    def text(self) -> str:
+        return " ".join(filter(None, (self.sign, self.size, str(self.symbol or ""))))
+
+    def html(self) -> str:
+        sign, size = RELATIONS.get(self.sign, [self.sign])[0], self.size.replace("...", "&hellip;")
+        words = " ".join(filter(None, (sign, size, self.symbol.html() if self.symbol else "")))
+        return f'<span style="white-space:nowrap">{words}</span>'
+
+    def latex(self) -> str:
+        size = r"\cdots" if self.size == "..." else _latex_number(self.size)
+        symbol = r"\," * bool(size) + self.symbol.latex() if self.symbol else ""
+        return f"{RELATIONS.get(self.sign, [self.sign])[-1]} {size}{symbol}"
 
 
 def _latex_number(number: str) -> str:
@@ -44,50 +62,74 @@ def _latex_number(number: str) -> str:
 
 
 class Line(NamedTuple):
-    """Words, a sum, and a relation to a number; any of them may be missing."""
+    """Words, a sum, and its relation to a number plus another sum; any of them may be missing."""
 
     words: str = ""
     terms: tuple[Term, ...] = ()
     relation: str = ""  # or "free"
     number: str = ""
+    right: tuple[Term, ...] = ()
 
-    def _signed(self) -> list[Term]:
-        return [
-            t._replace(sign="") if (k, t.sign) == (0, "+") else t for k, t in enumerate(self.terms)
-        ]
+    def _parts(self) -> list[Term]:
+        """What must not be broken across lines."""
+        left, right = list(self.terms), list(self.right)
+        if left and left[0].sign == "+":
+            left[0] = left[0]._replace(sign="")
+        if self.number:
+            right.insert(0, Term(self.relation, self.number))
+        elif right:  # a sum of next values, which starts with a plus
+            right[0] = right[0]._replace(sign=self.relation)
+        return left + right
+
+    def _rows(self, width: int) -> Iterator[tuple[str, list[Term], str]]:
+        """Broken to a width: the words before, the terms, and the word after."""
+        parts = [Term("", self.words), *self._parts()]
+        first = next(packed(parts, lambda t: len(t.text()) + bool(t.text()), width + 1))
+        later = packed(parts[len(first) :], lambda t: len(t.text()) + 1, width - 3)
+        yield self.words, first[1:], "free" * (self.relation == "free")
+        yield from (("", terms, "") for terms in later)
 
     def text(self, width: int) -> list[str]:
-        parts = [
-            " ".join(filter(None, (sign, size, str(symbol or "..."))))
-            for sign, size, symbol in self._signed()
+        return [
+            "    " * bool(k) + " ".join(filter(None, (words, *map(Term.text, terms), after)))
+            for k, (words, terms, after) in enumerate(self._rows(width))
         ]
-        parts = [self.words, *parts, f"{self.relation} {self.number}".strip()]
-        whole = " ".join(part.replace(" ", GLUE) for part in parts if part)
-        lines = textwrap.wrap(
-            whole, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
-        )
-        return [line.replace(GLUE, " ") for line in lines]
 
     def html(self) -> str:
-        parts = [
-            f"{sign} {size} {symbol.html() if symbol else '&hellip;'}"
-            for sign, size, symbol in self._signed()
-        ]
-        parts.append(f"{RELATIONS.get(self.relation, [self.relation])[0]} {self.number}")
-        spans = (f'<span style="white-space:nowrap">{part.strip()}</span>' for part in parts)
-        return " ".join([escape(self.words), *spans])
+        parts = (
+            escape(self.words),
+            *map(Term.html, self._parts()),
+            "free" * (self.relation == "free"),
+        )
+        return " ".join(filter(None, parts))
+
+    def latex(self, width: int = 10**9) -> list[str]:
+        rows = []
+        for k, (words, terms, after) in enumerate(self._rows(width)):
+            algebra = " ".join([r"\quad{}"] * bool(k) + [term.latex() for term in terms])
+            rows.append(" ".join(filter(None, (latex(words), algebra and f"${algebra}$", after))))
+        return rows
+
+
+def _piece(rows: list[str], ruled: bool = False) -> Piece:
+    return Piece("\n".join([rf"{row} \\[1pt]" for row in rows] + [r"\hline"] * ruled), len(rows))
+
+
+class Equations(NamedTuple):
+    lines: list[Line]
+
+    def text(self) -> str:
+        return "\n".join(f"  {row}" for line in self.lines for row in line.text(WIDTH - 2))
+
+    def html(self) -> str:
+        lines = "\n".join(f"<div>{line.html()}</div>" for line in self.lines)
+        return f'<div style="margin:1em 2em">{lines}</div>'
 
     def latex(self) -> str:
-        parts = [
-            sign + (_latex_number(size) + r"\," + symbol.latex() if symbol else r"\cdots")
-            for sign, size, symbol in self._signed()
-        ]
-        if self.relation in RELATIONS:
-            parts.append(f"{RELATIONS[self.relation][1]} {_latex_number(self.number)}")
-        algebra = f"${' '.join(parts)}$" * bool(parts)
-        return " ".join(
-            filter(None, (latex(self.words), algebra, "free" * (self.relation == "free")))
-        )
+        return long_table("l", "", (_piece(line.latex(WIDTH)).latex for line in self.lines))
+
+    def pieces(self) -> list[Piece]:
+        return tabulars("l", "", [_piece(line.latex(LETTERS)) for line in self.lines])
 
 
 class SideBySide(NamedTuple):
@@ -130,8 +172,20 @@ class SideBySide(NamedTuple):
         cell = r"\raggedright\hangindent=1.5em {}"
         row = rf"{cell} & {cell} \tabularnewline[2pt]"
         groups = (
-            "\n".join(row.format(a.latex(), b.latex()) for a, b in group) + "\n\\hline"
+            "\n".join(row.format(*a.latex(), *b.latex()) for a, b in group) + "\n\\hline"
             for group in self.groups
         )
-        head = r"\textbf{{{}}} & \textbf{{{}}} \\".format(*self.titles)
-        return long_table(r"p{0.46\linewidth}|p{0.46\linewidth}", head, groups)
+        return long_table(r"p{0.46\linewidth}|p{0.46\linewidth}", self._head, groups)
+
+    @property
+    def _head(self) -> str:
+        return r"\textbf{{{}}} & \textbf{{{}}} \\".format(*self.titles)
+
+    def pieces(self) -> list[Piece]:
+        half, rows = (WIDTH - 3) // 2, []
+        for group in self.groups:
+            for k, (left, right) in enumerate(group, 1):
+                both = zip_longest(left.latex(half), right.latex(half), fillvalue="")
+                *lines, last = map(" & ".join, both)
+                rows += [*(_piece([line]) for line in lines), _piece([last], k == len(group))]
+        return tabulars("l|l", self._head, rows)

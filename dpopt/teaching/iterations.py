@@ -1,6 +1,7 @@
 """The iterates of a method, laid out as a textbook prints them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,18 +10,40 @@ import pandas as pd
 
 from dpopt.builders import labels
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Average, Criterion, FiniteHorizon
+from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
+from dpopt.criteria.criterion import uniformised
+from dpopt.criteria.cycles import analyse
 from dpopt.errors import ModelError
+from dpopt.kernels.base import Floats
 from dpopt.methods.driver import starting_value
 from dpopt.optimise import solve
 from dpopt.problems import dynamics as dyn
-from dpopt.problems.problem import Answer
+from dpopt.problems.problem import Answer, Step
+from dpopt.problems.recurrent import Recurrent
+from dpopt.problems.structure import Graph, recurrent_classes
 from dpopt.results.iterate import Iterate, Question, ask
+from dpopt.results.solution import Solution
 from dpopt.solving.options import METHODS, Options
 from dpopt.teaching.page import WIDTH, Block, Heading, Page, Paragraph, Table, name
-from dpopt.teaching.rationals import decimal
+from dpopt.teaching.program import Names
+from dpopt.teaching.rationals import coefficient, decimal, fraction
 
 MAX_STATES = 16
+CAPTIONS = {
+    "policy_iteration": "Row k holds the k-th policy, a, and its value, v. The next policy improves "
+    "on that value.",
+    "value_iteration": "Row k holds the values, v, after k backups, and the actions, a, that the "
+    "last backup chose.",
+    "other": "Row k holds the values, v, and the actions, a, after k iterations.",
+}
+DAMPED = (
+    f"Each backup is damped: v keeps {Recurrent.damping} of its old value. Every optimal gain lies "
+    "between the two bounds."
+)
+MULTICHAIN = (
+    "Some policy has several recurrent classes, so each state has its own gain, g, and v is the "
+    "bias less the last state's. A better gain outranks a better bias."
+)
 
 
 class IterationTable(Page):
@@ -34,7 +57,8 @@ class IterationTable(Page):
     def __init__(
         self, mdp: MDP, title: str, caption: str, rows: dict[int, tuple[Any, Any, dict[str, float]]]
     ) -> None:
-        self.title, self.caption, index = title, caption, pd.Index(list(rows), name="k")
+        self.mdp, self.title, self.caption = mdp, title, caption
+        index = pd.Index(list(rows), name="k")
         values, policies, progress = zip(*rows.values(), strict=True)
         none = np.full(len(mdp.states), None)
         actions = [none if p is None else p.to_series().to_numpy(object) for p in policies]
@@ -51,8 +75,8 @@ class IterationTable(Page):
         values = self.values.iloc[:, :MAX_STATES].set_axis([f"v({n})" for n in names], axis=1)
         actions = self.actions.iloc[:, :MAX_STATES].set_axis([f"a({n})" for n in names], axis=1)
         progress = self.progress.map(decimal)
-        if "error bound" in progress:
-            progress["error bound"] = self.progress["error bound"].map("{:.3g}".format)
+        for error in progress.columns.intersection(["error", "error bound"]):
+            progress[error] = self.progress[error].map("{:.3g}".format)
         numbers = [values.map(decimal), progress]
         yield from _folded([*numbers, actions.map(lambda a: "" if a is None else name(a))])
 
@@ -87,7 +111,7 @@ def iteration_table(
     """Each state's value and action in the first iterations of a method.
 
     Value iteration is backward induction on a finite horizon, and under `Average` it is the plain
-    recursion, without the damping that `solve` adds.
+    recursion, without the damping that `solve` adds. A table that uniformises states its rate.
 
     Args:
         options: those of the method, such as `initial_value`, `initial_policy` and `m`.
@@ -96,37 +120,119 @@ def iteration_table(
         raise ModelError(f"iterations must be a whole number, 1 or more, not {iterations!r}.")
     if "tol" in options:
         raise ModelError("A table has no tol: say how many rows you want with iterations=.")
-    question, checked = (
-        ask(mdp, criterion, start),
+    return tabulate(ask(mdp, criterion, start), method, iterations, options)
+
+
+def tabulate(
+    question: Question,
+    method: str,
+    iterations: int,
+    options: dict[str, Any],
+    weights: Floats | None = None,
+) -> IterationTable:
+    mdp, criterion = question.mdp, question.criterion
+    checked, average = (
         Options.checked(criterion, method, None, options),
+        isinstance(criterion, Average),
     )
     if method in ("value_iteration", "backward_induction") and isinstance(criterion, FiniteHorizon):
         return _backwards(mdp, criterion, iterations)
-    if method == "value_iteration" and isinstance(criterion, Average):
+    if method == "value_iteration" and average:
         return _undamped(question, iterations, checked)
-    shown, rows = list(islice(_iterates(question, checked), iterations + 1)), {}
-    for step in shown[:iterations]:
-        value, progress = step.value.to_numpy(), {"error bound": step.error_bound}
-        if isinstance(criterion, Average):
-            value = step.relative_value.to_numpy()
-            value, progress = value - value[-1], {"gain": step.objective} | progress
-        elif method == "policy_iteration":
-            progress = {"objective": step.objective} | progress
-        rows[step.iteration] = value, step.policy.at(0), progress
-    caption = {
-        "policy_iteration": "Row k holds the k-th policy, a, and its value, v. The next policy is "
-        "greedy for that value.",
-        "value_iteration": "Row k holds the values, v, after k backups, and the actions, a, that "
-        "the last backup chose.",
-    }.get(method, "Row k holds the values, v, and the actions, a, after k iterations.")
-    if isinstance(criterion, Average):
-        caption += " Values are relative to the last state."
-    caption += " They are those of period 0." * isinstance(criterion, FiniteHorizon)
-    caption += " The method goes on." if len(shown) > iterations else " The last row is final."
-    return IterationTable(mdp, method.replace("_", " ").capitalize(), caption, rows)
+    shown = list(islice(_iterates(_on_one_clock(question), checked), iterations + 1))
+    steps, sweeps = zip(*shown[:iterations], strict=True)
+    caption = [CAPTIONS.get(method, CAPTIONS["other"])]
+    values = [(step.relative_value if average else step.value).to_numpy() for step in steps]
+    progress: list[dict[str, float]] = [{} for _ in steps]
+    if method != "policy_iteration":
+        caption += _on_backups(question)
+    elif not average:
+        copies = 1.0 if weights is None else weights.sum()
+        progress = [{"objective": copies * step.objective} for step in steps]
+    if average:
+        values = [value - value[-1] for value in values]
+        caption.append("Values are relative to the last state.")
+    if average and method != "policy_iteration":
+        progress = [_gain_bounds(mdp, step.sweep) for step in sweeps]
+        caption.append(DAMPED)
+    elif average and any(recurrent_classes(criterion.chain(s.policy)).max() for s in steps):  # type: ignore[attr-defined]
+        names = [f"g({name(state)})" for state in labels.flat(mdp.states)[:MAX_STATES]]
+        progress = [dict(zip(names, step.gain, strict=False)) for step in steps]
+        caption.append(MULTICHAIN)
+    elif average:
+        progress = [{"gain": step.gain.iloc[0]} for step in steps]
+    elif isinstance(criterion, Discounted) and mdp.durations is None:
+        progress = [
+            row | {"error bound": s.error_bound} for row, s in zip(progress, steps, strict=True)
+        ]
+    else:  # the bound that a method has to hand is infinite here, or depends on its clock
+        best = solve(mdp, criterion)
+        progress = [
+            row | {"error": _error(v, best)} for row, v in zip(progress, values, strict=True)
+        ]
+        caption.append("The error is the largest distance from an optimal value.")
+    caption += ["All this is for period 0."] * isinstance(criterion, FiniteHorizon)
+    caption.append("The method goes on." if len(shown) > iterations else "The last row is final.")
+    rows = zip(values, (step.policy.at(0) for step in steps), progress, strict=True)
+    title = method.replace("_", " ").capitalize()
+    return IterationTable(mdp, title, " ".join(caption), dict(enumerate(rows, 1)))
 
 
-def _iterates(question: Question, options: Options) -> Iterator[Iterate]:
+def _error(values: Floats, best: Solution) -> float:
+    """0 where it is within the optimum's own error."""
+    optimal = best.value.to_numpy()
+    finite = np.isfinite(optimal)
+    error = np.abs(values[finite] - optimal[finite]).max(initial=0.0)
+    return (
+        float(error)
+        if error > 2 * best.error_bound + 1e-13 * np.abs(optimal[finite]).sum()
+        else 0.0
+    )
+
+
+def _on_one_clock(question: Question) -> Question:
+    """Under Total, rates are solved on a clock for each state. A table needs one that it can name."""
+    mdp, criterion = question.mdp, question.criterion
+    if not (isinstance(criterion, Total) and mdp.continuous and mdp.durations is not None):
+        return question
+    ticks = np.full_like(mdp.durations, mdp.durations.min())
+    model = uniformised(
+        mdp.dynamics, criterion.clock(mdp), mdp.dynamics.reward * ticks / mdp.durations
+    )
+    return question._replace(mdp=replace(mdp, dynamics=model, durations=ticks))
+
+
+def _on_backups(question: Question) -> Iterator[str]:
+    """Whatever makes a backup more than the best of r + γPv."""
+    names, (mdp, criterion, _, _) = Names(question), question
+    word, rate = mdp.amount_name, names.discount_rate
+    if mdp.continuous and mdp.durations is not None:
+        fastest = fraction(1 / mdp.durations.min().item())
+        yield f"The model is uniformised at rate {coefficient(fastest)}, and an action with a lower"
+        yield f"total rate stays put at the rest of it. A backup takes the {word} per unit of time,"
+        yield "adds each rate times the value that it leads to, and divides by"
+        yield f"{coefficient(fastest + rate)}{', with the discount rate' * bool(rate)}."
+    elif mdp.durations is not None and not isinstance(criterion, Total):
+        step, kind = fraction(criterion.clock(mdp).time.min().item()), "discounted " * bool(rate)
+        yield f"The model is uniformised at rate {coefficient(1 / step)}, so that a step lasts"
+        yield f"{coefficient(step)}, the shortest {kind}duration. For an action of {kind}duration d,"
+        yield f"a backup moves v only {coefficient(step)} / d of the way to the {word} plus the"
+        yield f"expected {kind}value of the next state."
+    if isinstance(criterion, Total):
+        cycles = analyse(Graph(mdp.dynamics), mdp.states, criterion.must_stop)
+        if cycles.infinite.any():
+            yield "States of infinite value are found beforehand, from the graph."
+        if cycles.inside.any():
+            stay = "" if criterion.must_stop else " or 0 for staying"
+            yield f"The states of a free cycle share one value: that of their best way out{stay}."
+
+
+def _gain_bounds(mdp: MDP, sweep: dyn.Sweep) -> dict[str, float]:
+    low, high = sorted((mdp.sign * sweep.low, mdp.sign * sweep.high))
+    return {"gain from": low, "gain to": high}
+
+
+def _iterates(question: Question, options: Options) -> Iterator[tuple[Iterate, Step]]:
     """Until nothing changes. `dp.iterate` ends sooner, once a bound gives the answer away."""
     steps = METHODS[options.method].steps
     if steps is None or options.method in ("auto", "backward_induction"):
@@ -136,7 +242,8 @@ def _iterates(question: Question, options: Options) -> Iterator[Iterate]:
     reduction = question.criterion.reduce(question.mdp)
     problem = reduction.problem
     for count, step in enumerate(steps(problem, options.settings(question, reduction)), 1):
-        yield Iterate(question, reduction.lift(problem.estimate(step)), count, step.sweep.residual)
+        answer = reduction.lift(problem.estimate(step))
+        yield Iterate(question, answer, count, step.sweep.residual), step
         if step.final or not step.sweep.residual:
             return
 
@@ -158,11 +265,13 @@ def _undamped(question: Question, iterations: int, options: Options) -> Iteratio
     for k in range(1, iterations + 1):
         sweep = dyn.backup(reduction.problem.model, value)
         answer = reduction.lift(Answer(value := sweep.backed_up, sweep.policy, np.inf))
-        low, high = sorted((mdp.sign * sweep.low, mdp.sign * sweep.high))
         policy = criterion.make_policy(mdp, answer.policy)
-        rows[k] = mdp.sign * answer.value, policy, {"gain from": low, "gain to": high}
-    caption = (
-        "Row k holds the values, v, after k backups, and the actions, a, that the last backup "
-        "chose. The optimal gain lies between the least and the greatest change in that backup."
-    )
-    return IterationTable(mdp, "Value iteration", caption, rows)
+        rows[k] = mdp.sign * answer.value, policy, _gain_bounds(mdp, sweep)
+    caption = [
+        CAPTIONS["value_iteration"],
+        *_on_backups(question),
+        "Every optimal gain lies between the least and the greatest change in a backup"
+        + (", times that rate." if mdp.durations is not None else "."),
+        "These bounds need not meet if the chain is periodic, or if the gain differs by state.",
+    ]
+    return IterationTable(mdp, "Value iteration", " ".join(caption), rows)

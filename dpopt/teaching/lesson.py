@@ -1,60 +1,136 @@
 """The whole lesson on one model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from dpopt.core.mdp import MDP
+from dpopt.core.policy import Policy
 from dpopt.criteria import Criterion
-from dpopt.results.iterate import ask
+from dpopt.formulation import weighted
+from dpopt.kernels.base import Floats
+from dpopt.results.iterate import Question
+from dpopt.solving.unconstrained import iterate
 from dpopt.teaching.complementarity import Slackness
-from dpopt.teaching.exact_program import ExactProgram, NoExactAnswerError
-from dpopt.teaching.iterations import iteration_table
+from dpopt.teaching.exact_program import ExactProgram
+from dpopt.teaching.improvement import ExactEvaluation
+from dpopt.teaching.iterations import tabulate
+from dpopt.teaching.moves import SOLVED, ExactModel, NoExactAnswerError, Size
 from dpopt.teaching.optimum import Exact
-from dpopt.teaching.page import Heading, Page, Paragraph, listing
+from dpopt.teaching.page import Block, Heading, Page, Paragraph, listing
 from dpopt.teaching.pivoting import RULES, NotABasisError, Trace
-from dpopt.teaching.writing import programs
+from dpopt.teaching.program import Program
+from dpopt.teaching.writing import write
 
 ITERATIONS = 8
+STEPPED = Size(12, 40, SOLVED.digits)  # beyond this, policy iteration is one table of decimals
 
 
-def explain(mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = ()) -> Page:
-    """The two programs, their exact solution, slackness, simplex and the iteration tables.
+def explain(
+    mdp: MDP,
+    criterion: Criterion,
+    *,
+    start: Any = None,
+    subject_to: Any = (),
+    weights: Any = None,
+    policy: Any = None,
+) -> Page:
+    """The two programs, their exact solution, slackness, simplex, policy and value iteration.
 
-    The page prints as text, renders in a notebook, and has `to_latex()` and `to_html()`. A model
-    too large for exact arithmetic gets the abridged programs and the iteration tables; one with
-    limits gets no iterations, since those methods know nothing of limits.
+    The page prints as text, renders in a notebook, and has `to_latex()`, `to_html()` and `write()`.
+    A model too large for exact arithmetic gets the abridged programs and the iteration tables; one
+    with limits gets no iterations, since those methods know nothing of limits.
+
+    Args:
+        start, subject_to, weights: as in `formulate`.
+        policy: one to evaluate exactly, as in `evaluate`. Simplex and policy iteration start there.
     """
-    pages = [programs(mdp, criterion, start=start, subject_to=subject_to)]
+    question, weights = weighted(mdp, criterion, start, weights)
+    given = None if policy is None else criterion.read_policy(mdp, policy)
+    program = Program(question, weights, subject_to)
+    blocks = [*write(program).blocks()]
     try:
-        solution = Exact(ExactProgram(ask(mdp, criterion, start), subject_to))
+        solution = Exact(ExactProgram(question, weights, subject_to))
     except NoExactAnswerError as error:
-        pages.append(Page(Heading("No exact solution"), Paragraph(str(error))))
+        blocks += [Heading("No exact solution"), Paragraph(str(error))]
     else:
-        pages += [solution, Slackness(solution)]
-        pages += [] if subject_to else _three_rules(solution.program)
-    for method in () if subject_to else ("policy_iteration", "value_iteration"):
-        pages.append(iteration_table(mdp, criterion, method, ITERATIONS, start=start))
-    return Page(*(block for page in pages for block in page.blocks()))
-
-
-def _three_rules(program: ExactProgram) -> Iterator[Page]:
-    try:
-        dantzig = Trace(program, "dantzig")
-    except NoExactAnswerError as error:
-        yield Page(Heading("No simplex trace"), Paragraph(str(error).split(". ")[0] + "."))
-        return
-    yield Page(
-        Heading("Policy iteration is simplex"),
-        Paragraph(
-            "A deterministic policy is a basis of the dual: one variable for each state. The "
-            "multipliers of the basis are the policy's values, and the reduced cost of an action "
-            "is its advantage, what it gains if taken once. The starting basis is "
-            f"{listing(dantzig.bases[0], 8)}."
-        ),
+        blocks += [*solution.blocks(), *Slackness(solution).blocks()]
+        blocks += () if program.limits else _three_rules(solution.program, given)
+    if program.limits:
+        return Page(
+            mdp, *blocks, *_given(question, weights, given, "The given policy, with no limit")
+        )
+    if not (steps := _exact_steps(question, weights, given)):
+        table = tabulate(
+            question, "policy_iteration", ITERATIONS, {"initial_policy": given}, weights
+        )
+        steps = [*_given(question, weights, given, "The given policy"), *table.blocks()]
+    return Page(
+        mdp, *blocks, *steps, *tabulate(question, "value_iteration", ITERATIONS, {}).blocks()
     )
-    yield dantzig
+
+
+def _left_out(title: str, error: Exception) -> list[Block]:
+    return [Heading(title), Paragraph(str(error).split(". ")[0] + ".")]
+
+
+def _given(
+    question: Question, weights: Floats | None, policy: Policy | None, title: str
+) -> list[Block]:
+    if policy is None:
+        return []
+    try:
+        return list(ExactEvaluation(ExactModel(question, weights), policy, title).blocks())
+    except NoExactAnswerError as error:
+        return _left_out("No exact evaluation of the given policy", error)
+
+
+def _exact_steps(question: Question, weights: Floats | None, policy: Policy | None) -> list[Block]:
+    """Policy iteration in fractions; nothing, unless that is short and ends at the optimum."""
+    blocks: list[Block] = []
+    with suppress(NoExactAnswerError):
+        model = ExactModel(question, weights)
+        if policy is None:
+            policy = next(iterate(model.mdp, model.criterion, "policy_iteration")).policy
+        for count in range(1, ITERATIONS + 1):
+            page = ExactEvaluation(model, policy, f"Policy iteration, step {count}")
+            page.step.size.require(STEPPED)
+            blocks += page.blocks()
+            if not page.step.changes:
+                return blocks if page.optimal else []
+            policy = page.improved
+    return []
+
+
+def _three_rules(program: ExactProgram, policy: Policy | None) -> Iterator[Block]:
+    try:
+        dantzig = Trace(program, "dantzig", policy)
+    except NoExactAnswerError as error:
+        yield from _left_out("No simplex trace", error)
+        return
+    yield Heading("Simplex on the dual" if program.two_blocks else "Policy iteration is simplex")
+    yield Paragraph(" ".join(_on_bases(program, dantzig.bases[0])))
+    yield from dantzig.blocks()
     for rule in ("bland", "howard") if dantzig.steps else ():
         try:
-            yield Trace(program, rule)
+            yield from Trace(program, rule, policy).blocks()
         except NotABasisError as error:
-            yield Page(Heading(RULES[rule][0]), Paragraph(str(error).split(". ")[0] + "."))
+            yield from _left_out(RULES[rule][0], error)
+
+
+def _on_bases(program: ExactProgram, first: list[str]) -> Iterator[str]:
+    does = "gains" if program.sign > 0 else "saves"
+    if program.two_blocks:
+        yield f"The dual has {program.width} equations, of which {len(first)} are independent, so a"
+        yield f"basis has {len(first)} of the variables x and y. Its multipliers are g and h, and a"
+        yield f"variable's reduced cost is its advantage, what a unit of it {does}."
+    else:
+        which = " with one recurrent class" * program.average
+        which += " that ends" * (not (program.average or program.timed or program.discounted))
+        each = " and period" if program.timed else "" if program.average else " in the program"
+        yield f"A deterministic policy{which} is a basis of the dual: one variable for each"
+        yield f"state{each}. The multipliers of the basis are the policy's"
+        yield "gain and relative values," if program.average else "values,"
+        yield f"and the reduced cost of an action is its advantage, what it {does}"
+        yield "if taken once." if program.mdp.durations is None else "per unit of time."
+    yield f"The starting basis is {listing(first, 8)}."

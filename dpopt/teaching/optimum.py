@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -14,14 +15,16 @@ from dpopt.core.policy import MixedPolicy
 from dpopt.criteria import Criterion, Total
 from dpopt.criteria.cycles import analyse
 from dpopt.errors import ConvergenceError, InfeasibleError
+from dpopt.formulation import weighted
 from dpopt.optimise import solve
 from dpopt.problems.structure import Graph
 from dpopt.results.evaluation import evaluate
-from dpopt.results.iterate import NotDefinedError, ask
-from dpopt.teaching.exact_program import ExactProgram, NoExactAnswerError, Place
-from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name
-from dpopt.teaching.program import REST
-from dpopt.teaching.rationals import decimal, is_short, spell, spell_all
+from dpopt.results.iterate import NotDefinedError
+from dpopt.teaching.exact_program import ExactProgram
+from dpopt.teaching.moves import ROUNDED, SHARES, NoExactAnswerError
+from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix
+from dpopt.teaching.program import REST, Place
+from dpopt.teaching.rationals import fractions, in_prose, is_short, spell_all, spell_twice
 from dpopt.teaching.simplex import ARTIFICIAL, Basis, Standard, dot
 
 
@@ -34,10 +37,10 @@ class Exact(Page):
     """
 
     def __init__(self, program: ExactProgram) -> None:
-        self.program, self.sign = program, int(program.mdp.sign)
+        self.program, self.mdp, self.sign = program, program.mdp, program.sign
         standard, hint, limits = program.standard, self._guess(), list[Fraction]()
         if program.sides:
-            basis = Basis.optimal(standard, [*hint, *range(program.height, len(standard.reward))])
+            self.limited = basis = self._within_limits(hint)
             self.flows, limits = basis.solution, basis.prices()[program.width :]
         basis = Basis.optimal(self._from_everywhere(limits), hint)
         self.prices, self._taken = basis.prices() + limits, self._policy_of(basis)
@@ -54,11 +57,28 @@ class Exact(Page):
     def _guess(self) -> list[int]:
         """The floating-point solution, which spares most pivots. The proof does not rest on it."""
         program, (mdp, criterion, start, _) = self.program, self.program.question
+        copies = float(sum(program.start))
+        limits = [
+            limit if side.denominator is not None else replace(limit, bound=limit.bound / copies)
+            for limit, side in zip(program.limits, program.sides, strict=True)
+        ]
         try:
-            policy = solve(mdp, criterion, start=start, subject_to=program.limits).policy
+            policy = solve(mdp, criterion, start=start, subject_to=limits).policy
         except (ConvergenceError, InfeasibleError):
             return program.first_policy()
         return program.first_policy() if isinstance(policy, MixedPolicy) else program.basis(policy)
+
+    def _within_limits(self, hint: list[int]) -> Basis:
+        program, standard = self.program, self.program.standard
+        try:
+            return Basis.optimal(standard, [*hint, *range(program.height, len(standard.reward))])
+        except InfeasibleError as error:
+            if not program.copies:
+                raise
+            raise InfeasibleError(
+                f"{error} The weights add to {program.copies}, and a limit counts that many "
+                "copies of the process together: scale it, or give a start."
+            ) from None
 
     def _from_everywhere(self, limits: list[Fraction]) -> Standard:
         """With the limits priced, and flow starting in every state so that each gets its value."""
@@ -122,7 +142,7 @@ class Exact(Page):
         table = pd.DataFrame(rows, columns=["period", "state", "action", "probability"])
         followed = evaluate(mdp, criterion, table.iloc[:, 1 - program.timed :], start=start).flows
         flows = [
-            float(flow)
+            float(flow / sum(program.start))
             for flow, row in zip(self.flows, program.rows, strict=False)
             if row.kind == "occupancy" and program.action(row) is not REST
         ]
@@ -166,24 +186,32 @@ class Exact(Page):
         values = [self.price(("bias", None, state)) for state in range(len(states))]
         return pd.Series(values, states, object, "relative_value")
 
-    def index(self, places: list[Place], **more: list[Any]) -> pd.Index:
-        levels = {"period": [period for period, _ in places]} if self.program.timed else {}
-        levels |= {"state": self.program.states[[state for _, state in places]], **more}
-        flat = [pd.Index(list(v), name=key, tupleize_cols=False) for key, v in levels.items()]
-        return flat[0] if len(flat) == 1 else pd.MultiIndex.from_arrays(flat)
+    @property
+    def relative_values_are_earned(self) -> bool:
+        """Whether h is the policy's bias, up to a constant: one class, and its actions tight."""
+        return not (self.program.two_blocks or any(self.slacks[j] for j in self._taken.values()))
 
     @property
     def occupancy(self) -> pd.Series:
         """By (state, action), with the period first if there are periods."""
         program = self.program
         rows = [row for row in program.rows if row.kind == "occupancy"]
-        index = self.index([row[1:3] for row in rows], action=list(map(program.action, rows)))
-        return pd.Series(self.flows[: len(rows)], index, object, "occupancy")
+        return pd.Series(self.flows[: len(rows)], program.pair_index(rows), object, "occupancy")
+
+    @cached_property
+    def denominators(self) -> list[Fraction]:
+        """What each limit was multiplied by to make it linear: 1, unless it is on a ratio."""
+        point = [*self.flows[: self.program.height], Fraction(1)]
+        wholes = (side.denominator for side in self.program.sides)
+        return [
+            Fraction(1) if w is None else dot(dict(enumerate(fractions(w))), point) for w in wholes
+        ]
 
     @property
     def shadow_prices(self) -> pd.Series:
         """What the objective gains for each unit added to a limit."""
-        prices = [self.sign * price for price in self.prices[self.program.width :]]
+        multipliers = zip(self.prices[self.program.width :], self.denominators, strict=True)
+        prices = [self.sign * multiplier * whole for multiplier, whole in multipliers]
         return pd.Series(prices, [side.name for side in self.program.sides], object, "shadow_price")
 
     @cached_property
@@ -192,7 +220,7 @@ class Exact(Page):
         program, uses = self.program, defaultdict[Any, dict[Any, Fraction]](dict)
         for row, move, flow in zip(program.rows, program.moves, self.flows, strict=False):
             if flow:
-                uses[row[:3]][program.action(row)] = flow * move.leaves
+                uses[row[:3]][program.action(row)] = flow * move.pace
         choices = {}
         for place, j in sorted(self._taken.items()):
             used = uses["occupancy", *place] or uses["transient", *place]
@@ -204,23 +232,19 @@ class Exact(Page):
     def policy(self) -> pd.Series:
         """The action, or a dict of actions and probabilities, in each state that has a variable."""
         actions = [mix if len(mix) > 1 else next(iter(mix)) for mix in self.choices.values()]
-        return pd.Series(actions, self.index(list(self.choices)), object, "action")
+        return pd.Series(actions, self.program.index(list(self.choices)), object, "action")
 
     def blocks(self) -> Iterator[Block]:
         program, places = self.program, list(self.choices)
-        cells = self.index(places).to_frame(index=False).map(name)
-        cells["action"] = [
-            ", ".join(name(a) + f" ({spell(p)})" * (p < 1) for a, p in mix.items())
-            for mix in self.choices.values()
-        ]
+        cells = program.index(places).to_frame(index=False).map(name)
+        cells["action"] = list(map(name_mix, self.choices.values()))
         if not program.average:
-            values = [self.price(("value", *place)) for place in places]
-            cells["value"] = spell_all(values)
-            if all(map(is_short, values)) and any(value.denominator > 1 for value in values):
-                cells["decimal"] = list(map(decimal, values))
+            cells = cells.assign(
+                **spell_twice("value", (self.price(("value", *p)) for p in places))
+            )
         else:
             cells["gain"] = spell_all(self.value)
-            cells["relative value"] = spell_all(self.relative_value)
+            cells["h" if program.two_blocks else "relative value"] = spell_all(self.relative_value)
         if program.sides:
             cells = cells.rename(columns={"value": "priced value", "gain": "priced gain"})
         yield Heading("The solution, in exact arithmetic")
@@ -229,14 +253,20 @@ class Exact(Page):
 
     def _verdict(self) -> Iterator[str]:
         optimum, program = self.sign * self.optimum, self.program
-        about = f", about {decimal(optimum)}" * (optimum.denominator > 1 and is_short(optimum))
         yield "The values meet every constraint of the primal, the occupancies meet every"
-        yield f"one of the dual, and both objectives equal {spell(optimum)}{about}."
+        yield f"one of the dual, and both objectives equal {in_prose(optimum)}."
         yield "By weak duality, that proves both optimal."
         if not all(map(is_short, self.prices + self.flows)):
             yield "A number marked ~ is a long fraction, rounded only for printing."
+        if program.irrational:
+            yield ROUNDED
+        if program.two_blocks:
+            yield "The gains are unique, but many h are feasible: this one need not be the bias."
         if program.sides:
-            yield f"The values are those of the {program.mdp.amount_name} less the limits' prices."
+            yield f"The values are those of the {program.mdp.amount_name} less each limited quantity"
+            yield "at its price; the objective adds back each limit at that price."
+        if program.mdp.continuous and any(len(mix) > 1 for mix in self.choices.values()):
+            yield SHARES
         for infinite in (np.inf, -np.inf):
             if len(states := program.states[self._infinite == infinite]):
                 yield f"The programs leave out {listing(map(name, states))}, of value {infinite}."
@@ -244,11 +274,16 @@ class Exact(Page):
             yield f"Since the process may start there, its own objective is {self.objective}."
 
 
-def exact(mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = ()) -> Exact:
+def exact(
+    mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = (), weights: Any = None
+) -> Exact:
     """Solve a small model in fractions, and prove the solution optimal without rounding.
 
     Each number of the model is read as the simplest fraction within rounding of it. The result has
     `objective`, `value`, `relative_value`, `policy`, `occupancy`, `shadow_prices` and `proof`.
+
+    Args:
+        start, subject_to, weights: as in `formulate`.
 
     Raises:
         ModelError: the model is too large; the message gives the limit.
@@ -260,4 +295,4 @@ def exact(mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any 
         >>> exact(mdp, dp.Average()).objective
         Fraction(5, 6)
     """
-    return Exact(ExactProgram(ask(mdp, criterion, start), subject_to))
+    return Exact(ExactProgram(*weighted(mdp, criterion, start, weights), subject_to))

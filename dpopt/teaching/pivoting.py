@@ -14,21 +14,23 @@ from dpopt.builders.labels import suggestion
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
-from dpopt.results.iterate import ask
-from dpopt.teaching.exact_program import TRACED, ExactProgram
+from dpopt.formulation import weighted
+from dpopt.teaching.exact_program import ExactProgram
+from dpopt.teaching.moves import Size
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table
-from dpopt.teaching.rationals import decimal, is_short, spell_all
+from dpopt.teaching.rationals import spell_all, spell_twice
 from dpopt.teaching.simplex import ARTIFICIAL, Basis, Pivot, dot
 
 RULES = {
-    "dantzig": ("Simplex with Dantzig's rule", "The action of largest advantage enters."),
-    "bland": ("Simplex with Bland's rule", "The first action with an advantage enters."),
+    "dantzig": ("Simplex with Dantzig's rule", "The variable of largest advantage enters."),
+    "bland": ("Simplex with Bland's rule", "The first variable with an advantage enters."),
     "howard": (
         "Howard's rule: policy iteration",
         "In every state at once, the action of largest advantage enters.",
     ),
 }
 MAX_ROWS = 40
+TRACED = Size(30, 300, 300)
 
 
 class NotABasisError(ModelError):
@@ -45,8 +47,8 @@ class Trace(Page):
     """What `pivots` returns. Step 0 is the starting basis, and its tables hold fractions."""
 
     def __init__(self, program: ExactProgram, rule: str, initial_policy: Any = None) -> None:
-        program.require(TRACED, "to trace pivot by pivot")
-        self.program, self.rule, self._sign = program, rule, int(program.mdp.sign)
+        program.size.require(TRACED, "to trace pivot by pivot")
+        self.program, self.mdp, self.rule, self._sign = program, program.mdp, rule, program.sign
         basis = Basis.feasible(program.standard, program.first_policy(initial_policy))
         self._steps = [Step([], list(basis.basic), basis.prices())]
         if rule == "howard":
@@ -112,8 +114,9 @@ class Trace(Page):
         if not self.steps:
             yield Paragraph("No action has an advantage over the starting basis: it is optimal.")
             return
+        how += " Advantages are per unit of time." * (self.mdp.durations is not None)
         yield Paragraph(
-            f"{how} After {self.steps} step{'s' * (self.steps > 1)} no action has an advantage, so "
+            f"{how} After {self.steps} step{'s' * (self.steps > 1)} none has an advantage, so "
             "the basis is optimal."
         )
         cells = pd.DataFrame(
@@ -122,11 +125,9 @@ class Trace(Page):
                 "enters": ["", *table["enters"]],
                 "leaves": ["", *table["leaves"]],
                 "advantage": ["", *spell_all(table["advantage"])],
-                "objective": spell_all([objectives[0], *table["objective"]]),
+                **spell_twice("objective", [objectives[0], *table["objective"]]),
             }
         )
-        if all(map(is_short, objectives)) and any(o.denominator > 1 for o in objectives):
-            cells["decimal"] = list(map(decimal, [objectives[0], *table["objective"]]))
         cells.loc[cells["step"].duplicated(), ~cells.columns.isin(table.columns[1:4])] = ""
         if len(cells) > MAX_ROWS:
             cells.iloc[MAX_ROWS - 2] = "..."
@@ -140,12 +141,14 @@ def pivots(
     rule: str = "dantzig",
     *,
     start: Any = None,
+    weights: Any = None,
     initial_policy: Any = None,
 ) -> Trace:
     """Trace the simplex method on the dual program, in fractions.
 
     Args:
         rule: "dantzig", "bland", or "howard" for the block pivots of policy iteration.
+        start, weights: as in `formulate`.
         initial_policy: the starting basis; by default the action of best immediate amount. One that
             is no basis, since it never stops or has several recurrent classes, is mended first.
 
@@ -155,4 +158,4 @@ def pivots(
     if rule not in list(RULES):
         hint = suggestion(rule, RULES)
         raise ModelError(f"There is no rule {rule!r}.{hint} These work: {', '.join(RULES)}.")
-    return Trace(ExactProgram(ask(mdp, criterion, start)), rule, initial_policy)
+    return Trace(ExactProgram(*weighted(mdp, criterion, start, weights)), rule, initial_policy)

@@ -1,15 +1,20 @@
 """A model's pair of linear programs, with a name for every variable."""
 
+import re
+from collections.abc import Sequence
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.builders import labels
 from dpopt.constrained.ledger import linear
+from dpopt.core.constraints import Ratio
 from dpopt.core.parsing import as_limits
-from dpopt.criteria import Average
+from dpopt.criteria import Average, Discounted
 from dpopt.criteria.balance import Block
 from dpopt.formulation import Formulation
 from dpopt.kernels.base import Floats
@@ -17,9 +22,12 @@ from dpopt.results.iterate import Question
 from dpopt.results.measures import horizon
 from dpopt.teaching.formulas import Symbol
 from dpopt.teaching.page import name
+from dpopt.teaching.rationals import coefficient, fraction
 
 LETTERS = {"occupancy": "x", "transient": "y", "value": "v", "bias": "h", "gain": "g"}
 REST = "(rest)"
+
+Place = tuple[int | None, int]  # a period, if there are periods, and a state
 
 
 class Entry(NamedTuple):
@@ -39,39 +47,46 @@ class Side(NamedTuple):
     weights: Floats
     relation: str
     bound: float
+    denominator: Floats | None  # of a ratio that was multiplied out; last comes its constant
 
 
-class Program:
-    """The dual has a variable for each row of M, and a constraint for each column and side."""
+class Names:
+    """A question, with words for its states, actions and variables."""
 
-    def __init__(self, question: Question, subject_to: Any = ()) -> None:
+    def __init__(self, question: Question, weights: Floats | None = None) -> None:
         self.question, self.mdp, self.criterion = question, question.mdp, question.criterion
-        self.limits = as_limits(subject_to, self.mdp, horizon(self.criterion))
-        lp = Formulation(question, self.limits)
-        self.balance, self.supply = lp.balance, np.append(lp.supply, lp.bounds)
-        self.height, self.width = lp.matrix.shape
-        self.matrix = sp.hstack([lp.matrix, lp.usage.T], format="csr")  # a column for each limit
-        self.sides = [
-            Side(
-                str(limit), str(linear(limit)[0]), weights, limit.relation.replace("==", "="), bound
-            )
-            for limit, weights, bound in zip(
-                self.limits, lp.usage.toarray(), lp.bounds, strict=True
-            )
-        ]
-        self.average = isinstance(self.criterion, Average)
-        self.two_blocks = self.balance.rows[-1].kind == "transient"
-        self.timed = self.balance.rows[0].period is not None
-
-    def row(self, at: int) -> Entry:
-        return _entry(self.balance.rows, at)
-
-    def column(self, at: int) -> Entry:
-        return _entry(self.balance.columns, at)
+        self.weights, self.sign = weights, int(self.mdp.sign)
+        self.average, periods = isinstance(self.criterion, Average), horizon(self.criterion)
+        self.timed = periods is not None
+        self.periods: Sequence[int | None] = range(periods) if periods else [None]
 
     @cached_property
     def states(self) -> Any:
         return labels.flat(self.mdp.states)
+
+    @cached_property
+    def discount_rate(self) -> Fraction:
+        """Per unit of time, in a model with rates or durations; otherwise 0."""
+        criterion = self.criterion
+        if not isinstance(criterion, Discounted) or self.mdp.durations is None:
+            return Fraction(0)
+        return fraction(float(criterion.rate or -np.log(float(criterion.discount or 0))))
+
+    @property
+    def discounted(self) -> bool:
+        return bool(np.max(self.criterion.clock(self.mdp).lost) > 0)
+
+    @property
+    def goal(self) -> str:
+        """What the objective measures, with a discount of 2/3 written so."""
+        words = self.criterion.describe(self.mdp)
+        return re.sub(r"\d+\.\d{13,}(?![e\d])", lambda long: coefficient(float(long[0])), words)
+
+    @property
+    def copies(self) -> str:
+        """The sum of the weights, unless that is 1."""
+        total = "1" if self.weights is None else coefficient(self.weights.sum())
+        return "" if total == "1" else total
 
     def action(self, row: Entry) -> Any:
         mdp = self.mdp.at(row.period or 0)
@@ -87,6 +102,49 @@ class Program:
             names.append(name(self.action(entry)))
         return Symbol(LETTERS[entry.kind], tuple(names))
 
+    def place(self, entry: Entry) -> str:
+        """A state, with its period if there are periods."""
+        when = "" if entry.period is None else f" in period {entry.period}"
+        return name(self.states[entry.state]) + when
+
+    def index(self, places: Sequence[Place], **more: list[Any]) -> pd.Index:
+        levels = {"period": [period for period, _ in places]} if self.timed else {}
+        levels |= {"state": self.states[[state for _, state in places]], **more}
+        flat = [pd.Index(list(v), name=key, tupleize_cols=False) for key, v in levels.items()]
+        return flat[0] if len(flat) == 1 else pd.MultiIndex.from_arrays(flat)
+
+    def pair_index(self, rows: Sequence[Entry]) -> pd.Index:
+        return self.index([row[1:3] for row in rows], action=list(map(self.action, rows)))
+
+
+class Program(Names):
+    """The dual has a variable for each row of M, and a constraint for each column and side."""
+
+    def __init__(
+        self, question: Question, weights: Floats | None = None, subject_to: Any = ()
+    ) -> None:
+        super().__init__(question, weights)
+        self.limits = as_limits(subject_to, self.mdp, horizon(self.criterion))
+        lp = Formulation(question, self.limits, weights)
+        self.balance, self.supply = lp.balance, np.append(lp.supply, lp.bounds)
+        self.height, self.width = lp.matrix.shape
+        self.matrix = sp.hstack([lp.matrix, lp.usage.T], format="csr")  # a column for each limit
+        self.sides = []
+        for limit, usage, bound in zip(self.limits, lp.usage.toarray(), lp.bounds, strict=True):
+            relation, whole = limit.relation.replace("==", "="), None
+            if isinstance(ratio := limit.quantity, Ratio):
+                whole = np.append(lp.coefficients(ratio.denominator), ratio.denominator.constant)
+            self.sides.append(
+                Side(str(limit), str(linear(limit)[0]), usage, relation, bound, whole)
+            )
+        self.two_blocks = self.balance.rows[-1].kind == "transient"
+
+    def row(self, at: int) -> Entry:
+        return _entry(self.balance.rows, at)
+
+    def column(self, at: int) -> Entry:
+        return _entry(self.balance.columns, at)
+
     def dual_symbol(self, at: int) -> Symbol:
         return self.symbol(self.row(at))
 
@@ -94,11 +152,6 @@ class Program:
         if at < self.width:
             return self.symbol(self.column(at))
         return Symbol("price", (str(at - self.width + 1),) * (len(self.sides) > 1))
-
-    def place(self, entry: Entry) -> str:
-        """A state, with its period if there are periods."""
-        when = "" if entry.period is None else f" in period {entry.period}"
-        return name(self.states[entry.state]) + when
 
 
 def _entry(blocks: list[Block], at: int) -> Entry:

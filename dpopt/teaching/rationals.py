@@ -42,6 +42,11 @@ def typical(rewards: np.ndarray) -> float:
     return min(4 * float(np.median(sizes)), 1000.0) if len(sizes) else 0.0
 
 
+def fractions(amounts: np.ndarray) -> list[Fraction]:
+    size = typical(amounts)
+    return [fraction(amount, size) for amount in amounts.tolist()]
+
+
 def distribution(chances: np.ndarray) -> list[Fraction]:
     """Probabilities that add to exactly 1: the largest takes up what rounding left over."""
     shares = [fraction(chance) for chance in chances.tolist()]
@@ -59,22 +64,42 @@ def decimal(number: Any) -> str:
     return f"{float(number) + 0.0:.7g}"
 
 
-def spell(number: Fraction) -> str:
+def spell(number: Fraction | float) -> str:
     """As a fraction if that is short enough to read, and else rounded."""
     return str(number) if is_short(number) else f"~{decimal(number)}"
 
 
-def spell_all(numbers: Iterable[Fraction]) -> list[str]:
+def spell_all(numbers: Iterable[Any]) -> list[str]:
     """Alike down a column: one long fraction turns them all into decimals."""
     numbers = list(numbers)
     if all(map(is_short, numbers)):
         return list(map(str, numbers))
-    return [spell(n) if n.denominator == 1 else f"~{decimal(n)}" for n in numbers]
+    return [f"~{decimal(n)}" if _broken(n) else spell(n) for n in numbers]
 
 
-def coefficient(number: float, size: float = 0.0) -> str:
+def _broken(number: Any) -> bool:
+    return isinstance(number, Fraction) and number.denominator > 1
+
+
+def spell_twice(title: str, numbers: Iterable[Any]) -> dict[str, list[str]]:
+    """A column of fractions, and one of decimals if that adds anything."""
+    numbers = list(numbers)
+    wanted = all(map(is_short, numbers)) and any(map(_broken, numbers))
+    return {title: spell_all(numbers)} | (
+        {"decimal": list(map(decimal, numbers))} if wanted else {}
+    )
+
+
+def in_prose(number: Fraction | float) -> str:
+    """As in "5/2, or 2.5" and "5/3, about 1.666667"."""
+    if not (_broken(number) and is_short(number)):
+        return spell(number)
+    return f"{number}, {'or' if Fraction(decimal(number)) == number else 'about'} {decimal(number)}"
+
+
+def coefficient(number: float | Fraction, size: float = 0.0) -> str:
     """As one would type it: 0.875, but 1/3."""
-    exact = fraction(float(number), size)
+    exact = number if isinstance(number, Fraction) else fraction(float(number), size)
     if Fraction(decimal(exact)) == exact:
         return decimal(exact)
-    return str(exact) if exact.denominator < 10_000 and is_short(exact) else f"{number:.6g}"
+    return str(exact) if exact.denominator < 10_000 and is_short(exact) else f"{float(number):.6g}"

@@ -110,6 +110,11 @@ class Basis:
             self._pivot(at, enters, direction)
             yield Pivot(enters, leaves, gains[enters])
 
+    def may_turn(self, equation: int) -> bool:
+        """Whether the least change in this right-hand side could call for another basis."""
+        rows = zip(self.inverse, self.levels, strict=True)
+        return any(equation in row and not level for row, level in rows)
+
     def after(self, block: list[Pivot]) -> "Basis":
         """The basis after all these pivots at once. If it is singular, part of it is artificial."""
         swaps = {pivot.leaves: pivot.enters for pivot in block}

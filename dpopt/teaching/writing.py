@@ -9,8 +9,8 @@ import numpy as np
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion, Total
 from dpopt.errors import ModelError
+from dpopt.formulation import weighted
 from dpopt.kernels.base import Floats
-from dpopt.results.iterate import ask
 from dpopt.teaching.formulas import Line, SideBySide, Symbol, Term
 from dpopt.teaching.page import Heading, Page, Paragraph, listing, name
 from dpopt.teaching.program import REST, Program
@@ -25,18 +25,19 @@ def programs(
     *,
     start: Any = None,
     subject_to: Any = (),
+    weights: Any = None,
     limit: int | None = LIMIT,
 ) -> Page:
     """The two linear programs, written out with the model's own names.
 
     Args:
-        start, subject_to: as in `solve`.
+        start, subject_to, weights: as in `formulate`.
         limit: with more constraints than this in a program, only the first few constraints and
             terms, and the last, are written. None writes everything.
     """
     if limit is not None and not (isinstance(limit, int) and limit >= 2):
         raise ModelError(f"limit must be a whole number, 2 or more, or None; not {limit!r}.")
-    return write(Program(ask(mdp, criterion, start), subject_to), limit)
+    return write(Program(*weighted(mdp, criterion, start, weights), subject_to), limit)
 
 
 def write(program: Program, limit: int | None = LIMIT) -> Page:
@@ -53,10 +54,10 @@ def write(program: Program, limit: int | None = LIMIT) -> Page:
     def total(numbers: Floats, symbol: Callable[[int], Symbol], spell: Any = coefficient) -> Any:
         used = np.flatnonzero(numbers)
         terms = tuple(
-            Term("+", "", None) if k is None else _term(spell(numbers[used[k]]), symbol(used[k]))
+            Term("+", "...") if k is None else Term.of(spell(numbers[used[k]]), symbol(used[k]))
             for k in abridged(len(used))
         )
-        return terms or (Term("+", "0", symbol(0)),)
+        return terms or (Term.of("0"),)
 
     def pairs(count: int, pair: Callable[[int], tuple[Line, Line]]) -> Iterator[tuple[Line, Line]]:
         shown = abridged(count)
@@ -84,36 +85,47 @@ def write(program: Program, limit: int | None = LIMIT) -> Page:
         list(pairs(len(program.sides), lambda at: of_column(program.width + at))),
     ]
     return Page(
+        mdp,
         Heading("The two linear programs"),
         Paragraph(" ".join(_key(program))),
         SideBySide(("Primal", "Dual"), [group for group in groups if group]),
     )
 
 
-def _term(number: str, symbol: Symbol) -> Term:
-    size = number.removeprefix("-")
-    return Term("+" if size == number else "-", "" if size == "1" else size, symbol)
-
-
 def _key(program: Program) -> Iterator[str]:
     """What the symbols mean."""
     mdp, criterion, word = program.mdp, program.criterion, program.mdp.amount_name
-    yield f"The objective is the {criterion.describe(mdp)}."
-    yield f"The start is {program.question.start_description}."
+    yield f"The objective is the {program.goal}."
+    if program.weights is None:
+        yield f"The start is {program.question.start_description}."
+    else:
+        yield "It is added up over the starting states, each with its weight."
+    if program.copies:
+        yield f"The weights add to {program.copies}, and the dual counts that many copies of the"
+        yield "process together."
+    share = f"{program.copies} times " * bool(program.copies) + "the long-run share of time"
     if program.two_blocks:
-        yield f"The average {word} may differ by state: g(s) is that gain, and h(s) a bias."
-        yield "x(s, a) is the long-run share of time spent on action a in state s, and y(s, a) the"
+        yield f"The average {word} may differ by state: g(s) is that gain, and h(s) a relative"
+        yield f"value. x(s, a) is {share} spent on action a in state s, and y(s, a) the"
         yield "flow that carries the process from its start to where it settles."
     elif program.average:
         yield f"g is the gain, the average {word}, and h(s) is the {word} of starting in s"
         yield f"relative to {name(program.states[-1])}, whose own h is fixed at 0."
-        yield "x(s, a) is the long-run share of time spent on action a in state s."
+        yield f"x(s, a) is {share} spent on action a in state s."
     else:
         t, when = ("t, ", " in period t") if program.timed else ("", "")
-        discounted = " discounted" * bool(np.min(criterion.clock(mdp).carry) < 1)
         use = "number of uses of" if mdp.durations is None else "time spent on"
         yield f"v({t}s) is the value of state s{when}, and x({t}s, a), the occupancy, is the"
-        yield f"expected{discounted} {use} action a there."
+        yield f"expected{' discounted' * program.discounted} {use} action a there."
+    if mdp.continuous:
+        yield f"The coefficients are rates, and the {word}s are per unit of time."
+        if rate := program.discount_rate:
+            yield f"A state's own coefficient includes the discount rate, {coefficient(rate)}."
+    elif mdp.durations is not None:
+        yield "Each constraint of the primal is divided by the action's"
+        yield f"expected{' discounted' * program.discounted} duration."
+    if not np.diff((program.matrix != 0).indptr).all():
+        yield "Where an action never leaves its state, the terms cancel and 0 is left."
     if program.timed and np.any(criterion.last_value(mdp)):  # type: ignore[attr-defined]
         yield f"The last period's {word}s include the terminal value."
     if not (program.timed or program.average) and program.width < len(mdp.states):
@@ -123,5 +135,7 @@ def _key(program: Program) -> Iterator[str]:
         yield f"The action {REST} stands for going on at no {word}."
     if program.sides:
         limits = listing(side.name for side in program.sides)
-        yield f"Last in the dual comes {limits}; a limit's multiplier is its shadow price."
+        yield f"The dual ends with {limits}; a limit's multiplier is its shadow price."
+    if any(side.denominator is not None for side in program.sides):
+        yield "A ratio is multiplied out, which divides its multiplier by the denominator."
     yield "Each constraint is next to its multiplier, a variable of the other program."

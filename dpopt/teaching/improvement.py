@@ -1,0 +1,228 @@
+"""A policy's evaluation and improvement, written out."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.core.mdp import MDP
+from dpopt.core.policy import Policy
+from dpopt.criteria import Criterion, Total
+from dpopt.formulation import weighted
+from dpopt.optimise import solve
+from dpopt.results.iterate import NotDefinedError
+from dpopt.teaching.formulas import Equations, Line, Term
+from dpopt.teaching.moves import ROUNDED, SHARES, ZERO, ExactModel
+from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix
+from dpopt.teaching.policy_step import Equation, Number, PolicyStep, Sum
+from dpopt.teaching.rationals import coefficient, in_prose, spell_all, spell_twice
+
+MAX_ROWS = 120
+
+
+class ExactEvaluation(Page):
+    """What `evaluation` returns. Every finite number is a `Fraction`, in the user's sign."""
+
+    def __init__(self, model: ExactModel, policy: Policy, title: str = "The given policy") -> None:
+        self.model, self.mdp, self.policy, self.title = model, model.mdp, policy, title
+        self.step = PolicyStep(model, policy)
+
+    def _by_state(self, number: Any, what: str) -> pd.Series:
+        places = ((self.model.periods[0], state) for state in range(len(self.mdp.states)))
+        numbers = [self.model.sign * number(place) for place in places]
+        return pd.Series(numbers, self.mdp.states, object, what)
+
+    @property
+    def value(self) -> pd.Series:
+        """By state, as `Evaluation.value`: the gain of an average; else the value in period 0."""
+        if self.model.average:
+            return self._by_state(self.step.gain, "gain")
+        return self._by_state(self.step.value, "value")
+
+    @property
+    def relative_value(self) -> pd.Series:
+        """h: 0 in the last state, or with several recurrent classes in the last of each."""
+        if not self.model.average:
+            raise NotDefinedError("Only dp.Average has relative values.")
+        return self._by_state(self.step.value, "relative_value")
+
+    @property
+    def objective(self) -> Number:
+        """The values, weighted by the start."""
+        return sum((w * v for w, v in zip(self.model.start, self.value, strict=True) if w), ZERO)
+
+    def _by_pair(self, field: str, sign: int) -> pd.Series:
+        tests = self.step.tests
+        numbers = [sign * getattr(test, field) for test in tests.values()]
+        return pd.Series(numbers, self.model.pair_index(list(tests)), object)
+
+    @property
+    def q_values(self) -> pd.Series:
+        """The test quantity of each (state, action), with the period first if there are periods."""
+        return self._by_pair("q", self.model.sign).rename("q_value")
+
+    @property
+    def advantages(self) -> pd.Series:
+        """By how much each action is better than the policy: positive also for a lower cost."""
+        return self._by_pair("advantage", 1).rename("advantage")
+
+    @property
+    def improved(self) -> Policy:
+        """The next policy of policy iteration."""
+        return self.step.improved()
+
+    @cached_property
+    def optimal(self) -> bool:
+        """From every state. Under `Total`, a policy that no single action improves need not be."""
+        if self.step.changes or not isinstance(self.model.criterion, Total):
+            return not self.step.changes
+        best = solve(self.mdp, self.model.criterion)
+        return np.allclose(self.value.astype(float), best.value, 1e-12, 2 * best.error_bound)
+
+    def blocks(self) -> Iterator[Block]:
+        model, step = self.model, self.step
+        yield Heading(f"{self.title}: evaluation")
+        yield Paragraph(" ".join(self._on_equations()))
+        known = [
+            Line("", self._terms({entry: ZERO + 1}), "=", "0")
+            for entry, value in step.known.items()
+            if not value
+        ]
+        if lines := [*map(self._line, step.equations), *known]:
+            yield Equations(lines)
+        yield self._solution()
+        if (objective := self.objective) == objective:
+            weighed = "start" if model.weights is None else "weights"
+            yield Paragraph(f"With the {weighed} given, the objective is {in_prose(objective)}.")
+        yield Heading(f"{self.title}: improvement")
+        yield Paragraph(" ".join(self._on_tests()))
+        yield self._tests()
+        yield Paragraph(self._verdict())
+
+    def _terms(self, terms: Sum) -> tuple[Term, ...]:
+        return tuple(Term.of(coefficient(c), self.model.symbol(e)) for e, c in terms.items() if c)
+
+    def _line(self, equation: Equation) -> Line:
+        amount = coefficient(self.model.sign * equation.reward)
+        right = self._terms(equation.right)
+        return Line(
+            "", self._terms(equation.left), "=", amount * (amount != "0" or not right), right
+        )
+
+    def _on_equations(self) -> Iterator[str]:
+        model, step, mdp, word = self.model, self.step, self.mdp, self.mdp.amount_name
+        if step.multichain:
+            classes = (f"{{{listing(map(name, model.states[c]))}}}" for c in step.classes)
+            yield f"The policy has {len(step.classes)} recurrent classes, {listing(classes)}, so each"
+            yield "state has its own gain, g. One relative value, h, is fixed at 0 in each class."
+        elif model.average:
+            yield f"g is the policy's {model.goal}, and h(s) a relative value. One is fixed at 0."
+        else:
+            at = "v(t, s)" if model.timed else "v(s)"
+            yield f"{at} is the policy's {model.goal}, from state s{' in period t on' * model.timed}."
+        if mdp.continuous:
+            yield f"The coefficients are rates, and the {word}s are per unit of time."
+            if model.discount_rate:
+                yield f"The left side includes the discount rate, {coefficient(model.discount_rate)}."
+        elif model.average and mdp.durations is not None:
+            yield "The gain is multiplied by the expected duration."
+        if model.timed and np.any(model.criterion.last_value(mdp)):  # type: ignore[attr-defined]
+            yield f"The last period's {word}s include the terminal value."
+        if len(mdp.terminal) and not (model.average or model.timed):
+            yield "A terminal state is worth 0."
+        if step.known and not model.average:
+            yield "Where the policy may never stop, its value comes from the graph: 0 on a free"
+            yield "cycle, if circling is allowed, and otherwise infinite."
+        if self.policy.randomised:
+            yield "Where it randomises, the equation is the mean of its actions' equations."
+            yield from [SHARES] * mdp.continuous
+        yield from [ROUNDED] * model.irrational
+
+    def _solution(self) -> Table:
+        model, step, places = self.model, self.step, list(self.step.actions)
+        cells = model.index(places).to_frame(index=False).map(name)
+        mixes = ({model.action(row): p for row, p in step.mix(at).items()} for at in places)
+        cells["action"] = list(map(name_mix, mixes))
+        values = [model.sign * step.value(place) for place in places]
+        if model.average:
+            return Table(cells.assign(g=spell_all(self.value), h=spell_all(values)))
+        return Table(cells.assign(**spell_twice("value", values)))
+
+    def _on_tests(self) -> Iterator[str]:
+        model, step, mdp = self.model, self.step, self.mdp
+        word, v = mdp.amount_name, "h" if model.average else "v"
+        if mdp.continuous:
+            yield f"An action's test quantity is its {word} per unit of time, plus each of its rates"
+            yield f"times the change in {v} that the move brings."
+        elif step.per_time:
+            yield f"An action's test quantity is its {word} plus the expected change in h, divided"
+            yield "by its duration."
+        else:
+            yield f"An action's Q-value, its test quantity, is its {word} plus the expected"
+            yield f"{'discounted ' * model.discounted}{v} of the next state."
+        yield "Its advantage is how much better that is than the policy's own"
+        if mdp.durations is not None and not step.per_time:
+            yield f"value, divided by the expected {'discounted ' * model.discounted}duration."
+        else:
+            yield "test quantity."
+        if step.multichain:
+            per = " per unit of time" * step.per_time
+            yield f"The drift is the expected change in g{per}. It comes first: advantages count"
+            yield "only when no drift is an improvement, and then only where the drift is 0."
+
+    def _tests(self) -> Table:
+        model, step = self.model, self.step
+        rows = list(step.tests)
+        after = [
+            step.changes[row[1:3]] == row if row[1:3] in step.changes else bool(step.chances[row])
+            for row in rows
+        ]
+        cells = model.pair_index(rows).to_frame(index=False).map(name)
+        if step.multichain:
+            cells["drift"] = spell_all(self._by_pair("drift", model.sign))
+        cells = cells.assign(**spell_twice("test" if step.per_time else "Q", self.q_values))
+        cells["advantage"] = spell_all(self.advantages)
+        cells["policy"] = ["*" * bool(step.chances[row]) for row in rows]
+        cells["improved"] = ["*" * taken for taken in after]
+        marked = cells["policy"] + cells["improved"] != ""
+        return Table(cells[marked] if len(cells) > MAX_ROWS else cells)
+
+    def _verdict(self) -> str:
+        model, changes, count = self.model, self.step.changes, len(self.step.tests)
+        cut = f"Of the {count:,} actions, only those marked are shown. " * (count > MAX_ROWS)
+        if changes:
+            taken = (f"{name(model.action(r))} in state {model.place(r)}" for r in changes.values())
+            return f"{cut}The improved policy takes {listing(taken)}."
+        if self.optimal:
+            return f"{cut}No action improves on the policy, so it is optimal."
+        return (
+            f"{cut}No single action improves on the policy, and yet it is not optimal: without "
+            "discounting, this test can miss a cycle worth keeping to, or a way out of one."
+        )
+
+
+def evaluation(
+    mdp: MDP, criterion: Criterion, policy: Any, *, start: Any = None, weights: Any = None
+) -> ExactEvaluation:
+    """A policy's evaluation equations, their solution and the improvement step, in fractions.
+
+    The result has `value`, `relative_value`, `objective`, `q_values`, `advantages`, `improved` and
+    `optimal`.
+
+    Args:
+        policy: as in `evaluate`. It may randomise, or depend on the period.
+        start, weights: as in `formulate`.
+
+    Raises:
+        ModelError: the model is too large, as for `exact`; or the policy is a mixture.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.MDP.from_arrays([[[0.9, 0.1]], [[0.5, 0.5]]], rewards=[[1], [0]])
+        >>> evaluation(mdp, dp.Discounted(0.5), [0, 0]).value.tolist()
+        [Fraction(15, 8), Fraction(5, 8)]
+    """
+    model = ExactModel(*weighted(mdp, criterion, start, weights))
+    return ExactEvaluation(model, criterion.read_policy(mdp, policy))
