@@ -42,6 +42,12 @@ def duality():
     return plots.polytope(mdp, criterion, right, subject_to="spend <= 6")
 
 
+def diagrams():
+    queue = models.admission_control(4, 5, reward=3, holding_cost=2, capacity=3)
+    drawn = models.toymaker(), models.taxicab(), models.machine_maintenance(), queue
+    return [dp.plot(mdp, ax) for mdp, ax in zip(drawn, panels(2, 2).ravel(), strict=True)][-1]
+
+
 def policies():
     axes = panels(2, 2).ravel()
     stock = models.periodic_review(poisson(10), holding_cost=1, backorder_cost=9, fixed_cost=64)
@@ -90,7 +96,7 @@ def operations():
 
 
 if __name__ == "__main__":
-    for draw in (duality, policies, snapshots, methods, graphs, operations):
+    for draw in (duality, diagrams, policies, snapshots, methods, graphs, operations):
         draw().figure.savefig(picture := BytesIO(), dpi=110 if draw is duality else 85)
         small = Image.open(picture).convert("RGB").quantize(256)
         small.save(Path(__file__).with_name(f"{draw.__name__}.png"), optimize=True)

@@ -1,6 +1,7 @@
-"""Pictures of results. Each function takes matplotlib axes as `ax`, and returns them."""
+"""Pictures of models and results. Each function takes matplotlib axes as `ax`, and returns them."""
 
 from dpopt.plots.choosing import plot, save_plot
+from dpopt.plots.diagrams import diagram
 from dpopt.plots.flows import flow
 from dpopt.plots.frontiers import trade_off
 from dpopt.plots.geometry import feasible_region, polytope
@@ -14,6 +15,7 @@ from dpopt.plots.timelines import gantt, sample_paths
 __all__ = [
     "agreement",
     "convergence",
+    "diagram",
     "feasible_region",
     "flow",
     "gantt",

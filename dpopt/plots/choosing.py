@@ -1,7 +1,6 @@
 """The picture that fits a result, on axes or in a file."""
 
-from collections.abc import Callable, Iterator
-from os import PathLike
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,13 @@ from matplotlib.figure import Figure
 from dpopt.analysis.simulation import Simulation
 from dpopt.checking.report import CrossCheck
 from dpopt.constrained.frontier import Frontier
+from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
-from dpopt.files import replacing
+from dpopt.files import Location, as_path, check_target, replacing
 from dpopt.graphs.plan import Plan
 from dpopt.plots import style
+from dpopt.plots.diagrams import diagram
 from dpopt.plots.flows import flow
 from dpopt.plots.frontiers import trade_off
 from dpopt.plots.grids import gridworld, is_gridworld
@@ -35,14 +36,15 @@ FLOW_STATES = 6
 def plot(result: Any, ax: Axes | None = None) -> Axes:
     """Draw the picture that fits a result, and return its axes.
 
-    It takes a solution, an evaluation, a policy, a history, a cross-check, a plan, a frontier, a
-    simulation or a sweep. `dp.plots` has each picture by name, with its options.
+    It takes a model, a solution, an evaluation, a policy, a history, a cross-check, a plan, a
+    frontier, a simulation or a sweep. `dp.plots` has each picture by name, with its options.
     """
     return _picture(result)(result, ax)
 
 
 def _picture(result: Any) -> Callable[..., Axes]:
     kinds: dict[Any, Callable[..., Axes]] = {
+        MDP: diagram,
         CrossCheck: agreement,
         Frontier: trade_off,
         Plan: staged_graph,
@@ -55,8 +57,9 @@ def _picture(result: Any) -> Callable[..., Axes]:
             return picture
     if not (isinstance(result, Policy) or hasattr(result, "policy")):
         raise ModelError(
-            f"There is no picture of a {type(result).__name__}. Plot a solution, an evaluation, a "
-            "policy, a history, a cross-check, a plan, a frontier, a simulation or a sweep."
+            f"There is no picture of a {type(result).__name__}. Plot a model, a solution, an "
+            "evaluation, a policy, a history, a cross-check, a plan, a frontier, a simulation or "
+            "a sweep."
         )
     rule, valued = policy_of(result), hasattr(result, "value")
     mdp = rule.mdp
@@ -74,12 +77,17 @@ def _picture(result: Any) -> Callable[..., Axes]:
     return value
 
 
-def save_plot(result: Any, path: str | PathLike[str]) -> None:
-    """Write `plot(result)` to a .png, .svg or .pdf file. It needs no display."""
-    path = Path(path)
-    if (suffix := path.suffix.lower()) not in FORMATS:
+def check_picture(path: Location, inputs: Iterable[Location] = ()) -> Path:
+    """Raise now what `save_plot` would raise about the path."""
+    if as_path(path).suffix.lower() not in FORMATS:
         raise ModelError(f"Cannot draw {path}: its name must end in {', '.join(FORMATS)}.")
-    figure = Figure(style.SIZE, layout="constrained")
+    return check_target(path, inputs)
+
+
+def save_plot(result: Any, path: Location) -> None:
+    """Write `plot(result)` to a .png, .svg or .pdf file. It needs no display."""
+    suffix = check_picture(path).suffix.lower()
+    figure = Figure(style.figure_size(), layout="constrained")
     plot(result, figure.add_subplot())
     with replacing(path) as scratch:
         figure.savefig(scratch, format=suffix[1:], dpi=150)

@@ -17,9 +17,9 @@ def trade_off(curve: Frontier, ax: Axes | None = None) -> Axes:
     points = curve.table[["usage", "objective"]].to_numpy(float)
     ax.plot(*points.T, color=style.BLUE, lw=2, label="best for each level")
     if len(points) <= MAX_DOTS:
-        ax.plot(*points.T, "o", color=style.INK, ms=4, label="breakpoint")
+        ax.plot(*points.T, "o", color=style.ink(), ms=4, label="breakpoint")
     best = points[curve.optimum]
-    ax.plot(*best, "*", color=style.ORANGE, mec=style.INK, ms=16, label="best of all")
+    ax.plot(*best, "*", color=style.ORANGE, mec=style.ink(), ms=16, label="best of all")
     ax.grid(color=style.PALE)
     style.legend(ax)
     names = style.text(curve.metric, 60), style.text(question.goal, 60)

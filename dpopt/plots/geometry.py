@@ -64,7 +64,7 @@ def feasible_region(
         first = program.columns[0].state == row.state
         dashes = ["-", "--", ":", "-."][[r.state for r in program.rows[:at]].count(row.state) % 4]
         label = style.text(", ".join(program.dual_symbol(at).names), 32)
-        look: Any = {"color": style.INK if first else style.GREY, "ls": dashes, "lw": 0.9}
+        look: Any = {"color": style.ink() if first else style.GREY, "ls": dashes, "lw": 0.9}
         ax.plot(*ends.T, label=label if program.height <= MAX_NAMED else None, **look)
     ax.plot(*sweeps.T, ".-", color=style.GREEN, lw=1, label="value iteration", zorder=2.1)
     ax.plot(*simplex.T, "s-", color=style.ORANGE, lw=2, ms=9, label="simplex")
@@ -140,19 +140,20 @@ def polytope(
             kept = _clip(kept, sign * (kept @ slope + level))
     if program.sides and all(side.relation != "=" for side in program.sides):
         ax.fill(*kept.T, color=style.SKY, alpha=0.5, lw=0, label="within the limits")
-    ax.plot(*points.T, "o", color=style.INK, ms=5, label="deterministic policy")
+    ax.plot(*points.T, "o", color=style.ink(), ms=5, label="deterministic policy")
     title = "The dual: policies are vertices"
     try:
         best = np.array(Exact(program).flows[: program.height], float)
     except InfeasibleError:
         title += "; none meets the limits"
     else:
-        ax.plot(*(axes @ best), "*", color=style.ORANGE, mec=style.INK, ms=17, label="optimum")
+        ax.plot(*(axes @ best), "*", color=style.ORANGE, mec=style.ink(), ms=17, label="optimum")
         title += "; a limit adds more" * bool(program.sides)
-    _name_corners(ax, points, shape, names)
     ax.margins(MARGIN)
     style.legend(ax)
-    return style.describe(ax, title, *titles)
+    style.settle(style.describe(ax, title, *titles))
+    _name_corners(ax, points, shape, names)
+    return ax
 
 
 def _vertices(program: ExactProgram) -> tuple[Floats, list[str]]:
@@ -200,7 +201,8 @@ def _plane(program: ExactProgram, flows: Floats) -> tuple[Floats, list[str]]:
 def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str]) -> None:
     """Outside the shape, leaving out any label that would touch an earlier one."""
     spread = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
-    letter = np.array([0.075, 0.15]) * (1 + 2 * MARGIN) / style.inches(ax)  # of the spread
+    em = style.points("small") / 72 * (1 + 2 * MARGIN) / np.array(style.inches(ax))  # of the spread
+    letter = em * (0.66, 1.3)
     placed: list[Bbox] = []
     for before, corner, after in zip(
         np.roll(shape, 1, 0), shape, np.roll(shape, -1, 0), strict=True
@@ -223,5 +225,5 @@ def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str]) -> 
                 textcoords="offset points",
                 ha=["center", "left", "right"][across],
                 va="bottom" if up > 0 else "top",
-                fontsize=8,
+                fontsize="small",
             )

@@ -77,7 +77,7 @@ def snapshots(
     if ax is None:
         from matplotlib import pyplot
 
-        size = (2.3 * len(shown) + 1.2, 2.9)
+        size = style.figure_size((2.3 * len(shown) + 1.2, 2.9))
         ax = pyplot.subplots(1, len(shown), figsize=size, layout="constrained")[1]
     panels = [style.axes(panel) for panel in np.ravel(ax)]  # type: ignore[arg-type]
     if len(panels) != len(shown):
@@ -118,7 +118,7 @@ def _draw(
     image = ax.imshow(cells, cmap=style.RAMP, norm=scale, extent=extent, interpolation="nearest")
     ax.set_facecolor(style.GREY)
     points = 72 * inches / max(cells.shape)  # the side of a cell
-    numbered = points >= 30
+    numbered = points >= 3 * style.points()
     stride = int(np.ceil(max(cells.shape) / min(MAX_ARROWS, 10 * inches)))
     shown = (choice >= 0) & (row % stride == 0) & (column % stride == 0)
     heading = _headings(rule.mdp)[rule.mdp.action_codes[choice[shown]]]
@@ -145,7 +145,10 @@ def _draw(
     )
     if numbered:
         for x, y, number, colour in zip(column, row, values, image.to_rgba(values), strict=True):
-            font = {"fontsize": min(11, points / 4), "color": style.ink_on(colour)}
+            font = {
+                "fontsize": min(1.1 * style.points(), points / 4),
+                "color": style.ink_on(colour),
+            }
             ax.text(x, y - 0.2, style.short(number), font, ha="center", va="center")
     style.whole_ticks(ax.xaxis)
     style.whole_ticks(ax.yaxis)

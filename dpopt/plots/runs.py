@@ -62,7 +62,7 @@ def convergence(runs: Any, ax: Axes | None = None) -> Axes:
         counts = [step.iteration for step in steps]
         line = _error(steps[0], best) * discount ** np.subtract(counts, counts[0])
         line[line < _rounding(best)] = np.nan
-        handles += ax.plot(counts, line, ":", c=style.INK, label=rf"$\gamma^k$, γ = {discount:g}")
+        handles += ax.plot(counts, line, ":", c=style.ink(), label=rf"$\gamma^k$, γ = {discount:g}")
     ax.set_yscale("log")
     style.whole_ticks(ax.xaxis)
     ax.grid(color=style.PALE)

@@ -50,7 +50,7 @@ def staged_graph(plan: Plan, ax: Axes | None = None) -> Axes:
     spots, sizes = np.zeros((len(stage), 2)), np.bincount(stage[nodes])
     rank = pd.Series(nodes).groupby(stage[nodes]).cumcount() + 0.5
     spots[nodes] = np.column_stack([stage[nodes], (sizes[stage[nodes]] / 2 - rank) / sizes.max()])
-    width, height = style.inches(ax)
+    width, height = np.multiply(style.inches(ax), 10 / style.points())  # as if for 10 points
     labelled = sizes.max() <= 2.6 * height and len(sizes) <= 1.6 * width
     edges = np.random.default_rng(0).permutation(edges)[:MAX_EDGES]
     boxes = spots[nodes] if labelled else spots[nodes[:1]]
@@ -58,17 +58,21 @@ def staged_graph(plan: Plan, ax: Axes | None = None) -> Axes:
     ax.add_collection(LineCollection(arcs, colors=style.GREY, lw=0.8 if labelled else 0.3))
     best = [_arc(tail, head, boxes) for tail, head in pairwise(spots[path])]
     ax.add_collection(LineCollection(best, colors=style.RED, linewidths=3))
-    centred: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8}
+    centred: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": "small"}
     if labelled and len(edges) <= MAX_PRICED:
         for (x, y), amount in zip(_roomiest(arcs), _amounts(plan, edges), strict=True):
-            ax.text(x, y, amount, bbox=style.BACKING, color=style.BLUE, **centred)
+            ax.text(x, y, amount, bbox=style.backing(), color=style.BLUE, **centred)
     if labelled:
         values = plan.value_by_period.to_numpy().ravel()
         for node in nodes:
             name = names[node % len(names)]
             if isinstance(name, tuple) and len(name) == 2 and name[0] == stage[node]:
                 name = name[1]
-            box = {"boxstyle": "round", "fc": "white", "ec": style.RED if node in path else "grey"}
+            box = {
+                "boxstyle": "round",
+                "fc": ax.get_facecolor(),
+                "ec": style.RED if node in path else "grey",
+            }
             words = f"{style.text(name, 11)}\n({style.short(values[node])})"
             ax.text(spots[node, 0], spots[node, 1], words, bbox=box, **centred)
     ax.set(xlim=(-0.4, len(sizes) - 0.6), ylim=(-0.55, 0.55), yticks=[])

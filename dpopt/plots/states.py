@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
@@ -84,7 +85,7 @@ def value(
         title += f" from period {period or 0} on"
     if len(layout.variables) == 2:
         _heat_map(ax, layout.grid(values), name, *layout.variables)
-    elif len(first.values) <= MAX_BARS and not is_numeric(first.values):
+    elif len(first.values) <= _bars_that_fit(ax) and not is_numeric(first.values):
         _bars(ax, rule.at(period or 0), layout, values[layout.states], name)
         return style.describe(ax, title)
     elif not is_numeric(first.values):
@@ -97,6 +98,10 @@ def value(
         ax.set_ylabel(name)
     infinite = np.count_nonzero(~np.isfinite(values[layout.states]))
     return style.describe(ax, title + f" ({infinite:,} infinite, left blank)" * bool(infinite))
+
+
+def _bars_that_fit(ax: Axes) -> float:
+    return min(MAX_BARS, 73 * style.inches(ax)[1] / style.points(rcParams["ytick.labelsize"]))
 
 
 def _in_words(rule: Policy) -> str:
@@ -155,8 +160,8 @@ def _staircase(ax: Axes, rule: Policy, layout: Layout, actions: pd.Index, codes:
                 (at, level),
                 xytext=(2, 8),
                 textcoords="offset points",
-                fontsize=9,
-                bbox=style.BACKING,
+                fontsize="small",
+                bbox=style.backing(),
             )
     variable.mark(ax.xaxis)
     if len(height.values):
@@ -254,10 +259,10 @@ def _bars(ax: Axes, rule: Policy, layout: Layout, values: Floats, name: str) -> 
     )
     notes = np.where(_mixing(rule)[layout.states], " (randomises)", "")
     texts = [style.short(v) + note for v, note in zip(values, notes, strict=True)]
-    ax.bar_label(bars, texts, padding=3, fontsize=9)
-    ax.set_yticks(variable.codes, map(style.text, variable.values), fontsize=9)
+    ax.bar_label(bars, texts, padding=3, fontsize="small")
+    ax.set_yticks(variable.codes, map(style.text, variable.values))
     ax.invert_yaxis()
-    ax.margins(x=0.15)
+    ax.margins(x=0.015 * style.points())
     ax.set(xlabel=name, ylabel=style.text(variable.name))
     style.legend(ax, "action", patches)
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams, rcParamsDefault
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from dpopt.builders import labels
@@ -20,7 +22,33 @@ INK, GREY, PALE = "#222222", "#999999", "#E8E8E8"
 MARKERS = "os^Dv<>P"
 RAMP = "viridis"
 SIZE = (7.5, 4.5)
-BACKING = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+
+
+def _chosen(setting: Any, otherwise: Any) -> Any:
+    """The user's own entry of `rcParams`, if there is one."""
+    return otherwise if rcParams[setting] == rcParamsDefault[setting] else rcParams[setting]
+
+
+def figure_size(otherwise: tuple[float, float] = SIZE) -> tuple[float, float]:
+    """Unless the user sets one, it grows with the font, but more slowly."""
+    growth = max(1.0, points() / 10) ** 0.6
+    return _chosen("figure.figsize", (otherwise[0] * growth, otherwise[1] * growth))
+
+
+def ink() -> str:
+    """The colour of plain marks, which is that of the text."""
+    return _chosen("text.color", INK)
+
+
+def backing() -> dict[str, Any]:
+    """A box that hides the lines behind a label."""
+    paper = rcParams["axes.facecolor"]
+    return {"boxstyle": "round,pad=0.15", "fc": paper, "ec": "none", "alpha": 0.85}
+
+
+def points(size: str | float = "medium") -> float:
+    """A font size such as "small", as `rcParams` makes it."""
+    return FontProperties(size=size).get_size_in_points()
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -28,7 +56,7 @@ def axes(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot  # only here, so that saving a file needs no display
 
-        ax = pyplot.subplots(figsize=SIZE, layout="constrained")[1]
+        ax = pyplot.subplots(figsize=figure_size(), layout="constrained")[1]
     if not isinstance(ax, Axes):
         raise ModelError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
     ax.spines[["top", "right"]].set_visible(False)
@@ -51,12 +79,22 @@ def inches(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
+def settle(ax: Axes) -> None:
+    """Lay the figure out now, so that `inches` allows for the title and the legend."""
+    if engine := ax.figure.figure.get_layout_engine():
+        engine.execute(ax.figure.figure)
+
+
 def describe(ax: Axes, title: str, x: str | None = None, y: str | None = None) -> Axes:
-    ax.set_title(textwrap.fill(title, max(24, int(12 * inches(ax)[0]))), loc="left", fontsize=11)
+    def fitted(words: str, room: float, setting: Any) -> str:
+        return textwrap.fill(words, max(16, int(132 * room / points(rcParams[setting]))))
+
+    width, height = inches(ax)
+    ax.set_title(fitted(title, width, "axes.titlesize"), loc="left")
     if x is not None:
-        ax.set_xlabel(x)
+        ax.set_xlabel(fitted(x, width, "axes.labelsize"))
     if y is not None:
-        ax.set_ylabel(y)
+        ax.set_ylabel(fitted(y, 1.1 * height, "axes.labelsize"))
     return ax
 
 
@@ -72,7 +110,6 @@ def legend(ax: Axes, title: str | None = None, handles: Any = None) -> None:
         loc="upper left",
         bbox_to_anchor=(1.01, 1),
         frameon=False,
-        fontsize=9,
         alignment="left",
     )
 
@@ -80,7 +117,8 @@ def legend(ax: Axes, title: str | None = None, handles: Any = None) -> None:
 def name_ticks(axis: Any, names: Sequence[Any]) -> None:
     """Label positions 0, 1, ... with as many of these names as fit."""
     sideways = axis.axis_name == "x"
-    room = inches(axis.axes)[0 if sideways else 1]
+    font = points(rcParams["xtick.labelsize" if sideways else "ytick.labelsize"])
+    room = inches(axis.axes)[0 if sideways else 1] * 10 / font  # as if for 10-point labels
     longest = max(len(text(label)) for label in names[:: 1 + len(names) // 100])
     slanted = sideways and longest > 6 and 0.09 * longest * len(names) > room
     fit = max(2, int(room / (0.09 * longest + 0.1 if sideways and not slanted else 0.24)))

@@ -70,7 +70,7 @@ def gantt(
         if rows.any():
             ax.barh(place[rows], width[rows], 0.6, left[rows], color=colour, label=label)
     if due_dates is not None:
-        ax.vlines(due, place - 0.45, place + 0.45, color=style.INK, lw=2, label="due date")
+        ax.vlines(due, place - 0.45, place + 0.45, color=style.ink(), lw=2, label="due date")
     if due_dates is not None or setups.any():
         style.legend(ax)
     style.name_ticks(ax.yaxis, jobs)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from matplotlib import pyplot
+from matplotlib.text import Text
 
 import dpopt as dp
 from dpopt import models, plots
@@ -15,6 +16,7 @@ from dpopt.core.policy import MixedPolicy
 from tests import oracle
 from tests.teaching.conftest import MODELS
 from tests.teaching.test_exact import CASES, small_models
+from tests.teaching.test_rates import REPAIR
 
 DISCOUNTED, MACHINE, TOYS = dp.Discounted(0.9), models.machine_maintenance(), models.toymaker()
 GRID, QUEUE = (
@@ -55,6 +57,8 @@ def collisions(ax):
 
 
 DEFAULTS = {
+    "Transition probabilities": models.taxicab,
+    "Transition rates": lambda: QUEUE,
     "where it flows": lambda: dp.solve(MACHINE, dp.Average()),
     "by period": lambda: dp.solve(MACHINE, dp.FiniteHorizon(5)),
     "admit when": lambda: dp.solve(QUEUE, dp.Average(), subject_to="blocking <= 0.1"),
@@ -194,7 +198,8 @@ def test_an_infinite_value_is_named():
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
-        (lambda: dp.plot(TOYS), "no picture of a MDP"),
+        (lambda: dp.plot(DISCOUNTED), "no picture of a Discounted"),
+        (lambda: dp.plot(models.automobile()), "can show 10 states, and this one would have 40"),
         (lambda: plots.convergence(dp.solve(TOYS, DISCOUNTED)), "history=True"),
         (lambda: plots.gridworld(dp.solve(TOYS, DISCOUNTED)), "row, column"),
         (lambda: plots.feasible_region(MACHINE, DISCOUNTED), "two states"),
@@ -222,3 +227,69 @@ def test_an_approximate_policy_is_drawn_with_its_own_estimate():
     ax = dp.plot(result)
     assert ax.get_xlabel() == "estimated value"
     assert [bar.get_width() for bar in ax.patches] == pytest.approx(result.value.tolist())
+
+
+def sizes(ax):
+    ax.figure.draw_without_rendering()
+    return {t.get_fontsize() for t in ax.figure.findobj(Text) if t.get_text() and t.get_visible()}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("title", DEFAULTS)
+def test_text_follows_the_font_size(title):
+    result = DEFAULTS[title]()
+    usual = sizes(dp.plot(result))
+    with pyplot.rc_context({"font.size": 18}):
+        ax = dp.plot(result)
+        assert min(sizes(ax)) > 1.3 * min(usual)
+        assert max(sizes(ax)) == pytest.approx(1.8 * max(usual))
+        assert not collisions(ax)
+
+
+def test_other_settings_are_followed():
+    settings = {"figure.figsize": (9, 5), "legend.fontsize": 7, "text.color": "white"}
+    with pyplot.rc_context(settings):
+        ax = plots.polytope(TOYS, DISCOUNTED)
+    assert ax.figure.get_size_inches().tolist() == [9, 5]
+    assert ax.get_legend().get_texts()[0].get_fontsize() == 7
+    assert ax.lines[0].get_color() == "white"
+
+
+def words(ax):
+    return sorted(text.get_text() for text in ax.texts)
+
+
+def test_a_diagram_has_every_action_and_transition():
+    rows = [
+        ["s", "try", "s", 2 / 3, 4],
+        ["s", "try", "$end$", 1 / 3, 1],
+        ["s", "quit", "$end$", 1, 7],
+    ]
+    ax = dp.plot(oracle.model(rows, "cost", terminal=["$end$"]))
+    assert words(ax) == ["1", "1/3", "2/3", r"\$end\$", "quit: 7", "s", "terminal", "try: 3"]
+
+
+def test_rates_are_drawn_as_typed_with_no_waiting_loops():
+    assert words(dp.plot(REPAIR)) == [
+        "1",
+        "1/3",
+        "3",
+        "down",
+        "fast: 24",
+        "run: 0",
+        "slow: 10",
+        "up",
+    ]
+    slow = dp.evaluate(REPAIR, dp.Average(), ["run", "slow"])
+    assert words(plots.flow(slow)) == ["0.25", "0.25", "0.25", "0.75", "down", "up"]
+
+
+def test_a_part_of_a_diagram_says_what_is_missing():
+    title = plots.diagram(QUEUE, states=range(3)).get_title("left").replace("\n", " ")
+    assert "3 of 9 states, without 1 arrow to the others" in title
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_odd_models_have_diagrams(seed):
+    mdp = oracle.random_model(seed, terminal=seed % 2, durations=seed % 3 == 0)
+    assert not collisions(dp.plot(mdp))
