@@ -1,11 +1,13 @@
 """`dpopt explain`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import dpopt as dp
 from dpopt.cli import output
+from dpopt.cli.check import _table
 from dpopt.cli.question import Asked, asking
 
 
@@ -13,14 +15,39 @@ from dpopt.cli.question import Asked, asking
 def explain(
     asked: Asked,
     limit: output.Limits = None,
+    weights: output.Weights = None,
+    policy: Annotated[
+        Path | None, Option(help="A table of state, action to evaluate, and to start from.")
+    ] = None,
     latex: Annotated[bool, Option("--latex", help="Print a LaTeX document.")] = False,
+    slides: Annotated[bool, Option("--slides", help="Make the LaTeX beamer slides.")] = False,
+    out: Annotated[
+        list[Path] | None, Option(help="Write a .txt, .html or .tex file; repeatable.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(help="Draw the transition diagram in a .png, .svg or .pdf file.")
+    ] = None,
 ) -> None:
     """Write out both linear programs, solve them in fractions, and trace the algorithms."""
+    from dpopt.teaching.page import check_output  # slow to import
+
+    mdp, inputs, out = asked.mdp, [*asked.inputs, *filter(None, [policy])], out or []
+    for path in out:
+        check_output(path, inputs)
+    if plot:
+        from dpopt.plots.choosing import check_picture
+
+        check_picture(plot, inputs)
     goals = asked.goals(limit, None)
     if objective := goals.pop("objective", None):
         raise dp.ModelError(
-            f"explain works on a model's own {asked.mdp.amount_name}, but this scenario has the "
+            f"explain works on a model's own {mdp.amount_name}, but this scenario has the "
             f"objective {objective!r}. Remove that, or use dpopt solve."
         )
-    lesson = dp.explain(asked.mdp, asked.criterion, start=asked.start_state, **goals)
-    print(lesson.to_latex(document=True) if latex else lesson)
+    goals |= asked.start_or_weights(weights) | {"policy": policy and _table(policy, mdp, "action")}
+    lesson = dp.explain(mdp, asked.criterion, **goals)
+    if plot:
+        dp.plots.save_plot(mdp, plot)
+    lesson.write(*out, slides=slides, inputs=inputs)
+    as_latex = latex or (slides and not any(path.suffix.lower() == ".tex" for path in out))
+    print(lesson.to_latex(document=True, slides=slides) if as_latex else lesson)

@@ -118,9 +118,7 @@ class Slackness(Page):
         if values[low] < values[high]:
             what = f"expected {'discounted ' * program.discounted}total {word}"
             if program.average:
-                what = (
-                    f"long-run average {word}" if differs else f"{what}, averaged over all horizons"
-                )
+                what = f"long-run average {word}" if differs else f"{what} in the long run"
             yield (
                 f"The primal's variables price the flow balances: starting in state "
                 f"{name(program.states[high])} and not in {name(program.states[low])} adds "

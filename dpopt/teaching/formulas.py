@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from dpopt.teaching.page import WIDTH, latex, long_table
-from dpopt.teaching.slides import LETTERS, Piece, packed, tabulars
+from dpopt.teaching.slides import LINES, Piece, packed, tabulars
 
 RELATIONS = {"<=": ("&le;", r"\le"), ">=": ("&ge;", r"\ge"), "=": ("=", "=")}
 
@@ -129,7 +129,7 @@ class Equations(NamedTuple):
         return long_table("l", "", (_piece(line.latex(WIDTH)).latex for line in self.lines))
 
     def pieces(self) -> list[Piece]:
-        return tabulars("l", "", [_piece(line.latex(LETTERS)) for line in self.lines])
+        return tabulars("l", "", [_piece(line.latex(WIDTH)) for line in self.lines])
 
 
 class SideBySide(NamedTuple):
@@ -182,10 +182,10 @@ class SideBySide(NamedTuple):
         return r"\textbf{{{}}} & \textbf{{{}}} \\".format(*self.titles)
 
     def pieces(self) -> list[Piece]:
-        half, rows = (WIDTH - 3) // 2, []
+        half, rows = 54, []  # letters of plain text, most of which become small subscripts
         for group in self.groups:
             for k, (left, right) in enumerate(group, 1):
                 both = zip_longest(left.latex(half), right.latex(half), fillvalue="")
-                *lines, last = map(" & ".join, both)
-                rows += [*(_piece([line]) for line in lines), _piece([last], k == len(group))]
+                parts = list(packed(map(" & ".join, both), lambda _: 1, LINES - 1))
+                rows += [_piece(part, k == len(group) and part is parts[-1]) for part in parts]
         return tabulars("l|l", self._head, rows)

@@ -94,8 +94,8 @@ class ExactEvaluation(Page):
             yield Equations(lines)
         yield self._solution()
         if (objective := self.objective) == objective:
-            weighed = "start" if model.weights is None else "weights"
-            yield Paragraph(f"With the {weighed} given, the objective is {in_prose(objective)}.")
+            weighed = "Weighted by the start" if model.weights is None else "With the weights"
+            yield Paragraph(f"{weighed}, the objective is {in_prose(objective)}.")
         yield Heading(f"{self.title}: improvement")
         yield Paragraph(" ".join(self._on_tests()))
         yield self._tests()
@@ -112,24 +112,20 @@ class ExactEvaluation(Page):
         )
 
     def _on_equations(self) -> Iterator[str]:
-        model, step, mdp, word = self.model, self.step, self.mdp, self.mdp.amount_name
+        model, step, mdp = self.model, self.step, self.mdp
         if step.multichain:
             classes = (f"{{{listing(map(name, model.states[c]))}}}" for c in step.classes)
-            yield f"The policy has {len(step.classes)} recurrent classes, {listing(classes)}, so each"
-            yield "state has its own gain, g. One relative value, h, is fixed at 0 in each class."
+            yield f"The policy has {len(step.classes)} recurrent classes, {listing(classes)},"
+            yield "so each state has its own gain, g. In each class, one relative value h is 0."
         elif model.average:
             yield f"g is the policy's {model.goal}, and h(s) a relative value. One is fixed at 0."
         else:
-            at = "v(t, s)" if model.timed else "v(s)"
-            yield f"{at} is the policy's {model.goal}, from state s{' in period t on' * model.timed}."
-        if mdp.continuous:
-            yield f"The coefficients are rates, and the {word}s are per unit of time."
-            if model.discount_rate:
-                yield f"The left side includes the discount rate, {coefficient(model.discount_rate)}."
-        elif model.average and mdp.durations is not None:
+            at, when = ("v(t, s)", " in period t") if model.timed else ("v(s)", "")
+            yield f"{at} is the value of state s{when} under the policy."
+            yield f"The objective is the {model.goal}."
+        yield from model.on_coefficients()
+        if step.per_time and not mdp.continuous:
             yield "The gain is multiplied by the expected duration."
-        if model.timed and np.any(model.criterion.last_value(mdp)):  # type: ignore[attr-defined]
-            yield f"The last period's {word}s include the terminal value."
         if len(mdp.terminal) and not (model.average or model.timed):
             yield "A terminal state is worth 0."
         if step.known and not model.average:
@@ -154,8 +150,8 @@ class ExactEvaluation(Page):
         model, step, mdp = self.model, self.step, self.mdp
         word, v = mdp.amount_name, "h" if model.average else "v"
         if mdp.continuous:
-            yield f"An action's test quantity is its {word} per unit of time, plus each of its rates"
-            yield f"times the change in {v} that the move brings."
+            yield f"An action's test quantity is its {word} per unit of time, plus each of its"
+            yield f"rates times the change in {v} that the move brings."
         elif step.per_time:
             yield f"An action's test quantity is its {word} plus the expected change in h, divided"
             yield "by its duration."

@@ -30,8 +30,8 @@ from dpopt.teaching.rationals import coefficient, decimal, fraction
 
 MAX_STATES = 16
 CAPTIONS = {
-    "policy_iteration": "Row k holds the k-th policy, a, and its value, v. The next policy improves "
-    "on that value.",
+    "policy_iteration": "Row k holds the k-th policy, a, and its value, v. The next policy "
+    "improves on that value.",
     "value_iteration": "Row k holds the values, v, after k backups, and the actions, a, that the "
     "last backup chose.",
     "other": "Row k holds the values, v, and the actions, a, after k iterations.",
@@ -191,7 +191,7 @@ def _error(values: Floats, best: Solution) -> float:
 
 
 def _on_one_clock(question: Question) -> Question:
-    """Under Total, rates are solved on a clock for each state. A table needs one that it can name."""
+    """Under Total, each state has its own clock. A table needs one rate that it can state."""
     mdp, criterion = question.mdp, question.criterion
     if not (isinstance(criterion, Total) and mdp.continuous and mdp.durations is not None):
         return question
@@ -209,15 +209,16 @@ def _on_backups(question: Question) -> Iterator[str]:
     if mdp.continuous and mdp.durations is not None:
         fastest = fraction(1 / mdp.durations.min().item())
         yield f"The model is uniformised at rate {coefficient(fastest)}, and an action with a lower"
-        yield f"total rate stays put at the rest of it. A backup takes the {word} per unit of time,"
-        yield "adds each rate times the value that it leads to, and divides by"
-        yield f"{coefficient(fastest + rate)}{', with the discount rate' * bool(rate)}."
+        yield "total rate makes up the difference by staying put. A backup takes the"
+        yield f"{word} per unit of time, adds each rate times the value that it leads to, and"
+        also = ", which includes the discount rate" * bool(rate)
+        yield f"divides by {coefficient(fastest + rate)}{also}."
     elif mdp.durations is not None and not isinstance(criterion, Total):
         step, kind = fraction(criterion.clock(mdp).time.min().item()), "discounted " * bool(rate)
         yield f"The model is uniformised at rate {coefficient(1 / step)}, so that a step lasts"
-        yield f"{coefficient(step)}, the shortest {kind}duration. For an action of {kind}duration d,"
-        yield f"a backup moves v only {coefficient(step)} / d of the way to the {word} plus the"
-        yield f"expected {kind}value of the next state."
+        yield f"{coefficient(step)}, the shortest {kind}duration. For an action of"
+        yield f"{kind}duration d, a backup moves v only {coefficient(step)} / d of the way to the"
+        yield f"{word} plus the expected {kind}value of the next state."
     if isinstance(criterion, Total):
         cycles = analyse(Graph(mdp.dynamics), mdp.states, criterion.must_stop)
         if cycles.infinite.any():

@@ -15,7 +15,7 @@ from dpopt.teaching.complementarity import Slackness
 from dpopt.teaching.exact_program import ExactProgram
 from dpopt.teaching.improvement import ExactEvaluation
 from dpopt.teaching.iterations import tabulate
-from dpopt.teaching.moves import SOLVED, ExactModel, NoExactAnswerError, Size
+from dpopt.teaching.moves import SOLVED, ExactModel, NoExactAnswerError, Size, require_small
 from dpopt.teaching.optimum import Exact
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, listing
 from dpopt.teaching.pivoting import RULES, NotABasisError, Trace
@@ -87,15 +87,20 @@ def _given(
 
 def _exact_steps(question: Question, weights: Floats | None, policy: Policy | None) -> list[Block]:
     """Policy iteration in fractions; nothing, unless that is short and ends at the optimum."""
-    blocks: list[Block] = []
+    blocks, said = list[Block](), set[str]()
     with suppress(NoExactAnswerError):
         model = ExactModel(question, weights)
+        require_small("values", len(model.periods) * len(model.states), STEPPED.values)
         if policy is None:
             policy = next(iterate(model.mdp, model.criterion, "policy_iteration")).policy
         for count in range(1, ITERATIONS + 1):
             page = ExactEvaluation(model, policy, f"Policy iteration, step {count}")
             page.step.size.require(STEPPED)
-            blocks += page.blocks()
+            for block in page.blocks():  # what opens a section is said once
+                opens = bool(blocks) and isinstance(blocks[-1], Heading)
+                if not (opens and isinstance(block, Paragraph) and block.words in said):
+                    blocks.append(block)
+                said.add(getattr(block, "words", ""))
             if not page.step.changes:
                 return blocks if page.optimal else []
             policy = page.improved

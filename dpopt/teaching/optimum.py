@@ -261,10 +261,10 @@ class Exact(Page):
         if program.irrational:
             yield ROUNDED
         if program.two_blocks:
-            yield "The gains are unique, but many h are feasible: this one need not be the bias."
+            yield "Many h fit these gains, and this one need not be the bias."
         if program.sides:
-            yield f"The values are those of the {program.mdp.amount_name} less each limited quantity"
-            yield "at its price; the objective adds back each limit at that price."
+            yield f"The values are those of the {program.mdp.amount_name} less each limited"
+            yield "quantity at its price; the objective adds back each limit at that price."
         if program.mdp.continuous and any(len(mix) > 1 for mix in self.choices.values()):
             yield SHARES
         for infinite in (np.inf, -np.inf):

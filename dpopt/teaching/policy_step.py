@@ -151,7 +151,7 @@ class PolicyStep:
             {
                 at[e]: net
                 for e in {*left, *right} & {*at}
-                if (net := left.get(e, 0) - right.get(e, 0))
+                if (net := left.get(e, ZERO) - right.get(e, ZERO))
             }
             for left, _, right in self.equations
         ]

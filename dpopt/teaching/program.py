@@ -1,7 +1,7 @@
 """A model's pair of linear programs, with a name for every variable."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from dpopt.builders import labels
 from dpopt.constrained.ledger import linear
 from dpopt.core.constraints import Ratio
 from dpopt.core.parsing import as_limits
-from dpopt.criteria import Average, Discounted
+from dpopt.criteria import Average, Discounted, FiniteHorizon
 from dpopt.criteria.balance import Block
 from dpopt.formulation import Formulation
 from dpopt.kernels.base import Floats
@@ -87,6 +87,16 @@ class Names:
         """The sum of the weights, unless that is 1."""
         total = "1" if self.weights is None else coefficient(self.weights.sum())
         return "" if total == "1" else total
+
+    def on_coefficients(self) -> Iterator[str]:
+        """What a reader cannot see in a constraint or an equation."""
+        word, criterion = self.mdp.amount_name, self.criterion
+        if self.mdp.continuous:
+            yield f"The coefficients are rates, and the {word}s are per unit of time."
+            if rate := self.discount_rate:
+                yield f"A state's own coefficient includes the discount rate, {coefficient(rate)}."
+        if isinstance(criterion, FiniteHorizon) and criterion.last_value(self.mdp).any():
+            yield f"The last period's {word}s include the terminal value."
 
     def action(self, row: Entry) -> Any:
         mdp = self.mdp.at(row.period or 0)

@@ -13,11 +13,12 @@ DOCUMENT = r"""\documentclass{beamer}
 %s
 \end{document}
 """
-FITTED = r"""{\footnotesize\sbox0{%%
+# No opening brace: after a frame's title, beamer would read that as the subtitle.
+FITTED = r"""\begingroup\footnotesize\sbox0{%%
 %s}%%
 \ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi
 \ifdim\dimexpr\ht0+\dp0>0.8\textheight\sbox0{\resizebox*{!}{0.8\textheight}{\usebox0}}\fi
-\centering\usebox0\par}"""
+\centering\usebox0\par\endgroup"""
 
 
 class Piece(NamedTuple):

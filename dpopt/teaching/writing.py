@@ -117,17 +117,12 @@ def _key(program: Program) -> Iterator[str]:
         use = "number of uses of" if mdp.durations is None else "time spent on"
         yield f"v({t}s) is the value of state s{when}, and x({t}s, a), the occupancy, is the"
         yield f"expected{' discounted' * program.discounted} {use} action a there."
-    if mdp.continuous:
-        yield f"The coefficients are rates, and the {word}s are per unit of time."
-        if rate := program.discount_rate:
-            yield f"A state's own coefficient includes the discount rate, {coefficient(rate)}."
-    elif mdp.durations is not None:
+    yield from program.on_coefficients()
+    if mdp.durations is not None and not mdp.continuous:
         yield "Each constraint of the primal is divided by the action's"
         yield f"expected{' discounted' * program.discounted} duration."
     if not np.diff((program.matrix != 0).indptr).all():
         yield "Where an action never leaves its state, the terms cancel and 0 is left."
-    if program.timed and np.any(criterion.last_value(mdp)):  # type: ignore[attr-defined]
-        yield f"The last period's {word}s include the terminal value."
     if not (program.timed or program.average) and program.width < len(mdp.states):
         also = ", or one of infinite value," * isinstance(criterion, Total)
         yield f"A terminal state{also} has no variable."

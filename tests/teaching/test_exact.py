@@ -171,3 +171,46 @@ def test_a_flow_that_no_stationary_policy_has_is_refused():
     ]
     with pytest.raises(dp.ModelError, match="not that of one stationary policy"):
         exact(oracle.model(rows), dp.Average(), start="s", subject_to="time_in(a) <= 0.25")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_weights_count_copies_of_the_process(case):
+    for mdp, criterion, _ in small_models(case, 4):
+        summed, mean = exact(mdp, criterion, weights=1), exact(mdp, criterion)
+        assert (summed.occupancy == len(mdp.states) * mean.occupancy).all()
+        if np.isfinite(summed.value.astype(float)).all():
+            assert summed.objective == summed.value.sum()
+            assert dp.teaching.pivots(mdp, criterion, weights=1).objectives[-1] == summed.objective
+
+
+def test_a_limit_counts_all_the_weights(maintenance):
+    found = slackness(maintenance, dp.Average(), weights=1, subject_to="time_in(inoperable) <= 0.2")
+    assert found.solution.objective == 4 * 2600
+    assert "shares of time, times 4" in found.meaning[0]
+    with pytest.raises(dp.InfeasibleError, match="weights add to 4"):
+        exact(maintenance, dp.Average(), weights=1, subject_to="time_in(inoperable) <= 0.05")
+
+
+def test_slackness_has_a_row_for_each_limit(maintenance):
+    limits = ["time_in(inoperable) <= 0.05", "time_in(new) >= 0.01"]
+    found = slackness(maintenance, dp.Average(), subject_to=limits)
+    assert found.limits.to_numpy().tolist() == [
+        [limits[0], F(1, 20), F(-64000, 3), 0, 0],
+        [limits[1], F(2, 5), 0, F(39, 100), 0],
+    ]
+    assert "39/100" in str(found)
+
+
+def test_the_price_of_a_ratio_is_per_unit_of_the_ratio(maintenance):
+    low, high = (
+        exact(maintenance, dp.Average(), subject_to=f"time_in(inoperable) / time_in(new) <= {most}")
+        for most in (0.5, 0.500001)
+    )
+    slope = (high.objective - low.objective) * 10**6
+    assert float(low.shadow_prices.iloc[0]) == pytest.approx(float(slope), rel=1e-4)
+
+
+def test_a_price_at_a_corner_is_not_called_the_slope(maintenance):
+    """At 1/32 the policy is deterministic, and nothing lower is feasible."""
+    limit = dp.time_in(["inoperable"]) <= 1 / 32
+    assert "two slopes" in slackness(maintenance, dp.Average(), subject_to=limit).meaning[-1]

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from fractions import Fraction
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 import dpopt as dp
 from dpopt.cli.app import run
-from dpopt.teaching import programs
+from dpopt.teaching import programs, slides
 from tests import oracle
 from tests.teaching.conftest import MODELS
 from tests.teaching.test_exact import CASES, small_models
@@ -78,11 +79,46 @@ def test_labels_stay_text_in_latex(awkward):
     assert r"\input" not in latex
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
-def test_the_document_compiles(awkward, tmp_path):
-    (tmp_path / "lesson.tex").write_text(awkward.to_latex(document=True), "utf-8")
+def has_latex(package):
+    found = shutil.which("kpsewhich") and subprocess.run(
+        ["kpsewhich", package], capture_output=True
+    )
+    return pytest.mark.skipif(not (found and found.stdout), reason=f"needs LaTeX's {package}")
+
+
+def compiled(document, folder):
+    """LaTeX's log."""
+    (folder / "lesson.tex").write_text(document, "utf-8")
     command = ["pdflatex", "-draftmode", "-halt-on-error", "-interaction=batchmode", "lesson.tex"]
-    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
+    assert subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
+    return (folder / "lesson.log").read_text("latin-1")
+
+
+@has_latex("longtable.sty")
+def test_the_document_compiles(awkward, tmp_path):
+    compiled(awkward.to_latex(document=True), tmp_path)
+
+
+@has_latex("pgfcore.sty")
+def test_slides_and_single_tables_fit(awkward, tmp_path):
+    wordy = oracle.model(
+        [[f"{'long ' * 12}{s}", "go", f"{'long ' * 12}0", 1, s] for s in range(20)]
+    )
+    lessons = awkward, dp.explain(wordy, dp.Discounted(0.9))
+    frames = [lesson.to_latex(slides=True) for lesson in lessons]
+    frames += [rf"\begin{{frame}}{{Mine}}{t}\end{{frame}}" for t in lessons[1].tabulars()]
+    document = slides.DOCUMENT % "\n".join(frames)
+    assert "longtable" not in document
+    assert not re.search(r"begin\{frame\}\{[^{}]*\}\s*\{", document)  # it would be a subtitle
+    assert "Overfull" not in compiled(document, tmp_path)
+
+
+def test_a_long_table_is_split_with_every_row_once():
+    mdp = dp.MDP.from_arrays([[np.eye(40)[s]] for s in range(40)], rewards=np.arange(40)[:, None])
+    parts = dp.teaching.exact(mdp, dp.Discounted(0.5)).tabulars()
+    rows = [re.findall(r"^(\d+) & 0 & (\d+)", part, re.MULTILINE) for part in parts]
+    assert list(map(len, rows)) == [14, 14, 12]
+    assert [row for part in rows for row in part] == [(str(s), str(2 * s)) for s in range(40)]
 
 
 @pytest.mark.parametrize("name", ANSWERED)
@@ -98,9 +134,52 @@ def test_every_hard_case_has_a_lesson(name):
     assert error <= solution.error_bound + 1e-9 * np.abs(solution.value).replace(np.inf, 0).max()
 
 
-@pytest.mark.parametrize(("flags", "mark"), [([], "2/21"), (["--latex"], r"\end{document}")])
-def test_the_command(flags, mark, capsys):
+def explain(*arguments, model=MODELS / "machine_maintenance.csv"):
+    """The exit code."""
     with pytest.raises(SystemExit) as ending:
-        run(["explain", str(MODELS / "machine_maintenance.csv"), "--average", *flags])
-    assert ending.value.code == 0
+        run(["explain", *map(str, (model, *arguments))])
+    return ending.value.code
+
+
+@pytest.mark.parametrize(
+    ("flags", "mark"),
+    [
+        ("--average", "2/21"),
+        ("--average --latex", r"\end{document}"),
+        ("--average --slides", r"\documentclass{beamer}"),
+        ("--average --weights 1", "maximise 4 g"),
+        ("--discount 2/3", "discounted at 2/3."),
+    ],
+)
+def test_the_command(flags, mark, capsys):
+    assert explain(*flags.split()) == 0
     assert mark in capsys.readouterr().out
+
+
+def test_the_command_writes_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = ["new,do_nothing", *(f"{s},replace" for s in ("minor_wear", "major_wear", "inoperable"))]
+    Path("mine.csv").write_text("\n".join(["state,action", *rows]))
+    files = "--out a.txt --out a.html --out a.tex --plot a.svg --policy mine.csv"
+    assert explain("--average", *files.split()) == 0
+    assert Path("a.txt").read_text("utf-8") == capsys.readouterr().out
+    assert "the objective is 3000." in Path("a.txt").read_text("utf-8")
+    assert Path("a.html").read_text("utf-8").startswith("<!DOCTYPE html>")
+    assert r"\documentclass{article}" in Path("a.tex").read_text("utf-8")
+    assert Path("a.svg").stat().st_size
+
+
+@pytest.mark.parametrize(
+    "bad", ["--out a.doc", "--out no/a.txt", "--out model.txt", "--plot a.gif"]
+)
+def test_one_bad_file_name_stops_them_all(bad, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = shutil.copy(MODELS / "toymaker.csv", tmp_path / "model.txt").read_text()
+    assert explain("--average", "--out", "good.txt", *bad.split(), model="model.txt") == 2
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.txt", text)]
+
+
+def test_a_lesson_never_replaces_its_model(tmp_path):
+    source = shutil.copy(MODELS / "toymaker.csv", tmp_path / "model.txt")
+    with pytest.raises(dp.ModelError, match="where the model came from"):
+        programs(dp.read(source), dp.Average()).write(source)
