@@ -13,6 +13,7 @@ from scipy.spatial import ConvexHull
 from dpopt.core.mdp import MDP
 from dpopt.criteria import Criterion
 from dpopt.errors import InfeasibleError, ModelError
+from dpopt.formulation import weighted
 from dpopt.kernels.base import Floats
 from dpopt.plots import style
 from dpopt.results.iterate import ask
@@ -63,7 +64,7 @@ def feasible_region(
         first = program.columns[0].state == row.state
         dashes = ["-", "--", ":", "-."][[r.state for r in program.rows[:at]].count(row.state) % 4]
         label = style.text(", ".join(program.dual_symbol(at).names), 32)
-        look: Any = {"color": style.INK if first else style.GREY, "ls": dashes, "lw": 0.9}
+        look: Any = {"color": style.ink() if first else style.GREY, "ls": dashes, "lw": 0.9}
         ax.plot(*ends.T, label=label if program.height <= MAX_NAMED else None, **look)
     ax.plot(*sweeps.T, ".-", color=style.GREEN, lw=1, label="value iteration", zorder=2.1)
     ax.plot(*simplex.T, "s-", color=style.ORANGE, lw=2, ms=9, label="simplex")
@@ -114,15 +115,15 @@ def polytope(
     *,
     start: Any = None,
     subject_to: Any = (),
+    weights: Any = None,
 ) -> Axes:
     """The dual's polytope, with a deterministic policy at each vertex and a limit cutting it.
 
     For two states with two actions each, the axes are occupancies and the picture is the polytope
     itself. A larger one is projected on the objective and on what is limited, or else on the
-    occupancy of the first state.
+    occupancy of the first state. `start`, `subject_to` and `weights` are as in `formulate`.
     """
-    question = ask(mdp, criterion, start)
-    program = ExactProgram(question, subject_to)
+    program = ExactProgram(*weighted(mdp, criterion, start, weights), subject_to)
     flows, names = _vertices(program)
     axes, titles = _plane(program, flows)
     ax, points = style.axes(ax), flows @ axes.T
@@ -139,19 +140,20 @@ def polytope(
             kept = _clip(kept, sign * (kept @ slope + level))
     if program.sides and all(side.relation != "=" for side in program.sides):
         ax.fill(*kept.T, color=style.SKY, alpha=0.5, lw=0, label="within the limits")
-    ax.plot(*points.T, "o", color=style.INK, ms=5, label="deterministic policy")
+    ax.plot(*points.T, "o", color=style.ink(), ms=5, label="deterministic policy")
     title = "The dual: policies are vertices"
     try:
         best = np.array(Exact(program).flows[: program.height], float)
     except InfeasibleError:
         title += "; none meets the limits"
     else:
-        ax.plot(*(axes @ best), "*", color=style.ORANGE, mec=style.INK, ms=17, label="optimum")
+        ax.plot(*(axes @ best), "*", color=style.ORANGE, mec=style.ink(), ms=17, label="optimum")
         title += "; a limit adds more" * bool(program.sides)
-    _name_corners(ax, points, shape, names)
     ax.margins(MARGIN)
     style.legend(ax)
-    return style.describe(ax, title, *titles)
+    style.settle(style.describe(ax, title, *titles))
+    _name_corners(ax, points, shape, names)
+    return ax
 
 
 def _vertices(program: ExactProgram) -> tuple[Floats, list[str]]:
@@ -193,13 +195,14 @@ def _plane(program: ExactProgram, flows: Floats) -> tuple[Floats, list[str]]:
     if program.sides:
         across, name = program.sides[0].weights, style.text(program.sides[0].quantity, 44)
     objective = program.mdp.sign * program.balance.reward
-    return np.array([across, objective]), [name, program.criterion.describe(program.mdp)]
+    return np.array([across, objective]), [name, program.goal]
 
 
 def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str]) -> None:
     """Outside the shape, leaving out any label that would touch an earlier one."""
     spread = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
-    letter = np.array([0.075, 0.15]) * (1 + 2 * MARGIN) / style.inches(ax)  # of the spread
+    em = style.points("small") / 72 * (1 + 2 * MARGIN) / np.array(style.inches(ax))  # of the spread
+    letter = em * (0.66, 1.3)
     placed: list[Bbox] = []
     for before, corner, after in zip(
         np.roll(shape, 1, 0), shape, np.roll(shape, -1, 0), strict=True
@@ -222,5 +225,5 @@ def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str]) -> 
                 textcoords="offset points",
                 ha=["center", "left", "right"][across],
                 va="bottom" if up > 0 else "top",
-                fontsize=8,
+                fontsize="small",
             )
