@@ -42,6 +42,7 @@ nav:
   - Solving it:
       - criteria.md
       - solving.md
+      - checking.md
       - constraints.md
       - linear-programs.md
       - approximate.md

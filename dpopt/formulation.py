@@ -229,7 +229,10 @@ class Formulation:
         return solve_open(self._ledger, problem, self.occupancy, self._to_flows, solver, scale)
 
     def write(self, path: str | os.PathLike[str], form: str = "dual") -> Path:
-        """Export the "dual" or the "primal" as an .lp or an .mps file, named by the labels."""
+        """Export the "dual" or the "primal" as an .lp or an .mps file, named by the labels.
+
+        An .mps file always minimises. It has a maximum negated, and its first line says so.
+        """
         _check_form(form)
         maximise, dual = self.question.mdp.sense == "max", form == "dual"
         flows = (

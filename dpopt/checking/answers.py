@@ -70,7 +70,7 @@ def _by_period(rows: Equations, given: Any, what: str, keys: int) -> dict[int, A
 
 
 def read_values(rows: Equations, given: Any, what: str) -> Floats:
-    """By state, in the user's sign; NaN in the periods that are not given."""
+    """By state, in the user's sign. A horizon adds its terminal value; NaN where not given."""
     mdp, values = rows.question.mdp, np.full((rows.shape[0] + 1, rows.shape[1]), np.nan)
     for period, part in (_by_period(rows, given, what, 1) or {0: given}).items():
         acting = ~rows.terminal[min(period, rows.shape[0] - 1)]
@@ -89,7 +89,7 @@ def read_values(rows: Equations, given: Any, what: str) -> Floats:
         values[period] = labels.by_state(mdp.states, part, what, missing=np.nan)
     if np.isnan(values[0]).any():
         raise ModelError(f"The {what} has no period 0. Periods are counted from 0.")
-    return values[:-1]
+    return values if rows.timed else values[:1]
 
 
 def _column(table: pd.DataFrame, keys: list[str], name: str) -> pd.DataFrame:

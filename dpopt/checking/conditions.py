@@ -18,7 +18,7 @@ from dpopt.checking.equations import Equations
 from dpopt.kernels.base import EPSILON, Floats
 from dpopt.lp.highs import typical
 
-PRIMAL, BELLMAN = "primal feasibility", "optimality equation"
+PRIMAL, BELLMAN, GAP = "primal feasibility", "optimality equation", "duality gap"
 ARITHMETIC = 1e3 * EPSILON  # of each term's size: the rounding of the measurement itself
 
 
@@ -246,7 +246,7 @@ class Claim:
         )
         charged += self.supply[starting] @ error[starting]
         sign = rows.question.mdp.sign
-        met["duality gap"] = worst(
+        met[GAP] = worst(
             np.array([gap]),
             charged + np.abs(rows.reward) @ self._visit_error,
             lambda _: (
@@ -267,7 +267,7 @@ class Claim:
             at = int((lost - np.append(excused, 0 * over)).argmax())
             if at >= len(used):
                 return f"The limit {rows.limits[at - len(used)]} has a price, so it must bind."
-            return f"It has flow on {rows.describe(used[at])}, which is not optimal."
+            return f"It relies on {rows.describe(used[at])}, which is not optimal."
 
         return worst(np.array([lost.sum()]), excused.sum() + charged, fault)
 

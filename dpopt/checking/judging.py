@@ -68,13 +68,13 @@ class Judge:
         """By pair, what taking it loses against the optimum; exactly 0 for a tie."""
         return self.reference.reduced_costs.to_numpy()
 
-    def doubt(self, allowed: Any, error: float = 0.0) -> Any:
+    def doubt(self, worth: Floats, allowed: Any, error: float = 0.0) -> Any:
         """By state, what the reference's own error, and this further one, may explain.
 
         Without `tol`, one huge value's error bound must not excuse every other state.
         """
         bound = self.reference.error_bound + error
-        rounding = 8 * EPSILON * np.nan_to_num(np.abs(self.worth), posinf=0.0)
+        rounding = 8 * EPSILON * np.nan_to_num(np.abs(worth), posinf=0.0)
         return rounding + (bound if self.tol else np.minimum(bound, allowed))
 
     def objective_of(self, worth: Floats) -> float:
@@ -92,7 +92,11 @@ class Judge:
             for at in wrong[np.argsort(-distance[wrong], kind="stable")]
         )
         mark.numbers["difference"] = float(distance.max())
-        mark.faults += first_few(faults, len(wrong))
+        everywhere = 1 < len(wrong) == len(distance) and np.isfinite(distance).all()
+        if everywhere and np.ptp(given - right) <= 1e-6 * distance.max():
+            mark.faults += [f"{next(faults)} Every other state is off by the same."]
+        else:
+            mark.faults += first_few(faults, len(wrong))
 
     def policy(self, mark: Mark, policy: Policy, allowed: Any, doubt: Any = np.inf) -> Evaluation:
         """Without limits. `doubt` caps what the errors of evaluation may explain."""
@@ -100,7 +104,7 @@ class Judge:
         loss = apart(self.by_state(result), self.worth)
         if getattr(result.criterion, "must_stop", False):  # none that stops attains these
             loss[np.isposinf(self.worth)] = 0.0
-        losing = ~(loss <= allowed + self.doubt(doubt, result.error_bound))
+        losing = ~(loss <= allowed + self.doubt(self.worth, doubt, result.error_bound))
         mark.numbers["policy_loss"] = float(loss.max())
         if losing.any():
             mark.faults.append(f"Following it loses {loss.max():.6g} at worst.")
@@ -136,7 +140,7 @@ class Judge:
             allowed = np.append(bound, 0 * self.rows.bounds)
             self.limited_policy(mark, solution, allowed, claims.LIMITED)
         else:
-            self.values(mark, self.by_state(solution), bound + self.doubt(np.inf))
+            self.values(mark, self.by_state(solution), bound + self.doubt(self.worth, np.inf))
             self.policy(mark, solution.policy, 2 * bound)
         return mark
 
@@ -155,7 +159,7 @@ class Judge:
             claim = claims.of_program(rows, found, self.worth)
             worth = claim.value if claim.gain is None else claim.gain
             allowed, starting = claims.SOLVER * sizes(self.worth, self.typical), claim.supply > 0
-            self.values(mark, worth, allowed + self.doubt(allowed))
+            self.values(mark, worth, allowed + self.doubt(self.worth, allowed))
             objective, optimum = self.objective_of(worth), self.worth[starting].sum()
         mark.measure(claim.conditions())
         mark.numbers |= {

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from dpopt.checking.answers import read_occupancy, read_values, rounding
 from dpopt.checking.claims import from_start
-from dpopt.checking.conditions import BELLMAN, PRIMAL, Claim
+from dpopt.checking.conditions import BELLMAN, GAP, PRIMAL, Claim, Condition
 from dpopt.checking.equations import Equations
 from dpopt.checking.judging import Judge, Mark, apart, first_few
 from dpopt.core.policy import Policy, TimedPolicy, as_policy
@@ -92,7 +92,7 @@ def _in_proportion(given: Floats, right: Floats, allowed: Floats) -> float | Non
     """The factor by which all the numbers are off, if that is the only fault."""
     known = np.isfinite(given) & np.isfinite(right)
     given, right, allowed = given[known], right[known], allowed[known]
-    if np.count_nonzero(right) < 2 and not np.allclose(given, -right, 0.01):
+    if len(np.unique(right[right != 0].round(9))) < 2 and not np.allclose(given, -right, 0.01):
         return None
     factor = float(given @ right / (right @ right or 1.0))
     fits = np.abs(given - factor * right) <= 2 * allowed * max(abs(factor), 1.0)
@@ -100,21 +100,23 @@ def _in_proportion(given: Floats, right: Floats, allowed: Floats) -> float | Non
 
 
 def _value(judge: Judge, given: Floats) -> Mark:
-    mark, best = Mark(), judge.worth
+    """On a finite horizon it has a last row too, for the terminal value."""
+    mark, best, claim = Mark(), np.atleast_2d(judge.reference.answer.worth), judge.claim
     strict, value = own_size_allowance(best, judge.typical), np.where(np.isnan(given), best, given)
-    allowed = _allowance(judge, mark, given, strict, best) + judge.doubt(strict)
-    judge.values(mark, value, allowed)
+    allowed = _allowance(judge, mark, given, strict, best) + judge.doubt(best, strict)
+    judge.values(mark, value, allowed, best)
     mark.numbers["objective"] = judge.objective_of(value)
     if mark.faults and (factor := _in_proportion(given, best, allowed)):
         word = judge.reference.mdp.amount_name
         hint = f" Values are expected {word}s, in the model's own sign." * (factor < 0)
-        mark.faults.insert(0, f"Every number is {factor:.4g} times the right one.{hint}")
-    if judge.rows.average:  # a gain is feasible with the right bias, if with any
-        claim = replace(judge.claim, gain=value, gain_error=allowed + judge.claim.gain_error)
-        if np.isfinite(value).all():
-            mark.conditions[PRIMAL] = claim.primal_feasibility()
-    else:
-        _primal_conditions(mark, replace(judge.claim, value=value, value_error=allowed))
+        mark.faults = [f"Every number is {factor:.4g} times the right one.{hint}"]
+    value, best, allowed = (table[: judge.rows.shape[0]] for table in (value, best, allowed))
+    if not judge.rows.average:
+        _primal_conditions(mark, replace(claim, value=value, value_error=allowed))
+    elif np.isfinite(value).all():  # a gain is feasible with the right bias, if with any
+        claim = replace(claim, gain=value, gain_error=allowed + claim.gain_error)
+        mark.conditions[PRIMAL] = claim.primal_feasibility()
+    mark.conditions[GAP] = Condition(apart(value, best).mean(), allowed.mean())
     return mark
 
 
@@ -219,12 +221,12 @@ def _occupancy(judge: Judge, given: Floats) -> Mark:
         mark.numbers["difference"] = float(distance.max())
     faults = [condition.fault for condition in conditions.values() if not condition.holds]
     if faults and (factor := _in_proportion(given, best.flows, allowed + ACCURACY * given.max())):
+        hint = " The start's weights add to 1, and the occupancy is not normalised."
         mark.faults.append(
-            f"Every number is {factor:.4g} times the right one. Here the flow starts with weights "
-            "that add to 1, and the occupancy is not normalised afterwards."
+            f"Every number is {factor:.4g} times the right one.{hint * (not rows.average)}"
         )
     # A feasible flow has a gap only because it uses actions that lose, so name those.
-    feasible = [c for name, c in conditions.items() if name != "duality gap"][:-1]
+    feasible = [c for name, c in conditions.items() if name != GAP][:-1]
     mark.faults += [condition.fault for condition in feasible if not condition.holds]
     if faults and len(losing := np.flatnonzero(~optimal & (given > allowed))):
         mark.faults += judge.better_actions(losing)

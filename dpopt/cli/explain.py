@@ -7,8 +7,8 @@ from typer import Option
 
 import dpopt as dp
 from dpopt.cli import output
-from dpopt.cli.check import _table
 from dpopt.cli.question import Asked, asking
+from dpopt.io.answers import read_answer
 
 
 @asking
@@ -34,17 +34,15 @@ def explain(
     mdp, inputs, out = asked.mdp, [*asked.inputs, *filter(None, [policy])], out or []
     for path in out:
         check_output(path, inputs)
-    if plot:
-        from dpopt.plots.choosing import check_picture
-
-        check_picture(plot, inputs)
+    output.check_files(None, plot, inputs)
     goals = asked.goals(limit, None)
     if objective := goals.pop("objective", None):
         raise dp.ModelError(
             f"explain works on a model's own {mdp.amount_name}, but this scenario has the "
             f"objective {objective!r}. Remove that, or use dpopt solve."
         )
-    goals |= asked.start_or_weights(weights) | {"policy": policy and _table(policy, mdp, "action")}
+    goals |= asked.start_or_weights(weights)
+    goals["policy"] = policy and read_answer(policy, mdp, "action")
     lesson = dp.explain(mdp, asked.criterion, **goals)
     if plot:
         dp.plots.save_plot(mdp, plot)

@@ -9,6 +9,7 @@ import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
 from dpopt.files import check_target
+from dpopt.lp.export import NEGATED
 
 
 @asking
@@ -25,3 +26,5 @@ def formulate(
     goals = asked.goals(limit, objective) | asked.start_or_weights(weights)
     program = dp.formulate(asked.mdp, asked.criterion, **goals)
     print(f"Wrote {program.write(out, 'primal' if primal else 'dual')}.")
+    if out.suffix.lower() == ".mps" and (program.question.mdp.sense == "max") != primal:
+        print(NEGATED)

@@ -11,8 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 import dpopt as dp
-from dpopt.builders import labels
-from dpopt.io.cells import as_number
+from dpopt.io.cells import as_number, matcher
 
 CRITERION, MODEL, FILE = "Criterion", "Model", "Reading a table"
 FILE_OPTIONS = ("terminal", "normalize", "reward", "cost", "sheet", "decimal", "encoding")
@@ -105,10 +104,10 @@ class Asked:
             return self.scenario.start if self.scenario else None
         return self.state(self.start)
 
-    def state(self, text: str) -> Any:
-        """The model's label for a state as it was typed."""
-        spelt = {_bare(labels.show(state)): state for state in self.mdp.states}
-        return text if text in spelt.values() else spelt.get(_bare(text), text)
+    @cached_property
+    def state(self) -> Callable[[str], Any]:
+        """From a state as it was typed, such as 3,0, to the model's label."""
+        return matcher(self.mdp.states)
 
     def start_or_weights(self, weights: Texts) -> dict[str, Any]:
         """The arguments for where the flow starts. A bare number is for all states not named."""
@@ -147,11 +146,6 @@ class Asked:
             )
         given = {"subject_to": limits, "objective": objective}
         return {name: value for name, value in given.items() if value}
-
-
-def _bare(text: str) -> str:
-    """A state as it is typed, so that 3,0 and (3, 0) are the same."""
-    return "".join(character for character in text if character not in "()' ")
 
 
 def assignments(texts: Texts, flag: str) -> dict[str, str]:

@@ -31,7 +31,7 @@ def solve(
     plot: output.Plot = None,
 ) -> None:
     """Find the optimal policy and its value."""
-    output.check_files(out, asked.inputs)
+    output.check_files(out, plot, asked.inputs)
     options = asked.goals(limit, objective) | ({"deterministic": True} if deterministic else {})
     solution = dp.solve(
         asked.mdp, asked.criterion, method, tol, asked.start_state, time_limit=time_limit, **options

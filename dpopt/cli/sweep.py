@@ -44,7 +44,7 @@ def sweep(
     plot: output.Plot = None,
 ) -> None:
     """Solve over a grid of parameters: a scenario's, discount, horizon, or a {name} in a limit."""
-    output.check_files(out, asked.inputs)
+    output.check_files(out, plot, asked.inputs)
     if any(path.suffix.lower() == SAVED for path in out or []):
         raise dp.ModelError("A study is a table: write it to .csv, .json, .xlsx or .html.")
     grid = {name: _values(text) for name, text in assignments(vary, "--vary").items()}

@@ -14,8 +14,9 @@ import scipy.sparse as sp
 
 from dpopt.constrained.arena import Arena
 from dpopt.constrained.decomposition import Decomposition
-from dpopt.constrained.goals import Goal, NoPolicyError
+from dpopt.constrained.goals import ROUNDING, Goal, NoPolicyError
 from dpopt.constrained.ledger import Ledger
+from dpopt.constrained.open_bound import ceiling, is_comparison, multipliers
 from dpopt.constrained.realise import Mixture, Realiser, in_proportion
 from dpopt.constrained.settling import Settling
 from dpopt.constrained.solution import Limited
@@ -28,13 +29,15 @@ from dpopt.results.evaluation import Evaluation, evaluate_policy
 from dpopt.results.solution import LIMIT_COLUMNS, Run
 from dpopt.results.summary import number
 
-ACCURACY = 1e-6  # what is taken on trust from a conic solver, which itself aims at 1e-8
+ACCURACY = 1e-6  # to which a conic solver's flows are read; it aims at 1e-8 itself
+MET = 1e-7  # of its size: a constraint that is missed by more leaves the optimum unproved
+PROVED = 1e-4  # of the objective's size: with a larger bound, the policy is not called optimal
 
 
 class OpenSolution(Limited):
     """`objective` is the program's own, at this policy's occupancy from the start.
 
-    That it is optimal rests on the solver's tolerance, which `error_bound` allows for.
+    `error_bound` is proved from the solver's multipliers, and is infinite if they prove nothing.
     """
 
     own_program = True
@@ -50,7 +53,9 @@ class OpenSolution(Limited):
         return self._optimum
 
     def _title(self) -> str:
-        return "Optimal policy for your program"
+        if self.error_bound <= PROVED * (abs(self.objective) or 1.0):
+            return "Optimal policy for your program"
+        return "Policy for your program, optimal on the solver's word alone"
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {self.mdp.amount_name: number(self._expected_amount)}
@@ -67,7 +72,8 @@ def solve_open(
     """`problem` has the balance first and then the limits; its objective was divided by `scale`."""
     started, arena, sides = time.perf_counter(), ledger.arena, problem.constraints[1:]
     name = _run(problem, solver)
-    promised, flows = scale * float(problem.value), to_flows @ np.maximum(occupancy.value, 0.0)
+    most = ceiling(problem, occupancy, arena, to_flows)
+    flows = to_flows @ np.maximum(occupancy.value, 0.0)
     for mixture in _readings(arena, flows):
         found = [chance * f for chance, w in mixture if (f := arena.flows(w)) is not None]
         real = np.sum(found, 0)
@@ -79,7 +85,7 @@ def solve_open(
             occupancy.value = np.divide(
                 real @ to_flows, used**2, occupancy.value.copy(), where=used > 0
             )
-            if all(_holds(side) for side in sides):
+            if all(_holds(side, 10 * ACCURACY) for side in sides):
                 break
     else:
         raise ConvergenceError(
@@ -97,7 +103,11 @@ def solve_open(
     optimum = scale * float(problem.objective.value)
     iterations = int(problem.solver_stats.num_iters or 0)
     run = Run(f"cvxpy with {name}", None, iterations, time.perf_counter() - started)
-    bound = abs(optimum - promised) + ACCURACY * (abs(promised) + scale)
+    # A trace too much usage may put the objective above the optimum, by its price.
+    priced = [side for side in sides if multipliers(side).any()]
+    over = sum(np.sum(np.abs(multipliers(side)) * side.violation()) for side in priced)
+    bound = abs(scale * most - better * optimum) + scale * over + ROUNDING * (abs(optimum) + scale)
+    bound = bound if all(_holds(side, MET) for side in sides) else np.inf
     return OpenSolution(result, table, optimum, run, bound)
 
 
@@ -108,7 +118,7 @@ def _run(problem: programs.Program, solver: str | None) -> str:
             "minimise a convex one, and write each constraint as convex <= concave."
         )
     parts = [problem.objective.expr, *(a for side in problem.constraints for a in side.args)]
-    straight = all(part.is_pwl() for part in parts) and all(map(_plain, problem.constraints))
+    straight = all(part.is_pwl() for part in parts) and all(map(is_comparison, problem.constraints))
     name = str(solver or (cp.HIGHS if straight else cp.CLARABEL)).upper()
     try:
         programs.run(problem, name)
@@ -123,22 +133,22 @@ def _run(problem: programs.Program, solver: str | None) -> str:
     return name
 
 
-def _plain(side: Any) -> bool:
-    return isinstance(side, cp.constraints.Inequality | cp.constraints.Equality)
-
-
-def _holds(side: Any) -> bool:
+def _holds(side: Any, share: float) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # such as for the logarithm of a zero
         size = max(np.abs(part.value).max() for part in side.args)
-        return bool(np.max(side.violation()) <= 10 * ACCURACY * (size or 1.0) + ACCURACY / 10)
+        return bool(np.max(side.violation()) <= share * ((size or 1.0) + 0.01))
 
 
 def _row(side: Any, per_dual: float) -> list[Any]:
     """Usage, limit, slack and price, where the constraint compares one number with a constant."""
     text = " ".join(str(getattr(side, "label", None) or side).split())
     text = text if len(text) <= 60 else f"{text[:28]} ... {text[-27:]}"
-    if not _plain(side) or side.size > 1 or not any(part.is_constant() for part in side.args):
+    if (
+        not is_comparison(side)
+        or side.size > 1
+        or not any(part.is_constant() for part in side.args)
+    ):
         return [text, np.nan, np.nan, np.nan, np.nan]
     left, right = (np.asarray(part.value).item() for part in side.args)
     price = np.nan if side.dual_value is None else per_dual * np.asarray(side.dual_value).item()

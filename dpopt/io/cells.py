@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 
+from dpopt.builders.labels import show
 from dpopt.errors import ModelError
 
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -91,6 +92,27 @@ def speller(*columns: pd.Series) -> Callable[[Any], Any]:
         return {label_text(label): label for c in columns for label in c.dropna().unique().tolist()}
 
     return lambda label: known().get(label_text(label), label)
+
+
+def matcher(known: Iterable[Any]) -> Callable[[Any], Any]:
+    """A function from text to the one label that it can mean, or else to the text itself.
+
+    Case, spaces, quotes and brackets do not matter, unless they tell two labels apart.
+    """
+
+    def loose(text: str) -> str:
+        return re.sub(r"[()'\s_]", "", text).casefold()
+
+    exact, alike = {label_text(label): label for label in known}, dict[str, list[Any]]()
+    for text, label in exact.items():
+        alike.setdefault(loose(show(label) if isinstance(label, tuple) else text), []).append(label)
+
+    def match(cell: Any) -> Any:
+        text = re.sub(INERT, r"\1", label_text(cell))
+        near = alike.get(loose(text)) or alike.get(loose(text).removesuffix(".0"), [])
+        return exact.get(text, near[0] if len(near) == 1 else text)
+
+    return match
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,9 @@ class Layout:
             for name in table.columns.difference(LABELS, sort=False)
             if name in KNOWN or holds_numbers(table[name])
         ]
-        return table.assign(**self._numbers(sheet, table[numeric]))
+        return table.assign(**self.numbers(sheet, table[numeric]))
 
-    def _numbers(self, sheet: Sheet, table: pd.DataFrame) -> dict[Any, pd.Series]:
+    def numbers(self, sheet: Sheet, table: pd.DataFrame) -> dict[Any, pd.Series]:
         mark = self.decimal or cells.decimal_mark(column for _, column in table.items())
         return {name: cells.as_numbers(c, mark, sheet.separator) for name, c in table.items()}
 
@@ -167,16 +167,16 @@ class Layout:
             column: text
             for column, text in enumerate(tops[at])
             if column > side.name
-            and (text in across or (text and not _is_sum(text) and holds_numbers(body[column])))
+            and (text in across or (text and not is_sum(text) and holds_numbers(body[column])))
         }
-        sums = side.index[side.map(_is_sum).astype(bool) & ~side.isin(down)] if down else []
+        sums = side.index[side.map(is_sum).astype(bool) & ~side.isin(down)] if down else []
         body = body[list(heads)].drop(sums).dropna(how="all")
         side = side.reindex(body.index)
         for kind, texts in (("row", side.dropna()), ("column", pd.Series(heads))):
             twice = texts[texts.duplicated()]
             repeats = (f"{sheet.place}: {text!r} heads more than one {kind}." for text in twice)
             self.faults.add(repeats, len(twice))
-        numbers = pd.DataFrame(self._numbers(sheet, body)).to_numpy()
+        numbers = pd.DataFrame(self.numbers(sheet, body)).to_numpy()
         row, column = np.nonzero(body.notna().to_numpy())
         labels = side.to_numpy(object)[row], np.array(list(heads.values()), object)[column]
         return pd.DataFrame(dict(enumerate([*labels, numbers[row, column]])), body.index[row])
@@ -237,7 +237,7 @@ class Layout:
         return table
 
 
-def _is_sum(label: str) -> bool:
+def is_sum(label: str) -> bool:
     return squeezed(label) in ("total", "sum", "rowsum", "check")
 
 

@@ -17,7 +17,7 @@ from dpopt.files import SAVED, SOURCES, Location, as_path
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
 from dpopt.io.headers import Headers
-from dpopt.io.layouts import Layout, labelled
+from dpopt.io.layouts import Layout
 from dpopt.io.prism import read_explicit
 from dpopt.io.sheets import TABLES, sheets_of
 
@@ -119,13 +119,6 @@ def _files(given: Location | Iterable[Location]) -> list[Path]:
         if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
             raise ModelError(f"Cannot read {path}: save it as .xlsx or .csv first.")
     return paths
-
-
-def read_table(path: Location) -> pd.DataFrame:
-    """Any table with a header: labels and numbers read, and indexed by row number."""
-    layout = Layout(Headers(), Faults())
-    sheets = sheets_of(as_path(path), layout.headers)
-    return labelled([layout.table(layout.likeliest(sheets))])[0]
 
 
 def read_states(path: Location) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from dpopt.files import Location, as_path, replacing
 from dpopt.kernels.base import Floats
 
 LONGEST_NAME = 120
+NEGATED = "The objective is negated: the maximum is minus the minimum that a solver reports."
 MPS_ROW = {"<=": "L", ">=": "G", "==": "E"}
 
 
@@ -61,14 +62,16 @@ def _lp(sheet: Sheet) -> Iterator[str]:
 
 
 def _mps(sheet: Sheet) -> Iterator[str]:
+    """Always a minimisation: CBC ignores a section that says otherwise, and GLPK refuses it."""
     matrix, rows = sheet.matrix.tocsc(), sheet.rows
-    yield from ("NAME dpopt", "OBJSENSE", " MAX" if sheet.maximise else " MIN")
-    yield from ("ROWS", " N objective")
+    objective = 0.0 - sheet.objective if sheet.maximise else sheet.objective
+    yield from [f"* {NEGATED}"] * sheet.maximise
+    yield from ("NAME dpopt FREE", "ROWS", " N objective")
     yield from (f" {MPS_ROW[r]} {name}" for name, r in zip(rows, sheet.relations, strict=True))
     yield "COLUMNS"
     for column, name in enumerate(sheet.columns):
         span = slice(*matrix.indptr[column : column + 2])
-        yield f" {name} objective {float(sheet.objective[column])!r}"
+        yield f" {name} objective {float(objective[column])!r}"
         for row, entry in zip(matrix.indices[span], matrix.data[span].tolist(), strict=True):
             yield f" {name} {rows[row]} {entry!r}"
     yield "RHS"

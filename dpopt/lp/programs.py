@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from threading import Thread
 from types import MappingProxyType
 from typing import Any
@@ -15,7 +16,7 @@ from dpopt.criteria.balance import Balance
 from dpopt.errors import ModelError
 from dpopt.kernels.base import Floats
 from dpopt.lp.endings import InconclusiveError, NoOptimumError, OutOfTimeError
-from dpopt.lp.highs import HIGHS_OPTIONS, typical
+from dpopt.lp.highs import HIGHS_OPTIONS, routes, typical
 
 
 class Program(cp.Problem):
@@ -33,10 +34,21 @@ class Program(cp.Problem):
         return self
 
     def solve(self, solver: Any = None, **options: Any) -> Any:
-        if solver in (None, cp.HIGHS):
-            solver, given = cp.HIGHS, options.get("highs_options", {})
-            options["highs_options"] = {**HIGHS_OPTIONS, **self.scaling, **given}
-        return super().solve(solver=solver, **options)
+        if solver not in (None, cp.HIGHS):
+            return super().solve(solver=solver, **options)
+        ways = [options.pop("highs_options", {})]
+        if not (ways[0] or options or self.is_mixed_integer()) and self.objective.expr.is_pwl():
+            rows = max(
+                self.size_metrics.num_scalar_variables, self.size_metrics.num_scalar_leq_constr
+            )
+            ways = [way for _, way in routes(rows, 1e-9)]
+        *first, last = (HIGHS_OPTIONS | dict(self.scaling) | way for way in ways)
+        for way in first:
+            with suppress(cp.SolverError, ValueError):
+                super().solve(solver=cp.HIGHS, highs_options=way)
+                if self.status == cp.OPTIMAL:
+                    return self.value
+        return super().solve(solver=cp.HIGHS, highs_options=last, **options)
 
 
 def primal(

@@ -104,7 +104,7 @@ def agreement(report: CrossCheck, ax: Axes | None = None) -> Axes:
     wrong, distance = (table["status"] == DISAGREES).to_numpy(), np.clip(distance, low, high)
     ax.barh(place, np.clip(bound, low, high) - low, 0.5, low, color=style.SKY, label="proved bound")
     for rows, shape, colour, label in (
-        (~wrong, "o", style.INK, "actual distance"),
+        (~wrong, "o", style.ink(), "actual distance"),
         (wrong, "X", style.RED, "disagrees"),
     ):
         if rows.any():
@@ -116,6 +116,6 @@ def agreement(report: CrossCheck, ax: Axes | None = None) -> Axes:
     ax.set_yticks(place, names)
     ax.set(xscale="log", xlim=(low, high), ylim=(len(table) - 0.5, -0.5))
     style.legend(ax)
-    verdict = "the methods agree" if report.agree else report.verdict
+    verdict = "the methods agree" if report.agree else report.verdict.split(". ")[0]
     across = "largest error in any state (0 at the left edge)"
     return style.describe(ax, f"Cross-check: {verdict}", across, "method")

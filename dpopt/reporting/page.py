@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from dpopt.checking.report import CrossCheck
+from dpopt.constrained.solution import Limited
 from dpopt.core.policy import Policy
 from dpopt.core.rules import policy_rule
 from dpopt.criteria import Average
@@ -88,11 +89,11 @@ def _pictures(result: Any, *draws: Callable[..., Any]) -> Iterator[str]:
     """Each different picture once."""
     from matplotlib.figure import Figure
 
-    from dpopt.plots.style import SIZE
+    from dpopt.plots.style import figure_size
 
     seen = set()
     for draw in draws:
-        figure, png = Figure(SIZE, layout="constrained"), BytesIO()
+        figure, png = Figure(figure_size(), layout="constrained"), BytesIO()
         title = draw(result, ax=figure.add_subplot()).get_title("left")
         if title not in seen:
             seen.add(title)
@@ -203,8 +204,10 @@ def _certificate(result: Evaluation | CrossCheck, solved: Evaluation | None) -> 
         claim = f"No state's {worth} is further than {{}} from the policy's true one."
         if isinstance(solved, Solution):
             claim = f"No state's {worth} is further than {{}} from the best possible."
-            if len(solved.constraints):
-                claim = "No policy that meets the limits improves the objective by more than {}."
+        if isinstance(solved, Limited):
+            claim = "No policy that meets the limits improves the objective by more than {}."
+        if solved.error_bound == np.inf:
+            claim = "No bound on the error is proved."
         yield _tag("p", claim.format(f"{solved.error_bound:.1e}"))
     if isinstance(result, CrossCheck):
         yield _table(result.summary().tables[0].reset_index())

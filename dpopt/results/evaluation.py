@@ -198,7 +198,9 @@ class Evaluation(Estimate, Summarised):
             "criterion": self.question.goal,
             "start": self.question.start_description,
             "objective": number(self.objective, self.error_bound),
-            "error bound": f"{self.error_bound:.1e}",
+            "error bound": f"{self.error_bound:.1e}"
+            if self.error_bound < np.inf
+            else "none proved",
         }
 
     def _table(self, shown: np.ndarray) -> pd.DataFrame:

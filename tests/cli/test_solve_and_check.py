@@ -71,6 +71,78 @@ def test_checking_your_own_answer(dpopt, tmp_path):
         status, text = dpopt("check", MACHINE, "--average", "--policy", own)
         assert status == expected
     assert "loses 60.6061" in text
+    assert "'major_wear' it takes 'replace', but 'overhaul' is better" in text
+
+
+@pytest.mark.parametrize(
+    ("option", "text"),
+    [
+        (
+            "--value",
+            "State;Gain\nNew;1666,67\nminor wear;1666,67\nmajor_wear;1666,67\ninoperable;1666,67",
+        ),
+        (
+            "--bias",
+            "Task 3\n\nstate,h\nnew,-13000/3\nminor_wear,-3000\nmajor_wear,-2000/3\ninoperable,0",
+        ),
+        ("--bias", "0\n1333.3\n3666.7\n4333.3\n"),
+        (
+            "--policy",
+            ",do_nothing,replace,overhaul,note\nTotal,2,1,1\nnew,1,,\nminor_wear,1,0,\nmajor_wear,0,0,1\ninoperable,,1,",
+        ),
+        ("--policy", "1 0 0\n1 0 0\n0 0 1\n0 1 0\n".replace(" ", "\t")),
+        (
+            "--occupancy",
+            "state,action,y\nnew,do_nothing,9.5%\nminor_wear,do_nothing,71.4%\n"
+            "major_wear,overhaul,9.5%\ninoperable,replace,9.5%",
+        ),
+    ],
+)
+def test_answers_as_people_save_them(dpopt, tmp_path, option, text):
+    (own := tmp_path / "own.csv").write_text(text)
+    status, printed = dpopt("check", MACHINE, "--average", option, own)
+    assert (status, printed.count("agrees")) == (0, 6), printed
+
+
+@pytest.mark.parametrize("flags", [["--average"], ["--horizon", 3], ["--discount", "4/5"]])
+def test_a_report_passes_as_an_answer(dpopt, tmp_path, flags):
+    book = tmp_path / "out.xlsx"
+    assert dpopt("solve", MACHINE, *flags, "--out", book)[0] == 0
+    options = ["--value", "--policy", "--occupancy"] + ["--bias"] * (flags == ["--average"])
+    status, printed = dpopt(
+        "check", MACHINE, *flags, *(x for name in options for x in (name, book))
+    )
+    assert (status, printed.count("agrees") >= 5 + len(options)) == (0, True), printed
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "message"),
+    [
+        (
+            "--value",
+            "state,value\nnew,1\nminr_wear,2",
+            "Row 3: the model has no state 'minr_wear'. Did",
+        ),
+        ("--value", "state,value\nnew,1\nminor_wear,two\nmajor_wear,3", "Row 3 has 'two'"),
+        ("--value", "state,value\nnew,1\nnew,2", "more than one number for state 'new'"),
+        ("--value", "state,a,b\nnew,1,2", "needs the columns 'state' and 'value'"),
+        ("--policy", "state,action\nnew,wait", "Row 2: the model has no action 'wait'"),
+        ("--occupancy", "", "is empty"),
+        ("--value", "new,1\nminor_wear,2", "has no header"),
+    ],
+)
+def test_an_answer_that_cannot_be_read(dpopt, tmp_path, option, text, message):
+    (own := tmp_path / "own.csv").write_text(text)
+    status, printed = dpopt("check", MACHINE, "--average", option, own)
+    assert status == 2
+    assert message in printed
+
+
+def test_a_gain_and_two_methods_of_one_kind(dpopt):
+    methods = ["--method", "value_iteration", "--method", "policy_iteration"]
+    assert dpopt("check", MACHINE, "--average", "--gain", "5000/3", *methods)[0] == 0
+    assert dpopt("check", MACHINE, "--average", "--gain", "1727.27")[0] == 1
+    assert dpopt("check", MACHINE, "--discount", "4/5", "--gain", "1")[0] == 2
 
 
 def test_importing_leaves_the_slow_libraries_alone():

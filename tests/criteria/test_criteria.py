@@ -206,3 +206,23 @@ def test_a_metric_named_as_a_rate_survives_a_table():
     mdp = dp.MDP.from_rates([0, 1], [0, 0], [[0, 2], [2, 0]], costs=1, metrics={"fuel_rate": 3})
     again = dp.MDP.from_table(mdp.to_frame())
     assert dp.solve(again, dp.Average()).metrics["fuel_rate"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize("criterion", [dp.Average(), dp.Discounted(rate=0.1)], ids=repr)
+@pytest.mark.parametrize("limits", [[], ["time_in(down) <= 100"]])
+def test_a_rate_model_s_losses_are_in_the_units_that_were_typed(criterion, limits):
+    def solve(slow_cost, extra=0):
+        rates, costs = [[0, 1 / 3], [1, 0], [3, 0], [500, 0]], [0, slow_cost, 24, 1e6]
+        pairs = ["up", "down", "down", "down"], ["run", "slow", "fast", "frantic"], rates, costs
+        *pairs, costs = (column[: 3 + extra] for column in pairs)
+        mdp = dp.MDP.from_rates(*pairs, costs=costs, states=["up", "down"])
+        return dp.solve(mdp, criterion, subject_to=limits)
+
+    solution, slow = solve(11), ("down", "slow")
+    edge = 11 - solution.reduced_costs[slow]
+    assert [solve(edge + step).policy["down"] for step in (-1e-4, 1e-4)] == ["slow", "fast"]
+    ranges = dp.reward_ranges(solution, [slow]).iloc[0]
+    assert ranges[["cost", "lowest"]].tolist() == pytest.approx([11, edge])
+    faster_clock = solve(11, extra=1)
+    assert faster_clock.q_values[:3].tolist() == pytest.approx(solution.q_values.tolist())
+    assert faster_clock.reduced_costs[slow] == pytest.approx(11 - edge)

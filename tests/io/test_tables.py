@@ -9,7 +9,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dpopt as dp
-from dpopt.io.reading import read_table
 
 HEADER = ["state", "action", "next_state", "probability", "cost"]
 ROWS = [
@@ -242,11 +241,6 @@ def test_unreadable_files(text_file, tmp_path):
     for name in ("m.xlsx", "m.parquet", "m.xls"):
         assert "Cannot read" in refusal(text_file(CSV, name))
     assert "name of a file" in refusal(pd.DataFrame)
-
-
-def test_any_table(text_file):
-    table = read_table(text_file("State;Value\n1;2,5\n"))
-    assert table.to_dict("index") == {2: {"state": 1, "Value": 2.5}}
 
 
 @settings(

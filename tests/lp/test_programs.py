@@ -4,6 +4,7 @@ import pytest
 
 import dpopt as dp
 from benchmarks import workloads
+from dpopt.lp import highs
 from dpopt.lp.proof import basic_rows, improvement
 from dpopt.lp.solvers import engines_for
 from tests import oracle
@@ -86,3 +87,28 @@ def test_a_solution_of_your_own_program_is_not_saved_as_something_else(tmp_path)
         dp.save(solution, tmp_path / "own.dpopt")
     dp.write(solution, tmp_path / "own.json")
     assert [path.name for path in tmp_path.iterdir()] == ["own.json"]
+
+
+def test_a_long_queue_that_presolve_calls_unbounded():
+    queue = dp.models.admission_control(1, 5, 3, 0.2, capacity=60)
+    lp, best = dp.formulate(queue, dp.Average()), pytest.approx(3 - 0.2 * 0.25)  # M/M/1
+    assert lp.primal.solve() == best
+    assert lp.dual.solve() == best
+    assert dp.solve(queue, dp.Average(), "dual_lp").objective == best
+
+
+def test_a_call_that_highs_refuses_raises():
+    with pytest.raises(dp.ConvergenceError, match="HiGHS refused the linear program, in addRows"):
+        highs.load(np.full((1, 1), 1e17), [0], [1], np.ones(1), large_matrix_value=1e15)
+
+
+@pytest.mark.parametrize("method", ["auto", "dual_lp"])
+def test_a_huge_penalty_under_limits(method):
+    random = np.random.default_rng(1)
+    moves, costs = random.dirichlet(np.ones(12), (12, 3)), 10 + 90 * random.random((12, 3))
+    used, answers = {name: random.random((12, 3)) for name in "abcd"}, []
+    for costs[0, 2] in (1e6, 1e17, 1e30):
+        mdp = dp.MDP.from_arrays(moves, costs=costs, metrics=used)
+        limits = [f"{name} <= 5" for name in used]
+        answers.append(dp.solve(mdp, dp.Discounted(0.9), method, subject_to=limits).objective)
+    assert answers == pytest.approx([answers[0]] * 3, rel=1e-9)

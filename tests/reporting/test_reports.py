@@ -10,7 +10,7 @@ import pytest
 
 import dpopt as dp
 from dpopt.cli.template import template
-from dpopt.io.reading import read_table
+from dpopt.io.answers import read_answer
 from dpopt.reporting import workbook
 
 MACHINE = Path(__file__).parents[2] / "models" / "machine_maintenance.csv"
@@ -48,8 +48,9 @@ class Page(HTMLParser):
 def test_csv_is_inert_and_reads_back(tmp_path, hostile):
     dp.write(hostile, path := tmp_path / "out.csv")
     assert not re.search(r"(^|,)[=+@-]", path.read_text("utf-8-sig"), re.MULTILINE)
-    table = read_table(path)
+    table = read_answer(path, hostile.mdp, "value")
     assert dict(zip(table["state"], table["value"], strict=True)) == hostile.value.to_dict()
+    table = read_answer(path, hostile.mdp, "action")
     assert dp.evaluate(hostile.mdp, hostile.criterion, table).policy == hostile.policy
 
 

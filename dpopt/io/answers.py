@@ -1,0 +1,138 @@
+"""Someone's own values, bias, policy or occupancy, from a table as people keep it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.builders import labels
+from dpopt.builders.faults import Faults
+from dpopt.builders.tables import squeezed
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.io import cells
+from dpopt.io.headers import Headers
+from dpopt.io.layouts import Layout, is_sum
+from dpopt.io.sheets import Sheet, sheets_of
+
+HEADERS = {  # for the column that holds each kind of answer, without case or spacing
+    "value": ("value", "gain", "v", "g"),
+    "bias": ("bias", "relativevalue", "h"),
+    "action": ("action", "policy"),
+    "occupancy": ("occupancy", "flow", "x"),
+}
+KEYS = ("component", "weight", "period", "state", "action", "probability")
+
+
+def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
+    """One of `HEADERS`, in a form that `crosscheck` takes, and with the model's own labels.
+
+    Raises:
+        ModelError: naming the row of a state, an action or a number that cannot be read.
+    """
+    layout = Layout(Headers(), Faults())
+
+    def telling(sheet: Sheet) -> tuple[bool, bool, int]:
+        names = list(map(squeezed, layout.header(sheet)[1]))
+        return "state" in names, not set(names).isdisjoint(HEADERS[kind]), len(names)
+
+    sheet = max(sheets_of(path, layout.headers), key=telling)
+    actions = [action for model in mdp.periods or [mdp] for action in model.action_labels]
+    spell = {"state": cells.matcher(mdp.states), "action": cells.matcher(actions)}
+    if "state" not in layout.header(sheet)[1] and (at := _first_full_row(sheet)) is not None:
+        first = sheet.top[at]
+        if first[0] is not None and all(map(_is_number, first)):
+            with Faults() as faults, faults.caught(sheet.place):
+                return _bare_numbers(sheet.below(at - 1), sheet, layout, kind)
+        if spell["state"](first[0]) in mdp.states:
+            raise ModelError(
+                f"{sheet.place} has no header. Add a first row such as state,"
+                f"{'action,' * (kind == 'occupancy')}{kind}."
+            )
+        names = layout.headers.names(first)  # a matrix's corner is empty, or the user's own word
+        first[next((k for k, name in enumerate(names) if name not in KEYS), 0)] = "state"
+    table, (at, names) = layout.table(sheet), layout.header(sheet)
+    sums = table["state"].map(lambda cell: is_sum(str(cell))) if "state" in table else False
+    table = table[~sums | table["state"].isin(mdp.states)] if np.any(sums) else table
+    heads = dict(zip(names, sheet.top[at], strict=True))
+    across = {name: spell["action"](heads[name]) for name in table if name not in KEYS}
+    named = {name: action for name, action in across.items() if action in actions}
+    wide = "action" not in table and kind in ("action", "occupancy") and bool(named)
+    with Faults() as faults, faults.caught(sheet.place):
+        if not wide:
+            table = _narrowed(table, kind)
+        for name in across.keys() - named.keys() if wide else ():
+            if hint := labels.suggestion(name, actions):
+                raise ModelError(f"The model has no action {name!r}.{hint}")
+            del table[name]  # a note, or a sum
+        for name in table.columns:
+            if name in spell:
+                known = mdp.states if name == "state" else actions
+                table[name] = _labels(table[name], map(spell[name], table[name]), known)
+            else:
+                table[name] = _numbers(table[name], blank=wide or name != kind)
+    return table.rename(columns=named) if wide else table
+
+
+def _first_full_row(sheet: Sheet) -> int | None:
+    """Below any title, which reaches no further than the first column."""
+    reach = [
+        max((k + 1 for k, c in enumerate(row) if c is not None), default=0) for row in sheet.top
+    ]
+    return next((at for at, width in enumerate(reach) if width >= min(max(*reach, 1), 2)), None)
+
+
+def _is_number(cell: Any) -> bool:
+    return cell is None or isinstance(cells.as_number(cell, None, None), float)
+
+
+def _bare_numbers(grid: pd.DataFrame, sheet: Sheet, layout: Layout, kind: str) -> Any:
+    """With no header and no labels, as a program saves an array, they are in the model's order."""
+    grid = grid.dropna(axis=1, how="all")
+    columns = [_numbers(column, blank=False) for column in layout.numbers(sheet, grid).values()]
+    array = pd.concat(columns, axis=1).to_numpy().squeeze()
+    return array.tolist() if kind == "action" and array.ndim == 1 else array
+
+
+def _narrowed(table: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """The keys and the answer: the column named for it, or else the only one that is left."""
+    named = [name for word in HEADERS[kind] for name in table if squeezed(name) == word]
+    taken = {*KEYS, *(word for words in HEADERS.values() for word in words)}
+    spare = [name for name in table if squeezed(name) not in taken]
+    if kind == "occupancy" and "probability" in table and not spare:
+        spare = ["probability"]
+    if not (named or len(spare) == 1) or (kind == "occupancy" and "action" not in table):
+        pairs = "'state', 'action'" if kind == "occupancy" else "'state'"
+        matrix = ", or one for each action" * (kind in ("action", "occupancy"))
+        raise ModelError(
+            f"It needs the columns {pairs} and {kind!r}{matrix}. Its header has "
+            f"{', '.join(map(repr, table.columns[:12]))}."
+        )
+    table = table.assign(**{kind: table[(named or spare)[0]]})
+    keys = KEYS if kind == "action" else ("period", "state", *["action"] * (kind == "occupancy"))
+    return table[[name for name in dict.fromkeys([*keys, kind]) if name in table]]
+
+
+def _labels(texts: pd.Series, spelt: Iterable[Any], known: Iterable[Any]) -> pd.Series:
+    """An action may be left empty, as in a terminal state."""
+    column, members = pd.Series(list(spelt), texts.index, object), set(known)
+    for row, label in column.items():
+        if label not in members and not (texts.name == "action" and pd.isna(texts[row])):
+            if pd.isna(texts[row]):
+                raise ModelError(f"Row {row} has no state.")
+            hint = labels.suggestion(label, known)
+            raise ModelError(f"Row {row}: the model has no {texts.name} {label!r}.{hint}")
+    return column.where(texts.notna(), None)
+
+
+def _numbers(column: pd.Series, blank: bool) -> pd.Series:
+    texts = column.map(lambda cell: getattr(cell, "cell", cell)).astype(object)
+    numbers = pd.to_numeric(texts.where(texts.isin(["inf", "-inf"])), errors="coerce")
+    numbers = numbers.fillna(pd.to_numeric(column.astype(object), errors="coerce"))
+    if len(bad := column.index[numbers.isna() & (column.notna() | (not blank))]):
+        cell = column[bad[0]]
+        found = "is empty" if pd.isna(cell) else f"has {cell!r}"
+        raise ModelError(f"Row {bad[0]} {found} where a number is needed.")
+    return numbers.astype(int) if column.name == "period" and (numbers % 1 == 0).all() else numbers
