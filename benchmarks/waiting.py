@@ -18,9 +18,9 @@ from scipy.stats import poisson
 
 import dpopt as dp
 from benchmarks import workloads as w
-from dpopt.kernels.base import threaded
-from dpopt.problems import dynamics as dyn
-from dpopt.problems.structure import Graph
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.structure import Graph
+from dpopt.algorithms.kernels.base import threaded
 
 
 def best(call, repeat=3):

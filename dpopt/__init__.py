@@ -3,35 +3,37 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dpopt.builders.system import SystemEquation
-from dpopt.checking.crosscheck import crosscheck
-from dpopt.checking.report import CrossCheck
-from dpopt.constrained.frontier import frontier
-from dpopt.constrained.rewards import reward_ranges
+from dpopt.analysis.checking.crosscheck import crosscheck
+from dpopt.analysis.checking.report import CrossCheck
+from dpopt.analysis.frontier import frontier
+from dpopt.analysis.ranging import reward_ranges
+from dpopt.core.builders.system import SystemEquation
 from dpopt.core.constraints import time_in
+from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy
 from dpopt.core.rules import policy_rule
-from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
 from dpopt.errors import ConvergenceError, DpoptError, InfeasibleError, LabelError, ModelError
-from dpopt.graphs.induction import backward_induction
-from dpopt.graphs.plan import Plan
-from dpopt.graphs.staged import staged_graph
 from dpopt.io import read
-from dpopt.optimise import evaluate, solve
-from dpopt.results.evaluation import Evaluation
-from dpopt.results.solution import Solution
-from dpopt.solving.unconstrained import iterate
+from dpopt.solvers.graphs.induction import backward_induction
+from dpopt.solvers.graphs.plan import Plan
+from dpopt.solvers.graphs.staged import staged_graph
+from dpopt.solvers.results.evaluation import Evaluation
+from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solve import evaluate, solve
+from dpopt.solvers.unconstrained import iterate
 
 if TYPE_CHECKING:
-    from dpopt import approximate, interop, models, plots, teaching
+    from dpopt import approximate, models, teaching
     from dpopt.analysis.simulation import simulate
-    from dpopt.formulation import formulate
+    from dpopt.analysis.studies import sweep
+    from dpopt.io import interop
+    from dpopt.io.scenarios import read_scenario
     from dpopt.io.storage import load, save
-    from dpopt.plots import plot
-    from dpopt.reporting import write
-    from dpopt.scenarios import read_scenario
-    from dpopt.studies import sweep
+    from dpopt.reports import plots
+    from dpopt.reports.plots import plot
+    from dpopt.reports.writing import write
+    from dpopt.solvers.formulation import formulate
     from dpopt.teaching import explain
 
 __version__ = "0.1.0"
@@ -40,18 +42,18 @@ __version__ = "0.1.0"
 _ON_FIRST_USE = {
     "approximate": "approximate",
     "explain": "teaching",
-    "formulate": "formulation",
-    "interop": "interop",
+    "formulate": "solvers.formulation",
+    "interop": "io.interop",
     "load": "io.storage",
     "models": "models",
-    "plot": "plots",
-    "plots": "plots",
-    "read_scenario": "scenarios",
+    "plot": "reports.plots",
+    "plots": "reports.plots",
+    "read_scenario": "io.scenarios",
     "save": "io.storage",
     "simulate": "analysis.simulation",
-    "sweep": "studies",
+    "sweep": "analysis.studies",
     "teaching": "teaching",
-    "write": "reporting",
+    "write": "reports.writing",
 }
 
 __all__ = [
@@ -105,7 +107,7 @@ def __getattr__(name: str) -> Any:
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'dpopt' has no attribute {name!r}")
     module = import_module(f"dpopt.{_ON_FIRST_USE[name]}")
-    return module if _ON_FIRST_USE[name] == name else getattr(module, name)
+    return module if _ON_FIRST_USE[name].split(".")[-1] == name else getattr(module, name)
 
 
 def __dir__() -> list[str]:

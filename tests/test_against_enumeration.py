@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dpopt as dp
-from dpopt.solving.options import methods_for
+from dpopt.solvers.options import methods_for
 from tests import oracle
 
 SEEDS = range(int(os.environ.get("DPOPT_SEEDS", "25")))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dpopt as dp
-from dpopt.solving.options import METHODS, methods_for
+from dpopt.solvers.options import METHODS, methods_for
 from tests import oracle
 
 CASES = {path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("cases/*")}

@@ -1,1 +1,1 @@
-"""Further questions about a model and a policy."""
+"""Questions about an answer: is it right, what would move it, and how does it play out?"""

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from dpopt.builders.labels import show
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.structure import recurrent_classes
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.algorithms.kernels.walks import Course, Diary, Walkers, walk
+from dpopt.core.criteria import Average, Discounted, FiniteHorizon, Total
+from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
-from dpopt.criteria import Average, Discounted, FiniteHorizon, Total
+from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError, ModelError
-from dpopt.kernels.base import Floats, Ints
-from dpopt.kernels.walks import Course, Diary, Walkers, walk
-from dpopt.problems import dynamics as dyn
-from dpopt.problems.structure import recurrent_classes
-from dpopt.results.iterate import Question
 
 UNTIL_THE_END = 500_000_000  # decisions, over all runs, after which a total is given up
 NONE = np.empty(0)

@@ -9,15 +9,15 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from dpopt.analysis.runs import Runs
-from dpopt.builders import labels
+from dpopt.core import labels
 from dpopt.core.counts import whole
+from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon
+from dpopt.core.criteria.discounted import is_number
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon
-from dpopt.criteria.discounted import is_number
+from dpopt.core.question import ask
 from dpopt.errors import ModelError
-from dpopt.optimise import evaluate
-from dpopt.results.iterate import ask
-from dpopt.results.summary import Summarised, Summary
+from dpopt.solvers.results.summary import Summarised, Summary
+from dpopt.solvers.solve import evaluate
 
 AVERAGE_RUNS, AVERAGE_PERIODS = 30, 100_000
 RUNS, FEWEST_RUNS = 10_000, 30

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.rules import BATCH
 from dpopt.approximate.spaces import Space, distinct
 from dpopt.approximate.walks import Steps
-from dpopt.builders.decisions import chunks
+from dpopt.core.builders.decisions import chunks
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Floats, Ints
 
 TIE = 1e-11
 

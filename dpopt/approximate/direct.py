@@ -18,12 +18,12 @@ from dpopt.approximate.rules import NotAllowedError, Rule, from_function
 from dpopt.approximate.simulators import Table, simulator
 from dpopt.approximate.spaces import generator
 from dpopt.approximate.walks import returns
-from dpopt.builders.decisions import settings
+from dpopt.core.builders.decisions import settings
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
-from dpopt.criteria.discounted import is_number
+from dpopt.core.criteria import Criterion
+from dpopt.core.criteria.discounted import is_number
 from dpopt.errors import ModelError
-from dpopt.results.evaluation import evaluate
+from dpopt.solvers.results.evaluation import evaluate
 
 POPULATION = 8  # candidates for each parameter
 

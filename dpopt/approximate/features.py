@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from dpopt.algorithms.kernels.base import Floats
 from dpopt.approximate.simulators import Table
 from dpopt.approximate.spaces import Space, as_rows, check_room, distinct
-from dpopt.builders import labels
+from dpopt.core import labels
 from dpopt.core.counts import whole
 from dpopt.errors import DpoptError, ModelError
-from dpopt.kernels.base import Floats
 
 OfStates = Callable[[np.ndarray], np.ndarray]
 FEWER = "Use fewer features, or lower samples=."

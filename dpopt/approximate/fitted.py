@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.kernels.base import Floats
 from dpopt.approximate.batches import Batch, greedy, lookahead, sampled
 from dpopt.approximate.features import prepared
 from dpopt.approximate.logs import gather, support
@@ -23,9 +24,8 @@ from dpopt.approximate.simulators import simulator
 from dpopt.approximate.spaces import generator
 from dpopt.approximate.walks import sample_states
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
+from dpopt.core.criteria import Criterion
 from dpopt.errors import ConvergenceError
-from dpopt.kernels.base import Floats
 
 SETTLED = 1e-11  # a change this small, relative to the values, ends the iteration
 RUNAWAY = 1e3  # exact backups never change a value by more than the largest reward

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from dpopt.algorithms.kernels.base import Floats, Mask
 from dpopt.approximate.batches import Batch, first_best
 from dpopt.approximate.features import prepared
 from dpopt.approximate.logs import gather, support
@@ -19,10 +20,9 @@ from dpopt.approximate.regression import orthonormal, usual_features
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.spaces import generator
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
-from dpopt.criteria.discounted import is_number
+from dpopt.core.criteria import Criterion
+from dpopt.core.criteria.discounted import is_number
 from dpopt.errors import ConvergenceError, ModelError
-from dpopt.kernels.base import Floats, Mask
 
 MAX_COEFFICIENTS = 6_000
 SETTLED = 1e-3  # what a conservative step could still gain, as a share of the rewards' spread

@@ -7,22 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from dpopt.algorithms.kernels.base import Mask
 from dpopt.approximate.batches import Batch, observed, sampled
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.rules import as_rule, check_allowed
 from dpopt.approximate.simulators import NO_AVERAGE, Environment, simulator
 from dpopt.approximate.spaces import Space, as_rows, check_room, distinct
 from dpopt.approximate.walks import STRAYING, Steps, experience, sample_states
-from dpopt.builders import labels
-from dpopt.builders.faults import Faults
-from dpopt.builders.tables import LABELS, column_name, numbers_in
+from dpopt.core import labels
+from dpopt.core.builders.faults import Faults
+from dpopt.core.builders.tables import LABELS, column_name, numbers_in
 from dpopt.core.counts import whole
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
-from dpopt.interop import TERMINATED
-from dpopt.kernels.base import Mask
-from dpopt.results.summary import Summarised, Summary
+from dpopt.io.interop import TERMINATED
+from dpopt.solvers.results.summary import Summarised, Summary
 
 LOGGED_STEPS = 20_000
 NEIGHBOURS = 30

@@ -14,20 +14,20 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import Batch, greedy, lookahead, sampled
 from dpopt.approximate.features import prepared
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.simulators import Table, simulator
 from dpopt.approximate.spaces import Space, generator
 from dpopt.approximate.walks import sample_states
-from dpopt.builders import labels
+from dpopt.core import labels
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
+from dpopt.core.criteria import Criterion
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
-from dpopt.kernels.base import Floats, Ints
-from dpopt.lp.programs import Program, run
-from dpopt.problems import dynamics as dyn
-from dpopt.results.summary import number
+from dpopt.solvers.lp.programs import Program, run
+from dpopt.solvers.results.summary import number
 
 PER_ROUND = 500  # constraints added at a time, or more if there are many features
 SLACK = 1e-8  # a violation this small, relative to the terms of its constraint, is the solver's

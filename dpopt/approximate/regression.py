@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.kernels.base import Floats
 from dpopt.approximate.features import polynomial
 from dpopt.errors import DpoptError, ModelError
-from dpopt.kernels.base import Floats
 
 Predict = Callable[[Floats], Floats]
 Fit = Callable[[Floats], Predict]

@@ -13,14 +13,15 @@ from dpopt.approximate.rules import ModelRule, Rule
 from dpopt.approximate.simulators import Table
 from dpopt.approximate.spaces import Space
 from dpopt.approximate.walks import simulate
-from dpopt.builders.decisions import chunks
+from dpopt.core.builders.decisions import chunks
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Criterion
-from dpopt.optimise import solve
-from dpopt.results.evaluation import Evaluation, evaluate
-from dpopt.results.iterate import NotDefinedError, Question, ask
-from dpopt.results.solution import Solution
-from dpopt.results.summary import Summarised, Summary, number
+from dpopt.core.question import Question, ask
+from dpopt.solvers.results.evaluation import Evaluation, evaluate
+from dpopt.solvers.results.iterate import NotDefinedError
+from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.results.summary import Summarised, Summary, number
+from dpopt.solvers.solve import solve
 
 
 @dataclass(eq=False, repr=False)

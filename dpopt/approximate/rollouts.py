@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import greedy
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.results import Approximation
@@ -18,10 +19,9 @@ from dpopt.approximate.rules import BATCH, Rule, as_rule
 from dpopt.approximate.simulators import simulator
 from dpopt.approximate.spaces import Noise, Space, check_room, distinct, generator
 from dpopt.approximate.walks import walk
-from dpopt.builders.decisions import chunks
+from dpopt.core.builders.decisions import chunks
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
-from dpopt.kernels.base import Floats, Ints
+from dpopt.core.criteria import Criterion
 
 EVEN_DRAWS = 64  # a run's first numbers matter most, so these are spread evenly over the lanes
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.features import OfStates, StateFunction
 from dpopt.approximate.simulators import Table
 from dpopt.approximate.spaces import Noise, Space
-from dpopt.builders import labels
-from dpopt.builders.decisions import chunks
+from dpopt.core import labels
+from dpopt.core.builders.decisions import chunks
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Floats, Ints
-from dpopt.results.iterate import NotDefinedError
+from dpopt.solvers.results.iterate import NotDefinedError
 
 BATCH = 2**18  # pairs, outcomes or runs handled at a time
 QUICK = 50_000_000  # the effort that takes a few seconds

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import greedy
 from dpopt.approximate.features import OfStates, prepared
 from dpopt.approximate.regression import fitter, usual_features
@@ -20,8 +21,7 @@ from dpopt.approximate.spaces import distinct, generator
 from dpopt.approximate.trees import Search
 from dpopt.approximate.walks import sample_states
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
-from dpopt.kernels.base import Floats, Ints
+from dpopt.core.criteria import Criterion
 
 FIRST_RUNS = 16
 

@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.approximate.spaces import EPISODE, Move, Noise, Space, as_rows, check_room, distinct
-from dpopt.builders import labels
-from dpopt.builders.decisions import Scope, off_grid
-from dpopt.builders.system import SystemEquation
+from dpopt.core import labels
+from dpopt.core.builders.decisions import Scope, off_grid
+from dpopt.core.builders.system import SystemEquation
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Criterion
+from dpopt.core.question import ask
 from dpopt.errors import LabelError, ModelError
-from dpopt.interop import TERMINATED, from_gymnasium
-from dpopt.kernels.base import Floats, Ints, Mask
-from dpopt.problems import dynamics as dyn
-from dpopt.results.iterate import ask
+from dpopt.io.interop import TERMINATED, from_gymnasium
 
 FITTING_STATES, FITTING_TRANSITIONS = 500_000, 50_000_000  # a system this small is also solved
 NO_AVERAGE = "A process that ends has an average of 0. Use dp.Total() or dp.Discounted."

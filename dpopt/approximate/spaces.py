@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.builders.labels import show
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.counts import whole
+from dpopt.core.criteria import Average, Criterion, Discounted, Total
+from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Average, Criterion, Discounted, Total
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Floats, Ints, Mask
 
 MAX_NUMBERS = 200_000_000  # in any one array
 EPISODE = 1_000  # periods, at most

@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.kernels import learning
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.algorithms.kernels.learning import STEPS, Learner
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.simulators import Environment, Equation, Table, simulator
 from dpopt.approximate.spaces import Noise, Space, check_room, generator
 from dpopt.approximate.walks import episodes, share
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
+from dpopt.core.criteria import Criterion
 from dpopt.errors import ModelError
-from dpopt.kernels import learning
-from dpopt.kernels.base import Floats, Ints
-from dpopt.kernels.learning import STEPS, Learner
 
 MAX_STATES = 2_000_000
 FORGETTING = 0.005  # a pull on the actor towards equal chances, so that it does not settle too soon

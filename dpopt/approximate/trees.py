@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import greedy
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.results import Approximation
@@ -22,10 +23,9 @@ from dpopt.approximate.rollouts import Rollouts, fixed_luck, once_each
 from dpopt.approximate.rules import BATCH, Rule, as_rule
 from dpopt.approximate.simulators import simulator
 from dpopt.approximate.spaces import Space, check_room, generator
-from dpopt.builders.decisions import chunks
+from dpopt.core.builders.decisions import chunks
 from dpopt.core.counts import whole
-from dpopt.criteria import Criterion
-from dpopt.kernels.base import Floats, Ints
+from dpopt.core.criteria import Criterion
 
 SIMULATIONS = 32  # by default, for each action
 DOUBT = 0.25  # the share of each prior that is spread over all feasible actions

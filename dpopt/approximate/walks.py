@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import as_rule
 from dpopt.approximate.simulators import Table, simulator
 from dpopt.approximate.spaces import Noise, Space, check_room, generator
-from dpopt.builders.decisions import chunks
+from dpopt.core.builders.decisions import chunks
 from dpopt.core.counts import whole
+from dpopt.core.criteria import Criterion, Total
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Criterion, Total
 from dpopt.errors import ConvergenceError, ModelError
-from dpopt.kernels.base import Floats, Ints, Mask
 
 Act = Callable[[np.ndarray, Noise], Ints]
 LONGEST = 20_000  # periods after which a total is given up

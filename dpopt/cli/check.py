@@ -9,7 +9,7 @@ import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import NUMBER, Asked, asking
 from dpopt.io.answers import read_answer
-from dpopt.io.json import crosscheck_json
+from dpopt.reports.json import crosscheck_json
 
 
 def _yours(text: str, **settings: Any) -> Any:

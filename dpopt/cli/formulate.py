@@ -8,8 +8,8 @@ from typer import Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
-from dpopt.files import check_target
-from dpopt.lp.export import NEGATED
+from dpopt.core.files import check_target
+from dpopt.solvers.lp.export import NEGATED
 
 
 @asking

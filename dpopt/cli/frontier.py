@@ -7,7 +7,7 @@ from typer import Argument, Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
-from dpopt.io.json import table_json
+from dpopt.reports.json import table_json
 
 
 @asking

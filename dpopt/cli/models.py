@@ -15,8 +15,8 @@ def models(
 ) -> None:
     """List the library's models and their parameters."""
     # These load scipy.stats, which no other command should wait for.
+    from dpopt.io.scenarios import library_model
     from dpopt.models import FAMILIES
-    from dpopt.scenarios import library_model
 
     if name is not None:
         model = library_model(name)

@@ -27,11 +27,11 @@ Plot = Annotated[Path | None, Option(help="Draw the result in a .png, .svg or .p
 def check_files(out: list[Path] | None, plot: Path | None, inputs: list[Path]) -> None:
     """Refuse a bad file name before the work is done."""
     for path in out or []:
-        from dpopt.reporting import check_output  # slow to import
+        from dpopt.reports.writing import check_output  # slow to import
 
         check_output(path, inputs=inputs)
     if plot:
-        from dpopt.plots.choosing import check_picture  # likewise
+        from dpopt.reports.plots.choosing import check_picture  # likewise
 
         check_picture(plot, inputs)
 

@@ -7,8 +7,8 @@ from typer import Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
-from dpopt.io.json import solution_json
-from dpopt.results.summary import SHOWN_STATES
+from dpopt.reports.json import solution_json
+from dpopt.solvers.results.summary import SHOWN_STATES
 
 
 @asking

@@ -14,9 +14,9 @@ from typer import Exit, Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking, assignments
-from dpopt.files import SAVED
-from dpopt.io.json import table_json
-from dpopt.results.summary import number
+from dpopt.core.files import SAVED
+from dpopt.reports.json import table_json
+from dpopt.solvers.results.summary import number
 
 MAX_STEPS = 1_000_000
 ROWS_SHOWN = 60

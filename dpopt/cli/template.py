@@ -7,9 +7,9 @@ from typing import Annotated
 import pandas as pd
 from typer import Argument, Option
 
+from dpopt.core.files import replacing
 from dpopt.errors import ModelError
-from dpopt.files import replacing
-from dpopt.reporting.workbook import write_workbook
+from dpopt.reports.workbook import write_workbook
 
 EXAMPLE = pd.DataFrame(
     [

@@ -1,1 +1,1 @@
-"""The model and its policies."""
+"""The question: a model, its labels, a criterion, policies and limits."""

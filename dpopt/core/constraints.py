@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from dpopt.builders.labels import one_or_many, show, suggestion
-from dpopt.builders.parts import MAX_AMOUNT
+from dpopt.core.builders.parts import MAX_AMOUNT
+from dpopt.core.labels import one_or_many, show, suggestion
 from dpopt.errors import LabelError, ModelError
 
 Relation = Literal["<=", ">=", "=="]

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.builders import arrays, equation, events, functions, graphs, labels, rates, tables
-from dpopt.builders.labels import show
-from dpopt.builders.parts import Parts, check_amounts, per_pair, sense_of
-from dpopt.builders.periods import Periods, by_period
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.core import labels
+from dpopt.core.builders import arrays, equation, events, functions, graphs, rates, tables
+from dpopt.core.builders.parts import Parts, check_amounts, per_pair, sense_of
+from dpopt.core.builders.periods import Periods, by_period
 from dpopt.core.constraints import Expression
+from dpopt.core.labels import show
 from dpopt.errors import LabelError, ModelError
-from dpopt.kernels.base import Floats, Ints
-from dpopt.problems import dynamics as dyn
 
 Arguments = ParamSpec("Arguments")
 

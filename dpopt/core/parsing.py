@@ -3,7 +3,7 @@
 import re
 from typing import Any, NoReturn
 
-from dpopt.builders import labels
+from dpopt.core import labels
 from dpopt.core.constraints import Expression, Limit, Objective, Quantity, Ratio, time_in
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError

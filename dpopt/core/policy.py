@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.builders import labels
-from dpopt.builders.labels import show
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.core import labels
+from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Floats, Ints
-from dpopt.problems import dynamics as dyn
 
 
 class Policy(Mapping[Hashable, Any]):

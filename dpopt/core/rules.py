@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.structure import reachable
+from dpopt.algorithms.kernels.base import Mask
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.shapes import (
     Choices,
@@ -17,9 +20,6 @@ from dpopt.core.shapes import (
     threshold,
 )
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Mask
-from dpopt.problems import dynamics as dyn
-from dpopt.problems.structure import reachable
 
 INNER_SHARES = (0.9, 0.75, 0.5)  # of each queue's range, to look away from its truncation
 SHORTEST_QUEUE = 8

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.algorithms.kernels.base import Ints, Mask
 from dpopt.core.policy import Policy
-from dpopt.kernels.base import Ints, Mask
 
 MOST_RUNS = 6
 MOST_RANKED = 64

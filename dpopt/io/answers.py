@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.builders import labels
-from dpopt.builders.faults import Faults
-from dpopt.builders.tables import squeezed
+from dpopt.core import labels
+from dpopt.core.builders.faults import Faults
+from dpopt.core.builders.tables import squeezed
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.io import cells

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 
-from dpopt.builders.labels import show
+from dpopt.core.labels import show
 from dpopt.errors import ModelError
 
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.builders.labels import show, suggestion
-from dpopt.builders.parts import MAX_AMOUNT
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.builders.parts import MAX_AMOUNT
+from dpopt.core.files import text_of
+from dpopt.core.labels import show, suggestion
 from dpopt.core.mdp import MDP
 from dpopt.errors import LabelError, ModelError
-from dpopt.files import text_of
 from dpopt.io.cells import INTEGER
-from dpopt.kernels.base import Floats
 
 REACH = "reach"
 MAX_UNMENTIONED = 1_000_000  # states that a header may declare beyond those that lines could name

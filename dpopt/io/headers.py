@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dpopt.builders.tables import KNOWN, column_name, squeezed
+from dpopt.core.builders.tables import KNOWN, column_name, squeezed
 from dpopt.errors import ModelError
 
 SYNONYMS = {

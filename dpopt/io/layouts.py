@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.builders.faults import Faults
-from dpopt.builders.labels import show, suggestion
-from dpopt.builders.tables import AMOUNTS, KNOWN, LABELS, numbers_in, squeezed
+from dpopt.core.builders.faults import Faults
+from dpopt.core.builders.tables import AMOUNTS, KNOWN, LABELS, numbers_in, squeezed
+from dpopt.core.labels import show, suggestion
 from dpopt.errors import ModelError
 from dpopt.io import cells
 from dpopt.io.cells import holds_numbers, label_text

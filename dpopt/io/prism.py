@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import ModelError
 from dpopt.io.cells import INTEGER
 from dpopt.io.explicit import Explicit, Lines, parsing, real, whole
-from dpopt.kernels.base import Floats
 
 Entry = tuple[int, int, int, float, str]  # state, its choice, target, value, action
 

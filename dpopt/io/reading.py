@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from dpopt.builders import labels
-from dpopt.builders.faults import Faults
+from dpopt.core import labels
+from dpopt.core.builders.faults import Faults
+from dpopt.core.files import SAVED, SOURCES, Location, as_path
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
-from dpopt.files import SAVED, SOURCES, Location, as_path
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
 from dpopt.io.headers import Headers

@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.builders import labels
-from dpopt.builders.parts import MAX_AMOUNT, ROW_SUM_SLACK
-from dpopt.constrained.solution import DeterministicSolution, Limited
+from dpopt.algorithms.equations.problem import Answer
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.core import labels
+from dpopt.core.builders.parts import MAX_AMOUNT, ROW_SUM_SLACK
 from dpopt.core.constraints import Expression, Limit, Objective, Ratio, Term
+from dpopt.core.criteria import Average, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
-from dpopt.criteria import Average, Discounted, FiniteHorizon, Total
+from dpopt.core.question import Question
+from dpopt.core.restated import Restated
 from dpopt.io.archive import Kind, attributes
-from dpopt.kernels.base import Dynamics, Floats, Ints
-from dpopt.problems.problem import Answer
-from dpopt.results.evaluation import Evaluation
-from dpopt.results.iterate import History, Iterate, NotDefinedError, Question
-from dpopt.results.restated import Restated
-from dpopt.results.solution import Run, Solution
+from dpopt.solvers.constrained.solution import DeterministicSolution, Limited
+from dpopt.solvers.results.evaluation import Evaluation
+from dpopt.solvers.results.iterate import History, Iterate, NotDefinedError
+from dpopt.solvers.results.solution import Run, Solution
 
 ARRAYS = ("offsets", "row_of_pair", "indptr", "indices", "data", "reward")
 LABELS = ("states", "action_labels", "action_codes")

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from dpopt.core.files import reading, text_of
 from dpopt.errors import ModelError
-from dpopt.files import reading, text_of
 from dpopt.io.cells import unindexed
 from dpopt.io.headers import Headers
 

@@ -3,12 +3,12 @@
 from typing import Any
 from zipfile import ZipFile
 
+from dpopt.core.files import SAVED, SOURCES, Location, as_path, reading, replacing
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
-from dpopt.files import SAVED, SOURCES, Location, as_path, reading, replacing
 from dpopt.io.archive import Reader, Writer
 from dpopt.io.records import KINDS
-from dpopt.results.evaluation import Evaluation
+from dpopt.solvers.results.evaluation import Evaluation
 
 VERSION = 1
 

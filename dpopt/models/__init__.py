@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dpopt.builders.noise import distribution, rounded
+from dpopt.core.builders.noise import distribution, rounded
 from dpopt.core.mdp import MDP
 from dpopt.models.grids import gridworld
 from dpopt.models.howard import automobile, taxicab, toymaker

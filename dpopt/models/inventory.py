@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dpopt.builders.noise import Distribution, distribution
+from dpopt.core.builders.noise import Distribution, distribution
+from dpopt.core.criteria import FiniteHorizon
 from dpopt.core.mdp import MDP
-from dpopt.criteria import FiniteHorizon
 from dpopt.errors import ModelError
 from dpopt.models.parameters import (
     Amount,

@@ -10,15 +10,7 @@ import numpy as np
 
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
-from dpopt.models.parameters import (
-    AmountEach,
-    AmountRows,
-    Positive,
-    Positives,
-    Size,
-    checked,
-    each,
-)
+from dpopt.models.parameters import AmountEach, AmountRows, Positive, Positives, Size, checked, each
 from dpopt.models.queueing import load, look_up
 from dpopt.models.truncation import bounded_queues
 

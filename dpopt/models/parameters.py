@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
-from dpopt.builders.labels import suggestion
-from dpopt.builders.noise import Distribution, distribution
+from dpopt.core.builders.noise import Distribution, distribution
+from dpopt.core.labels import suggestion
 from dpopt.errors import ModelError
 
 Model = TypeVar("Model", bound=Callable[..., Any])

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dpopt.builders.system import SystemEquation
+from dpopt.core.builders.system import SystemEquation
 from dpopt.core.mdp import MDP
 from dpopt.models.inventory import roomy_stock, useful_stock
 from dpopt.models.parameters import Amount, Count, Delay, Span, Units, checked

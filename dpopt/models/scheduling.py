@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.builders.labels import numbers
+from dpopt.core.criteria import FiniteHorizon
+from dpopt.core.labels import numbers
 from dpopt.core.mdp import MDP
 from dpopt.core.rules import path
-from dpopt.criteria import FiniteHorizon
 from dpopt.errors import ModelError
 from dpopt.models.parameters import (
     AmountEach,
@@ -24,7 +24,7 @@ from dpopt.models.parameters import (
     checked,
     each,
 )
-from dpopt.results.evaluation import Evaluation
+from dpopt.solvers.results.evaluation import Evaluation
 
 MAX_JOBS = 62  # a subset is the bits of one integer
 MAX_SUBSETS = 2**22

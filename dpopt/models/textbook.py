@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.stats import poisson
 
-from dpopt.builders.decisions import MAX_TRANSITIONS
+from dpopt.core.builders.decisions import MAX_TRANSITIONS
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.models.parameters import (

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import ceil, log
 
-from dpopt.builders.parts import Bound
+from dpopt.core.builders.parts import Bound
+from dpopt.core.criteria import Average, Criterion
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Average, Criterion
 from dpopt.errors import ModelError
-from dpopt.optimise import solve
+from dpopt.solvers.solve import solve
 
 SETTLED = 1e-6  # a relative change in the optimum that counts as none
 GROWTH = 4 / 3

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Criterion
 from dpopt.teaching.optimum import Exact, exact
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name
 from dpopt.teaching.program import REST

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.structure import Graph, recurrent_classes
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.criteria import Total
 from dpopt.core.policy import Policy
-from dpopt.criteria import Total
-from dpopt.kernels.base import Floats
-from dpopt.problems import dynamics as dyn
-from dpopt.problems.structure import Graph, recurrent_classes
-from dpopt.results.iterate import Question
-from dpopt.solving.unconstrained import iterate
+from dpopt.core.question import Question
+from dpopt.solvers.unconstrained import iterate
 from dpopt.teaching.moves import (
     MAX_TRANSITIONS,
     SOLVED,

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.core.criteria import Criterion, Total
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
-from dpopt.criteria import Criterion, Total
-from dpopt.formulation import weighted
-from dpopt.optimise import solve
-from dpopt.results.iterate import NotDefinedError
+from dpopt.solvers.formulation import weighted
+from dpopt.solvers.results.iterate import NotDefinedError
+from dpopt.solvers.solve import solve
 from dpopt.teaching.formulas import Equations, Line, Term
 from dpopt.teaching.moves import ROUNDED, SHARES, ZERO, ExactModel
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.builders import labels
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.structure import Graph, recurrent_classes
+from dpopt.algorithms.driver import starting_value
+from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.problem import Answer, Step
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core import labels
+from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
+from dpopt.core.criteria.criterion import uniformised
+from dpopt.core.criteria.cycles import analyse
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
-from dpopt.criteria.criterion import uniformised
-from dpopt.criteria.cycles import analyse
+from dpopt.core.question import Question, ask
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Floats
-from dpopt.methods.driver import starting_value
-from dpopt.optimise import solve
-from dpopt.problems import dynamics as dyn
-from dpopt.problems.problem import Answer, Step
-from dpopt.problems.recurrent import Recurrent
-from dpopt.problems.structure import Graph, recurrent_classes
-from dpopt.results.iterate import Iterate, Question, ask
-from dpopt.results.solution import Solution
-from dpopt.solving.options import METHODS, Options
+from dpopt.solvers.options import METHODS, Options
+from dpopt.solvers.results.iterate import Iterate
+from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solve import solve
 from dpopt.teaching.page import WIDTH, Block, Heading, Page, Paragraph, Table, name
 from dpopt.teaching.program import Names
 from dpopt.teaching.rationals import coefficient, decimal, fraction

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
-from dpopt.criteria import Criterion
-from dpopt.formulation import weighted
-from dpopt.kernels.base import Floats
-from dpopt.results.iterate import Question
-from dpopt.solving.unconstrained import iterate
+from dpopt.core.question import Question
+from dpopt.solvers.formulation import weighted
+from dpopt.solvers.unconstrained import iterate
 from dpopt.teaching.complementarity import Slackness
 from dpopt.teaching.exact_program import ExactProgram
 from dpopt.teaching.improvement import ExactEvaluation

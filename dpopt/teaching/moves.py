@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.criteria import Discounted, FiniteHorizon
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.criteria import Discounted, FiniteHorizon
+from dpopt.core.question import Question
 from dpopt.errors import ModelError
-from dpopt.kernels.base import Floats
-from dpopt.results.iterate import Question
 from dpopt.teaching.program import Entry, Names, Place
 from dpopt.teaching.rationals import distribution, fraction, typical
 from dpopt.teaching.simplex import dot

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.algorithms.chains.structure import Graph
+from dpopt.core.criteria import Criterion, Total
+from dpopt.core.criteria.cycles import analyse
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy
-from dpopt.criteria import Criterion, Total
-from dpopt.criteria.cycles import analyse
 from dpopt.errors import ConvergenceError, InfeasibleError
-from dpopt.formulation import weighted
-from dpopt.optimise import solve
-from dpopt.problems.structure import Graph
-from dpopt.results.evaluation import evaluate
-from dpopt.results.iterate import NotDefinedError
+from dpopt.solvers.formulation import weighted
+from dpopt.solvers.results.evaluation import evaluate
+from dpopt.solvers.results.iterate import NotDefinedError
+from dpopt.solvers.solve import solve
 from dpopt.teaching.exact_program import ExactProgram
 from dpopt.teaching.moves import ROUNDED, SHARES, NoExactAnswerError
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix

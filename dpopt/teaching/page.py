@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
+from dpopt.core.files import SOURCES, Location, as_path, check_target, replacing
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
-from dpopt.files import SOURCES, Location, as_path, check_target, replacing
 from dpopt.teaching import slides as beamer
 from dpopt.teaching.rationals import spell, spell_all
 from dpopt.teaching.slides import LETTERS, LINES, Piece, tabulars

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dpopt.builders.labels import suggestion
+from dpopt.core.criteria import Criterion
+from dpopt.core.labels import suggestion
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Criterion
 from dpopt.errors import ModelError
-from dpopt.formulation import weighted
+from dpopt.solvers.formulation import weighted
 from dpopt.teaching.exact_program import ExactProgram
 from dpopt.teaching.moves import Size
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpopt.algorithms.chains.structure import recurrent_classes
+from dpopt.core.criteria import Total
+from dpopt.core.criteria.criterion import Stationary
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
-from dpopt.criteria import Total
-from dpopt.criteria.criterion import Stationary
 from dpopt.errors import ModelError
-from dpopt.problems.structure import recurrent_classes
-from dpopt.results.evaluation import evaluate_policy
+from dpopt.solvers.results.evaluation import evaluate_policy
 from dpopt.teaching.moves import (
     MAX_TRANSITIONS,
     ONE,

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.builders import labels
-from dpopt.constrained.ledger import linear
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core import labels
 from dpopt.core.constraints import Ratio
+from dpopt.core.criteria import Average, Discounted, FiniteHorizon
+from dpopt.core.criteria.balance import Block
+from dpopt.core.measures import horizon
 from dpopt.core.parsing import as_limits
-from dpopt.criteria import Average, Discounted, FiniteHorizon
-from dpopt.criteria.balance import Block
-from dpopt.formulation import Formulation
-from dpopt.kernels.base import Floats
-from dpopt.results.iterate import Question
-from dpopt.results.measures import horizon
+from dpopt.core.question import Question
+from dpopt.solvers.constrained.ledger import linear
+from dpopt.solvers.formulation import Formulation
 from dpopt.teaching.formulas import Symbol
 from dpopt.teaching.page import name
 from dpopt.teaching.rationals import coefficient, fraction

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.criteria import Criterion, Total
 from dpopt.core.mdp import MDP
-from dpopt.criteria import Criterion, Total
 from dpopt.errors import ModelError
-from dpopt.formulation import weighted
-from dpopt.kernels.base import Floats
+from dpopt.solvers.formulation import weighted
 from dpopt.teaching.formulas import Line, SideBySide, Symbol, Term
 from dpopt.teaching.page import Heading, Page, Paragraph, listing, name
 from dpopt.teaching.program import REST, Program

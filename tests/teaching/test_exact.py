@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dpopt as dp
-from dpopt.results.iterate import ask
+from dpopt.core.question import ask
 from dpopt.teaching import exact, slackness
 from dpopt.teaching.exact_program import ExactProgram
 from dpopt.teaching.rationals import fraction

@@ -1,0 +1,111 @@
+"""The default method. It looks only at the model's structure and at its own progress.
+
+1. Without cycles, one backward pass is enough.
+2. A small model goes straight to policy iteration, and a deterministic one with a goal starts with
+   prioritized sweeping.
+3. Otherwise it sweeps each greedy policy, while sweeps shrink the span or keep changing the policy.
+   If the first are slow and there is a goal, it starts again from a value that slopes up to it.
+4. When they do neither, policy iteration takes over. Under discounting its evaluations are rough
+   until the policy settles. For the average criterion they are first discounted, less and less.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from dpopt.algorithms.backward_induction import backward_induction
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES
+from dpopt.algorithms.driver import Settings, starting_value
+from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.problem import RELATIVE, Problem, Step
+from dpopt.algorithms.equations.sweeper import Sweeper
+from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.algorithms.policy_iteration import policy_iteration
+from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
+
+ROUNDS, LONGEST_HORIZON = 500, 1e11
+SEARCHES = 8  # iterations of prioritized sweeping
+WINDOW = 8  # sweeps over which the span's fall is measured
+STRIDE = 4  # sweeps by diagonals that cost as much as a plain one, and count as one
+PATIENCE = 400  # sweeps are slow if they would need more than this, and more than they have had
+RESTLESS = 0.01  # while this share of states changes action, no policy deserves a linear solve
+
+
+def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
+    if isinstance(problem, Transient) and problem.acyclic:
+        yield from backward_induction(problem, settings)
+    if problem.model.states <= DIRECT_STATES:
+        yield from policy_iteration(problem, settings)
+    if dyn.is_deterministic(problem.model) and settings.cold and problem.goals:
+        for step in islice(prioritized_sweeping(problem, settings), SEARCHES):
+            yield step._replace(provisional=True)
+        settings = replace(settings, value=step.value)
+    value = yield from _sweep_while_it_pays(problem, settings)
+    if isinstance(problem, Recurrent):
+        value = yield from _lengthen_the_horizon(problem, value)
+    settings = replace(settings, value=value, policy=None)
+    yield from policy_iteration(problem, settings, rough=problem.model.leak > 0)
+
+
+def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
+    model, value, wasted = problem.model, starting_value(problem, settings), 0
+    sweeper, fresh = Sweeper(model, problem.damping), True
+    few = model.states <= FEW_STATES  # solves are then cheap beside the overhead of a sweep
+    patience = PATIENCE // 4 if few else PATIENCE
+    for done in range(ROUNDS):
+        sweep = problem.backup(value)
+        value, span = problem.next_value(sweep), sweep.high - sweep.low
+        yield Step(value, sweep.policy, sweep, provisional=True)
+        # The fewer states changed their action, the longer this policy is likely to last.
+        changed, fresh = max(sweeper.start(sweep), fresh), False
+        needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) / problem.horizon(sweep)
+        goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol))
+        restless = changed >= RESTLESS
+        span, rate = _sweep(sweeper, span, goal, restless)
+        value = sweeper.added_to(value)
+        slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
+        if slow and not done and settings.cold and (goals := problem.goals):
+            value, fresh = goals.slope(), True
+        wasted += slow and (not restless or (few and done > 0))
+        if 4 * wasted > done:
+            break
+    return value
+
+
+def _sweep(sweeper: Sweeper, span: float, goal: float, restless: bool) -> tuple[float, float]:
+    """Sweep until the span is below the goal or falls slowly. Returns it and its rate."""
+    stride = STRIDE if sweeper.bands else 1
+    for window in range(2 if restless else 100):
+        before = span
+        for _ in range(WINDOW):
+            if (span := sweeper.sweep(stride)) < goal:
+                return span, 0.0
+        if window and span >= 0.7 * before:
+            break
+    return span, min(span / before, 1.0) ** (1 / WINDOW) if before else 1.0
+
+
+def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, None, Floats]:
+    """Approach the average criterion through ever less discounted corrections.
+
+    Discounting only the correction keeps each system tame, and leaves the fixed point alone. The
+    horizon grows quickly only while the span falls or the policy stays.
+    """
+    horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
+    start, spread = value, np.ptp(problem.model.reward)
+    while horizon < LONGEST_HORIZON:
+        sweep = problem.backup(value)
+        yield Step(value, sweep.policy, sweep, provisional=True)
+        span = sweep.high - sweep.low
+        if span > 100 * horizon * spread:  # diverging: no discounted value is this uneven
+            return start
+        better = dyn.improved(problem.model, sweep, policy)
+        horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.25
+        policy, previous = better, span
+        value = value + problem.correction(policy, sweep.backed_up - value, horizon, 0.02)
+        value -= value.max()
+    return value

@@ -1,0 +1,1 @@
+"""A model's bare arrays, their graph, and the linear systems of one policy's Markov chain."""

@@ -1,0 +1,237 @@
+"""Operations on a model's bare arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.kernels import chains, residuals, sweeps
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask, threaded
+from dpopt.algorithms.kernels.rows import renumber
+
+SAMPLE = 100  # pairs that are looked at to choose a way of working
+_NONE = np.empty(0)
+
+
+class Sweep(NamedTuple):
+    """One Bellman backup of `value`."""
+
+    value: Floats
+    backed_up: Floats
+    policy: Ints  # a greedy pair for each state; -1 where it is terminal
+    low: float  # least and greatest entry of backed_up - value
+    high: float
+    largest: float  # no entry of either vector is larger in size
+
+    @property
+    def residual(self) -> float:
+        return max(-self.low, self.high)
+
+
+def from_matrix(
+    offsets: Ints, rows: sp.sparray, reward: Floats, row_of_pair: Ints | None = None
+) -> Dynamics:
+    """Undiscounted dynamics that take over `rows`, which has a row per pair unless told."""
+    rows = sp.csr_array(rows)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    if row_of_pair is None:
+        row_of_pair = np.arange(len(reward))
+    indices = (offsets, row_of_pair, rows.indptr, rows.indices)
+    offsets, row_of_pair, indptr, columns = (np.ascontiguousarray(a, np.int32) for a in indices)
+    return Dynamics(offsets, row_of_pair, indptr, columns, rows.data.astype(float), reward)
+
+
+def row_matrix(model: Dynamics) -> sp.csr_array:
+    """The distinct rows, sharing the model's memory."""
+    return sp.csr_array((model.data, model.indices, model.indptr), (model.rows, model.states))
+
+
+def pair_matrix(model: Dynamics) -> sp.csr_array:
+    """A fresh matrix with a row for each pair."""
+    return row_matrix(model)[model.row_of_pair]
+
+
+def selector(columns: Ints, width: int, weights: Floats | None = None) -> sp.csr_array:
+    """The matrix whose row i holds one entry, in column `columns[i]`."""
+    weights = np.ones(len(columns)) if weights is None else weights
+    return sp.csr_array((weights, columns, np.arange(len(columns) + 1)), (len(columns), width))
+
+
+def owners(model: Dynamics) -> Ints:
+    """The state of each pair."""
+    return np.repeat(np.arange(model.states, dtype=np.int32), np.diff(model.offsets))
+
+
+def offsets_of(owner: Ints, states: int) -> Ints:
+    """The inverse of `owners`."""
+    offsets = np.zeros(states + 1, np.int32)
+    np.cumsum(np.bincount(owner, minlength=states), out=offsets[1:])
+    return offsets
+
+
+def terminals(model: Dynamics) -> Mask:
+    return model.offsets[1:] == model.offsets[:-1]
+
+
+def is_deterministic(model: Dynamics) -> bool:
+    return len(model.data) == model.rows
+
+
+def of_policy(by_pair: Floats, policy: Ints) -> Floats:
+    """Each state's entry under a policy; 0 where it has no pair."""
+    return (
+        np.where(policy >= 0, by_pair.take(policy), 0.0) if len(by_pair) else np.zeros(len(policy))
+    )
+
+
+def sample_pairs(model: Dynamics) -> tuple[Ints, Ints]:
+    """Pairs spread evenly over the model, and in step with no period of it; and their states."""
+    pairs = (np.arange(SAMPLE) * 0.6180339887 % 1 * model.pairs).astype(np.int32)
+    return pairs, model.offsets.searchsorted(pairs, "right") - 1
+
+
+def expected_by_row(model: Dynamics, value: Floats, out: Floats = _NONE) -> Floats:
+    out = out if len(out) else np.empty(model.rows)
+    threaded(sweeps.expect_rows, model.indptr, len(model.data), *model[2:5], value, out)
+    return out
+
+
+def backup(model: Dynamics, value: Floats) -> Sweep:
+    """Apply the Bellman operator."""
+    out, policy = np.empty(model.states), np.empty(model.states, np.int32)
+    back_up(model, value, out, policy)
+    return sweep_of(value, out, policy)
+
+
+def back_up(
+    model: Dynamics, value: Floats, out: Floats, policy: Ints, expected: Floats = _NONE
+) -> None:
+    """A backup into these arrays. `expected`, if given, gets each row's expectation."""
+    if len(expected) or model.rows < model.pairs:
+        expected = expected_by_row(model, value, expected)
+    work = 2 * model.pairs if len(expected) else len(model.data)
+    threaded(sweeps.maximise, model.offsets, work, model, value, expected, out, policy)
+
+
+def sweep_of(value: Floats, backed_up: Floats, policy: Ints) -> Sweep:
+    low, high, size = sweeps.extremes(backed_up, value)
+    return Sweep(value, backed_up, policy, low, high, size + max(-low, high))
+
+
+def best_pairs(model: Dynamics, score: Floats) -> Ints:
+    """Each state's first pair of highest score; -1 where none scores above -inf."""
+    policy = np.empty(model.states, np.int32)
+    threaded(sweeps.first_best, model.offsets, model.pairs // 2, model.offsets, score, policy)
+    return policy
+
+
+def advantages(model: Dynamics, value: Floats) -> tuple[Floats, Floats]:
+    """Each pair's r + γPv - v, and a bound on its rounding error."""
+    centred, gap, noise = np.empty((model.rows, 3)), np.empty(model.pairs), np.empty(model.pairs)
+    threaded(residuals.centre_rows, model.indptr, len(model.data), model, value, centred)
+    threaded(residuals.advantages, model.offsets, model.pairs, model, value, centred, gap, noise)
+    return gap, noise
+
+
+def rounding_by_state(model: Dynamics, sweep: Sweep) -> Floats:
+    """The residual that each state may show from rounding alone."""
+    rounding = np.empty(model.states)
+    residuals.backup_rounding(model, sweep.policy, np.abs(sweep.value), rounding)
+    return rounding
+
+
+def improved(model: Dynamics, sweep: Sweep, current: Ints) -> Ints:
+    """The sweep's greedy policy, except that the current pair stays on a tie."""
+    greedy = sweep.policy.copy()
+    residuals.keep_on_ties(model, sweep.value, np.abs(sweep.value), current, greedy)
+    return greedy
+
+
+def follow(model: Dynamics, policy: Ints) -> Dynamics:
+    """The policy's chain: one pair and one row for each state, a free self-loop where it is -1."""
+    return chosen_rows(model, policy, float)._replace(reward=of_policy(model.reward, policy))
+
+
+def chosen_rows(model: Dynamics, pairs: Ints, precision: type) -> Dynamics:
+    """A copy of these pairs' rows, without rewards."""
+    starts = np.empty(len(pairs) + 1, np.int32)
+    chains.measure_chain(model, pairs, starts)
+    each, size = np.arange(len(starts), dtype=np.int32), int(starts[-1])
+    weights: Floats = np.empty(size, precision)
+    arrays = each, each[:-1], starts, np.empty(size, np.int32), weights, _NONE
+    chain, cramped = Dynamics(*arrays, model.discount, model.leak), np.empty(len(pairs), bool)
+    threaded(chains.fill_chain, starts, 2 * size, model, pairs, each, chain, cramped)
+    return chain
+
+
+def reordered(model: Dynamics, order: Ints) -> Dynamics:
+    """A copy in which state `order[i]` is state i, for sweeps only: its columns are not sorted."""
+    counts, offsets = np.diff(model.offsets)[order], np.zeros_like(model.offsets)
+    np.cumsum(counts, out=offsets[1:])
+    pairs = np.arange(model.pairs) + (model.offsets[order] - offsets[:-1]).repeat(counts)
+    row_of_pair, each = model.row_of_pair.take(pairs), np.arange(model.rows + 1, dtype=np.int32)
+    kept, scratch = np.empty_like(each), np.empty_like(each)
+    used = renumber(model.indptr, row_of_pair, np.full_like(each, -1), kept, scratch)
+    rows = chosen_rows(model._replace(row_of_pair=each), kept[:used], float)
+    rank = np.empty_like(counts)
+    rank[order] = np.arange(model.states)
+    return rows._replace(
+        offsets=offsets,
+        row_of_pair=row_of_pair,
+        indices=rank.take(rows.indices),
+        reward=model.reward.take(pairs),
+    )
+
+
+def mix(model: Dynamics, weights: Floats) -> Dynamics:
+    """The model with one pair in each state that has any: its pairs, blended by weight."""
+    acting, used = ~terminals(model), np.flatnonzero(weights)
+    blend = sp.csr_array(
+        (weights[used], (owners(model)[used], model.row_of_pair[used])), (model.states, model.rows)
+    )[acting]
+    reward = np.bincount(owners(model), weights * model.reward, model.states)[acting]
+    offsets = offsets_of(np.flatnonzero(acting), model.states)
+    mixed = from_matrix(offsets, blend @ row_matrix(model), reward.astype(float))
+    return mixed._replace(discount=model.discount, leak=model.leak)
+
+
+def only_policy(model: Dynamics) -> Ints:
+    """Each state's first pair."""
+    return np.where(terminals(model), np.int32(-1), model.offsets[:-1])
+
+
+def rearrange(
+    model: Dynamics, pairs: Ints, owner: Ints, reward: Floats, image: Ints, states: int
+) -> tuple[Dynamics, Ints]:
+    """A model made of chosen pairs, in which state s has become `image[s]`.
+
+    `pairs[i]` belongs to the new state `owner[i]` and pays `reward[i]`; a pair of -1 moves to the
+    last new state. Also returns, for each new pair, its position i in these arguments.
+    """
+    order = np.argsort(owner, kind="stable")
+    rows = sp.vstack(
+        [row_matrix(model) @ selector(image, states), selector(np.array([states - 1]), states)]
+    )
+    wanted = np.append(model.row_of_pair, model.rows)[pairs[order]]
+    used = np.zeros(model.rows + 1, bool)
+    used[wanted] = True
+    row_of_pair = (np.cumsum(used) - 1)[wanted]
+    new = from_matrix(offsets_of(owner, states), rows.tocsr()[used], reward[order], row_of_pair)
+    return new._replace(discount=model.discount, leak=model.leak), order
+
+
+def with_rests(model: Dynamics) -> tuple[Dynamics, Ints]:
+    """Give each terminal state a free self-loop. Also returns each pair's origin, -1 for those."""
+    resting = np.flatnonzero(terminals(model))
+    if not len(resting):
+        return model, np.arange(model.pairs)
+    at = model.offsets[resting]
+    rested = from_matrix(
+        model.offsets + offsets_of(resting, model.states),
+        sp.vstack([row_matrix(model), selector(resting, model.states)]),
+        np.insert(model.reward, at, 0.0),
+        np.insert(model.row_of_pair, at, model.rows + np.arange(len(resting))),
+    )
+    origin = np.insert(np.arange(model.pairs), at, -1)
+    return rested._replace(discount=model.discount, leak=model.leak), origin

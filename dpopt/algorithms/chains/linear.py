@@ -1,0 +1,193 @@
+"""Solving a chain's linear system (I - γP)x = b, directly or iteratively."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from math import exp, log1p
+from typing import Literal
+
+import numpy as np
+from scipy.linalg.lapack import dgetrf, dgetrs
+from scipy.sparse.linalg import splu
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains import multigrid
+from dpopt.algorithms.chains.multigrid import DENSE_STATES, Level
+from dpopt.algorithms.kernels import chains, residuals
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.algorithms.kernels.sparse import Matrix
+from dpopt.errors import ConvergenceError
+
+Evaluation = Literal["auto", "direct", "iterative"]
+
+DIRECT_STATES = 200  # up to here an LU is the quickest of all
+FEW_STATES = 3_000  # up to here it is still quicker than multigrid
+ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
+REFINEMENTS = 10
+
+
+class NumericalError(ConvergenceError):
+    """A system that floating point cannot solve."""
+
+    def __init__(self, message: str = "", solution: None = None) -> None:
+        super().__init__(
+            message
+            or "A policy's equations could not be solved in double precision. Try another method, "
+            "or evaluation='direct' if it was 'iterative'."
+        )
+
+
+def _along_paths(chain: Dynamics, b: Floats, transposed: bool) -> Floats:
+    """The sum of (γP)ᵏb where each state has one successor, doubling the terms at each step."""
+    x, ahead, carry, steps = b.copy(), chain.indices.astype(np.intp), chain.discount, 1.0
+    while carry > 0:
+        x += carry * (np.bincount(ahead, x, len(x)) if transposed else x.take(ahead))
+        ahead, steps = ahead.take(ahead), 2 * steps
+        carry = chain.discount**steps if chain.leak > 0.5 else exp(steps * log1p(-chain.leak))
+    return x
+
+
+class System:
+    """The matrix I - γP of a chain, plus a 1 in column `anchor[s]` of each row s that has one.
+
+    An anchor makes the singular system of a recurrent class regular: x at the anchor is then the
+    class's gain, and x is a relative value.
+    """
+
+    def __init__(self, chain: Dynamics, how: Evaluation = "auto", anchor: Ints | None = None):
+        self.chain, self.how, self.anchor = chain, how, anchor
+        self.size = size = chain.states
+        large = how == "auto" and size > DIRECT_STATES
+        self._certain = large and anchor is None and chain.leak > 0 and dyn.is_deterministic(chain)
+        self.direct = how != "iterative" and (self._certain or not large)
+        self._anchored = np.zeros(size, bool) if anchor is None else anchor >= 0
+        indptr, pivots = np.empty(size + 1, np.int32), np.empty(size, np.int32)
+        indices, data = np.empty(len(chain.data) + size, np.int32), np.empty(len(chain.data) + size)
+        chains.balance_rows(chain, self._anchored, indptr, pivots, indices, data)
+        self._matrix = Matrix(indptr, indices[: indptr[-1]], data[: indptr[-1]], pivots)
+        self._levels: dict[bool, tuple[Matrix, Level]] = {}
+
+    @cached_property
+    def _factors(self) -> Callable[[Floats, bool], Floats]:
+        """An LU without row swaps where it needs none, so that small values keep their digits."""
+        if self._certain:
+            return partial(_along_paths, self.chain)
+        if self.size <= DENSE_STATES:
+            dense = multigrid.as_dense(self._matrix)
+            if self.anchor is not None:
+                dense[self._anchored, self.anchor[self._anchored]] += 1
+            lu, swaps, _ = dgetrf(dense.T, overwrite_a=True)
+            return lambda b, transposed: dgetrs(lu, swaps, b, trans=int(not transposed))[0]
+        matrix = multigrid.as_scipy(self._matrix)
+        if self.anchor is not None:
+            matrix += dyn.selector(np.maximum(self.anchor, 0), self.size, self._anchored * 1.0)
+        try:
+            sparse = splu(matrix.tocsc(), diag_pivot_thresh=0.0 if self.anchor is None else 0.1)
+        except RuntimeError as error:
+            raise NumericalError from error
+        return lambda b, transposed: sparse.solve(b, "T" if transposed else "N")
+
+    def _anchoring(self, x: Floats, transposed: bool) -> Floats | float:
+        """What the anchors add to the product with x."""
+        if self.anchor is None:
+            return 0.0
+        if transposed:
+            return np.bincount(self.anchor[self._anchored], x[self._anchored], self.size)
+        return dyn.of_policy(x, self.anchor)
+
+    def _easy_to_factor(self, reduction: float) -> bool:
+        """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band.
+
+        The more digits are wanted, the wider that band may be.
+        """
+        indptr, indices, data, _ = self._matrix
+        reach = float((indices[indptr[1::37] - 1] - indices[indptr[:-1:37]]).mean())
+        return self.size <= FEW_STATES or self.size * reach**2 <= (
+            300 if reduction > 1e-5 else 5_000
+        ) * len(data)
+
+    def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
+        matrix = near = multigrid.transposed(self._matrix) if transposed else self._matrix
+        if self.anchor is not None:  # the preconditioner needs a regular M-matrix
+            near = matrix._replace(data=matrix.data.copy())
+            if relative:
+                near.data[near.pivots] += 1e-9
+            else:
+                near.data[near.pivots[self.anchor[self._anchored]]] += 1
+        return matrix, Level(near)
+
+    def _iterate(self, b: Floats, transposed: bool, reduction: float) -> Floats | None:
+        """None if it does not get there. With a single anchor it works modulo constants."""
+        relative = bool(self.anchor is not None and np.ptp(self.anchor) == 0 and not transposed)
+        if transposed not in self._levels:
+            self._levels[transposed] = self._level(transposed, relative)
+        (matrix, level), scale = self._levels[transposed], np.abs(b).max() or 1.0
+
+        def apply(x: Floats) -> Floats:
+            image = multigrid.multiply(matrix, x)
+            return image if self.anchor is None else image + self._anchoring(x, transposed)
+
+        steps = ITERATIVE_STEPS[self.how] * (
+            self.how != "auto" or not self._easy_to_factor(reduction)
+        )
+        with np.errstate(all="ignore"):
+            x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
+            if relative:
+                x += (b - apply(x)).mean() / (1 + self.chain.leak)
+        return x * scale if missed <= max(2 * reduction, 1e-6) else None
+
+    def solve(self, b: Floats, *, transposed: bool = False, reduction: float = 1e-9) -> Floats:
+        """An iterative solve cuts the residual by `reduction`; under "auto" an LU backs it up."""
+        x = None if self.direct else self._iterate(b, transposed, reduction)
+        if x is None and self.how != "iterative":
+            self.direct = True
+            x = self._factors(b, transposed)
+        if x is None or not np.isfinite(x).all():
+            raise NumericalError
+        return x
+
+    def values(self, reward: Floats, guess: Floats | None = None, reduction: float = 0.0) -> Floats:
+        """Solve x = reward + γPx: in full, or only until the residual falls by `reduction`.
+
+        A state that nothing leaves keeps its entry of `guess`.
+        """
+        chain = self.chain._replace(reward=reward)
+        value = np.zeros(self.size) if guess is None else guess
+
+        def residual(value: Floats) -> Floats:
+            return dyn.advantages(chain, value)[0] - self._anchoring(value, False)
+
+        if reduction:
+            gap = dyn.backup(chain, value).backed_up - value - self._anchoring(value, False)
+            return value + self.solve(gap, reduction=reduction)
+        return self._refine(residual, value, False)
+
+    def flows(self, inflow: Floats) -> Floats:
+        """Solve the transposed system, whose solution is never negative."""
+        chain = self.chain
+        stays = (self._matrix.indptr[1:] - self._matrix.indptr[:-1]) == 1
+        holding = stays & ~self._anchored & (chain.leak == 0)  # such a state counts what enters it
+
+        def residual(flow: Floats) -> Floats:
+            total = inflow - holding * flow - self._anchoring(flow, True)
+            carried = np.zeros(self.size)
+            residuals.net_inflow(chain, flow, total, carried)
+            return total + carried
+
+        return np.maximum(self._refine(residual, np.zeros(self.size), True), 0.0)
+
+    def _refine(self, residual: Callable[[Floats], Floats], x: Floats, transposed: bool) -> Floats:
+        """Iterative refinement: careful residuals make up for the digits that a solve loses."""
+        # Discounting limits how much error a small residual can hide, which saves a last solve.
+        previous, enough = np.inf, 1e-6 if self.chain.leak > 1e-6 else 1e-15
+        for _ in range(REFINEMENTS):
+            correction = self.solve(residual(x), transposed=transposed, reduction=1e-7)
+            x, size = x + correction, np.abs(correction)
+            largest = size.max() / (np.abs(x).max() or 1.0)
+            if (size <= 1e-10 * np.abs(x)).all() or (largest <= enough and not self.direct):
+                break
+            if largest > previous / 2:  # stalled: at rounding, or too ill-conditioned to iterate on
+                if largest < 1e-12:
+                    break
+                self.direct = self.how != "iterative"
+            previous = largest
+        return x

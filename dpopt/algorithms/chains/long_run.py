@@ -1,0 +1,84 @@
+"""The long run of one Markov chain: recurrent classes, gain, bias and limiting distribution."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.linear import Evaluation, System
+from dpopt.algorithms.chains.structure import recurrent_classes
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Mask
+
+
+class Valuation(NamedTuple):
+    """A policy's value, or its bias and gain."""
+
+    value: Floats
+    gain: Floats | None = None
+
+
+class LongRun:
+    def __init__(self, chain: Dynamics, how: Evaluation = "auto") -> None:
+        self.chain, self.how = chain, how
+        self.label = recurrent_classes(chain)
+        self.recurrent = self.label >= 0
+        self.classes = int(self.label.max()) + 1
+
+    def _part(self, states: Mask) -> Dynamics:
+        return dyn.follow(self.chain, np.where(states, self.chain.row_of_pair, np.int32(-1)))
+
+    def _by_class(self, by_state: Floats) -> Floats:
+        """Each recurrent state's class total; 0 at transient states."""
+        totals = np.bincount(self.label[self.recurrent], by_state[self.recurrent])
+        return dyn.of_policy(totals, self.label)
+
+    @cached_property
+    def _anchored(self) -> System:
+        """Each recurrent class, anchored at its best-paid state; a sole one covers all."""
+        reward = self.chain.reward
+        best = np.full(self.classes, -np.inf)
+        np.maximum.at(best, self.label[self.recurrent], reward[self.recurrent])
+        candidates = np.flatnonzero(self.recurrent & (reward == best[self.label]))
+        anchors = candidates[np.unique(self.label[candidates], return_index=True)[1]]
+        if self.classes == 1:
+            return System(self.chain, self.how, np.full(self.chain.states, anchors[0]))
+        anchor = np.where(self.recurrent, anchors[self.label], -1)
+        return System(self._part(self.recurrent), self.how, anchor)
+
+    @cached_property
+    def passage(self) -> System:
+        """The chain stopped on entering a recurrent class."""
+        return System(self._part(~self.recurrent), self.how)
+
+    @cached_property
+    def stationary(self) -> Floats:
+        """Each recurrent class's stationary distribution, side by side."""
+        anchors = np.arange(self.chain.states) == self._anchored.anchor
+        return self._anchored.flows(anchors.astype(float)) * self.recurrent
+
+    def limit(self, start: Floats) -> Floats:
+        """The long-run share of steps spent in each state."""
+        if self.classes == 1:
+            return self.stationary
+        return self.stationary * self._by_class(self.passage.flows(start))
+
+    def centred(self, value: Floats) -> Floats:
+        """A sole class's relative values, shifted to the bias: their long-run mean becomes 0."""
+        return value - self.stationary @ value
+
+    def evaluate(self, reward: Floats, guess: Floats | None = None) -> Valuation:
+        """Solve g = Pg and g + h = r + Ph. With several classes h is the bias itself."""
+        system = self._anchored
+        assert system.anchor is not None
+        if self.classes == 1:
+            if guess is not None:
+                anchor = system.anchor[0]
+                ahead = dyn.advantages(self.chain._replace(reward=reward), guess)[0]
+                guess = guess - guess[anchor] + ahead[anchor]
+            value = system.values(reward, None if system.direct else guess)
+            return Valuation(value, value[system.anchor])
+        value = system.values(reward * self.recurrent)
+        gain = self.passage.values(np.zeros_like(reward), dyn.of_policy(value, system.anchor))
+        value = (value - self._by_class(self.stationary * value)) * self.recurrent
+        return Valuation(self.passage.values((reward - gain) * ~self.recurrent, value), gain)

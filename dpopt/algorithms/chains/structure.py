@@ -1,0 +1,158 @@
+"""What the transition graph alone decides: reachability, end components, recurrent classes."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels import graphs
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask
+
+
+def backward_order(model: Dynamics) -> tuple[Ints, int] | None:
+    """States with successors first, and the longest path; None if a cycle has several states."""
+    order, depth = np.empty(model.states, np.int32), np.full(model.states, -1, np.int32)
+    longest = graphs.order_backwards(model, order, depth, np.empty((model.states, 4), np.int32))
+    return None if longest < 0 else (order, longest)
+
+
+def recurrent_classes(chain: Dynamics) -> Ints:
+    """Each state's recurrent class, numbered from 0, or -1 if it is transient."""
+    count, label = connected_components(dyn.row_matrix(chain), connection="strong")
+    source = np.repeat(label, np.diff(chain.indptr))
+    closed = np.ones(count, bool)
+    closed[source[source != label[chain.indices]]] = False
+    return np.where(closed[label], (np.cumsum(closed) - 1)[label], -1)
+
+
+def reachable(chain: Dynamics, start: Floats) -> Mask:
+    """The states that the chain can get to from a start distribution."""
+    steps = dijkstra(dyn.row_matrix(chain), indices=np.flatnonzero(start), min_only=True)
+    return np.isfinite(steps)
+
+
+def _transposed(starts: Ints, columns: Ints, width: int) -> tuple[Ints, Ints]:
+    pattern = np.ones(len(columns), bool), columns, starts
+    flipped = sp.csr_array(pattern, (len(starts) - 1, width)).tocsc()
+    return flipped.indptr, flipped.indices
+
+
+class Graph:
+    """Searches over a model's pairs. `usable` always says which of them a policy may take."""
+
+    def __init__(self, model: Dynamics) -> None:
+        self.model = model
+
+    @cached_property
+    def owner(self) -> Ints:
+        return dyn.owners(self.model)
+
+    @cached_property
+    def reverse(self) -> graphs.Reverse:
+        model = self.model
+        into = _transposed(model.indptr, model.indices, model.states)
+        each = np.arange(model.pairs + 1, dtype=np.int32)
+        users = _transposed(each, model.row_of_pair, model.rows)
+        return graphs.Reverse(*into, *users, self.owner)
+
+    @cached_property
+    def self_loops(self) -> Mask:
+        """Pairs that never leave their state."""
+        model = self.model
+        only = np.where(np.diff(model.indptr) == 1, model.indices[model.indptr[:-1]], -1)
+        return only[model.row_of_pair] == self.owner
+
+    def _over_successors(self, reduce: np.ufunc, by_state: Ints) -> Ints:
+        model = self.model
+        return reduce.reduceat(by_state[model.indices], model.indptr[:-1])[model.row_of_pair]
+
+    def _queue(self, states: Mask) -> tuple[Ints, int, Mask]:
+        queue, first = np.empty(self.model.states, np.int32), np.flatnonzero(states)
+        queue[: len(first)] = first
+        return queue, len(first), np.zeros(self.model.rows, bool)
+
+    def having(self, pairs: Mask) -> Mask:
+        """The states that own one of these pairs."""
+        return np.bincount(self.owner[pairs], minlength=self.model.states) > 0
+
+    def distances(self, targets: Mask, usable: Mask) -> Ints:
+        """The fewest steps in which each state may, with luck, reach a target; -1 if it cannot."""
+        return self.search(targets, usable)[0]
+
+    def search(self, targets: Mask, usable: Mask | None = None) -> tuple[Ints, Ints]:
+        """The distances, and the states that have one, in the order found."""
+        distance, (queue, size, seen) = targets.astype(np.int32) - 1, self._queue(targets)
+        usable = np.ones(self.model.pairs, bool) if usable is None else usable
+        graphs.search_backwards(self.reverse, usable, distance, queue, size, seen)
+        return distance, queue[: np.count_nonzero(distance >= 0)]
+
+    def approach(self, targets: Mask, usable: Mask) -> Ints:
+        """A pair that may bring each state nearer a target; -1 at targets and where none can.
+
+        Of those that may, it takes the nearest on average: any would arrive in the end, but one
+        that mostly drifts away needs exponentially long.
+        """
+        distance = self.distances(targets, usable)
+        steps = np.where(distance < 0, float(self.model.states), distance)
+        nearer = usable & (self._over_successors(np.minimum, steps) < distance[self.owner])
+        mean = dyn.expected_by_row(self.model, steps)[self.model.row_of_pair]
+        return dyn.best_pairs(self.model, np.where(nearer, -mean, -np.inf))
+
+    def _avoiding(self, lost: Mask, usable: Mask, safe: Mask | None = None) -> Mask:
+        """The pairs that cannot lead to a lost state, or to an unsafe one left with no pair."""
+        usable = usable & ~lost[self.owner]
+        left = np.bincount(self.owner[usable], minlength=self.model.states)
+        if safe is not None:
+            left += safe
+        graphs.prune(self.reverse, usable, left, *self._queue(left == 0))
+        return usable
+
+    def surely_reaching(self, targets: Mask) -> tuple[Mask, Mask]:
+        """The states that can reach a target with probability 1, and the pairs that keep it so."""
+        usable, winning = ~self.self_loops, np.ones(self.model.states, bool)
+        while not np.array_equal(reaching := self.distances(targets, usable) >= 0, winning):
+            winning, usable = reaching, self._avoiding(~reaching, usable, targets)
+        return winning, usable | (self.self_loops & winning[self.owner])
+
+    def _strong_components(self, usable: Mask) -> Ints:
+        """Of the graph state -> row -> state, in which a shared row is crossed only once."""
+        model, size = self.model, self.model.states + self.model.rows
+        starts = dyn.offsets_of(self.owner[usable], model.states)
+        indptr = np.concatenate([starts, starts[-1] + model.indptr[1:]])
+        indices = np.concatenate([model.states + model.row_of_pair[usable], model.indices])
+        graph = sp.csr_array((np.ones(len(indices)), indices, indptr), (size, size))
+        graph.sum_duplicates()  # the search does not end on a repeated edge
+        return connected_components(graph, connection="strong")[1][: model.states]
+
+    def end_components(self, usable: Mask | None = None) -> tuple[Ints, Mask]:
+        """The maximal sets in which a policy can stay for ever and visit every state.
+
+        Returns each state's component (-1 if it is in none) and the pairs that stay inside.
+        Terminal states are in none.
+        """
+        if usable is None:
+            usable = np.ones(self.model.pairs, bool)
+        # Self-loops wait until the end: they would let a long chain lose only a state per round.
+        inside = usable & ~self.self_loops
+        while True:
+            label = self._strong_components(inside)
+            leaves = self._over_successors(np.minimum, label) != label[self.owner]
+            leaves |= self._over_successors(np.maximum, label) != label[self.owner]
+            if not (inside & leaves).any():
+                break
+            inside = self._avoiding(np.zeros(self.model.states, bool), inside & ~leaves)
+        inside |= usable & self.self_loops
+        member = self.having(inside)
+        component = np.full(self.model.states, -1)
+        component[member] = np.unique(label[member], return_inverse=True)[1]
+        return component, inside
+
+
+def merge_components(component: Ints, kept: Mask) -> tuple[Ints, int]:
+    """New numbers for the states: one per component, one per other kept state, and a last sink."""
+    components, alone = int(component.max(initial=-1)) + 1, kept & (component < 0)
+    sink = components + int(alone.sum())
+    image = np.where(alone, components + np.cumsum(alone) - 1, sink)
+    return np.where(component >= 0, component, image), sink + 1

@@ -1,0 +1,1 @@
+"""The two Bellman equations to which every criterion reduces, and their error bounds."""

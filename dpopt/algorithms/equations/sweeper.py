@@ -1,0 +1,87 @@
+"""Applying a greedy policy again and again, after its backup.
+
+The sweeps work on the correction to the value, x <- δ + γPx with δ = Tv - v. It needs few digits,
+since the next backup measures whatever is still wrong, so a large discounted model's is kept in
+single precision. P is stored by diagonals where a few of them hold most of it.
+"""
+
+import numpy as np
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.dynamics import Sweep
+from dpopt.algorithms.equations.bands import MANY_STATES, aligned, common_shifts, empty_bands
+from dpopt.algorithms.kernels.bands import advance_bands, fill_bands
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, threaded
+from dpopt.algorithms.kernels.chains import fill_chain
+from dpopt.algorithms.kernels.corrections import add_gain, advance_rows, scale_gap
+from dpopt.algorithms.kernels.sweeps import extremes
+
+FORGETFUL = 1e-6  # with a smaller 1 - γ, errors linger, and make dawdling look like a gain
+
+
+class Sweeper:
+    def __init__(self, model: Dynamics, damping: float) -> None:
+        self.model, states, shifts = model, model.states, common_shifts(model)
+        single = states > MANY_STATES and model.leak >= FORGETFUL
+        self._precision = precision = np.float32 if single else np.float64
+        self._keep, self._carry = damping, (1 - damping) * model.discount
+        self._policy = np.full(states, -2, np.int32)
+        self.bands = empty_bands(shifts, states, precision) if len(shifts) else None
+        self._misfits = self.bands.exceptions if self.bands else np.zeros(states, bool)
+        self._parts: list[tuple[Dynamics, Ints]] = []  # rows and their states; the last prevails
+        self._gap, self._x, self._spare = (aligned(precision, states) for _ in range(3))
+        self._scale = self._level = self._drift = 0.0
+
+    def start(self, sweep: Sweep) -> float:
+        """Take up this backup's policy. Returns the share of states whose action has changed."""
+        stale = np.flatnonzero(sweep.policy != self._policy).astype(np.int32)
+        self._policy = sweep.policy
+        self._follow(stale)
+        # What all states gain alike is carried apart, or it would take up the digits.
+        level = min(max(sweep.low, 0.0), sweep.high)
+        self._scale = max(sweep.high - level, level - sweep.low, 1e-300)
+        self._level = self._drift = (1 - self._keep) * level
+        factor = (1 - self._keep) / self._scale
+        scale_gap(sweep.backed_up, sweep.value, level, factor, self._gap)
+        self._x[:] = self._gap
+        return len(stale) / self.model.states
+
+    def _follow(self, stale: Ints) -> None:
+        """Rewrite the rows that have changed. Those that do not fit are stored apart."""
+        model, policy, misfits, parts = self.model, self._policy, self._misfits, self._parts
+        del parts[0 if self.bands else 1 :]
+        if self.bands:
+            given = model, policy, stale, self._keep, self._carry, self.bands
+            threaded(fill_bands, len(stale), 20 * len(stale), *given)
+        elif parts and len(stale) + 10 * np.count_nonzero(misfits) < model.states / 4:
+            rows = parts[0][0]
+            work = 4 * len(rows.data) * len(stale) // model.states
+            threaded(fill_chain, len(stale), work, model, policy, stale, rows, misfits)
+        else:
+            parts.clear()  # frees their memory first
+            rows, misfits[:] = dyn.chosen_rows(model, policy, self._precision), False
+            parts.append((rows, rows.row_of_pair))
+        if len(states := np.flatnonzero(misfits).astype(np.int32)):
+            parts.append((dyn.chosen_rows(model, policy[states], self._precision), states))
+
+    def sweep(self, times: int = 1) -> float:
+        """Returns the span of the last sweep's change."""
+        factors = self._precision(self._keep), self._precision(self._carry)
+        for _ in range(times):
+            vectors = self._gap, self._x, self._spare
+            if self.bands:
+                shifts, weights, _, _ = self.bands
+                threaded(advance_bands, len(weights), weights.size // 6, shifts, weights, *vectors)
+            for rows, states in self._parts:
+                given = rows, states, *factors, *vectors
+                threaded(advance_rows, rows.indptr, len(rows.data), *given)
+            self._x, self._spare = self._spare, self._x
+            self._drift = self._level + (self._keep + self._carry) * self._drift
+        low, high, _ = extremes(self._x, self._spare)
+        return self._scale * (high - low)
+
+    def added_to(self, value: Floats) -> Floats:
+        """The backed-up value, plus what the sweeps since `start` have gained."""
+        out, drift = np.empty(len(value)), self._drift - self._level
+        add_gain(value, self._x, self._gap, self._scale, drift, out)
+        return out

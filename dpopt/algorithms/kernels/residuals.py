@@ -1,0 +1,113 @@
+"""Bellman residuals computed with care, and how much rounding may hide in them."""
+
+import numpy as np
+
+from dpopt.algorithms.kernels.base import (
+    EPSILON,
+    Dynamics,
+    Floats,
+    Ints,
+    inlined,
+    kernel,
+    signed,
+    unsigned,
+)
+from dpopt.algorithms.kernels.sweeps import expectation
+
+
+@kernel
+def centre_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: int) -> None:
+    """For each row: the value at its likeliest successor, the mean offset from it, and rounding."""
+    indptr, indices, data = model.indptr, model.indices, model.data
+    for row in range(first, last):
+        begin, end = unsigned(indptr[row]), unsigned(indptr[row + 1])
+        likeliest = begin
+        for k in range(begin, end):
+            likeliest = unsigned(k) if data[k] > data[likeliest] else likeliest
+        centre = value[unsigned(indices[likeliest])]
+        offset, spread = 0.0, 0.0
+        for k in range(begin, end):
+            term = data[k] * (value[unsigned(indices[k])] - centre)
+            offset += term
+            spread += abs(term)
+        out[row, 0], out[row, 1] = centre, offset
+        out[row, 2] = (indptr[row + 1] - indptr[row] + 4) * spread
+
+
+@kernel
+def advantages(
+    model: Dynamics,
+    value: Floats,
+    centred: Floats,
+    gap: Floats,
+    noise: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """Each pair's r + γPv - v, and a bound on its rounding error.
+
+    Only differences of values are added, so the error scales with those and not with the values.
+    That is what resolves a state which is left once in 1e10 steps.
+    """
+    offsets, row_of_pair, _, _, _, reward, discount, leak = model
+    for state in range(first, last):
+        lost = leak * value[state]
+        for pair in range(unsigned(offsets[state]), unsigned(offsets[state + 1])):
+            row = unsigned(row_of_pair[pair])
+            step = centred[row, 0] - value[state]
+            gap[pair] = reward[pair] + discount * (step + centred[row, 1]) - lost
+            size = 2 * abs(reward[pair]) + 3 * abs(step) + 2 * abs(lost) + centred[row, 2]
+            noise[pair] = EPSILON * size
+
+
+@inlined
+def _rounding(model: Dynamics, pair: int, magnitude: Floats) -> float:
+    row = model.row_of_pair[pair]
+    ahead = expectation(model.indptr, model.indices, model.data, row, magnitude)
+    terms = model.indptr[row + 1] - model.indptr[row]
+    return (4 + 2 * np.sqrt(terms)) * EPSILON * (abs(model.reward[pair]) + ahead)
+
+
+@kernel
+def backup_rounding(model: Dynamics, policy: Ints, magnitude: Floats, out: Floats) -> None:
+    """The change in each state's value that a plain backup cannot tell from rounding."""
+    for state, pair in enumerate(policy):
+        out[state] = _rounding(model, pair, magnitude) if pair >= 0 else 0.0
+
+
+@kernel
+def keep_on_ties(
+    model: Dynamics, value: Floats, magnitude: Floats, current: Ints, greedy: Ints
+) -> None:
+    """Put the current pair back into `greedy` wherever only rounding separates the two."""
+    _, row_of_pair, indptr, indices, data, reward, discount, _ = model
+    for state in range(len(current)):
+        old, new = current[state], greedy[state]
+        if old != new:
+            ahead = expectation(indptr, indices, data, row_of_pair[new], value)
+            ahead -= expectation(indptr, indices, data, row_of_pair[old], value)
+            lead = reward[new] - reward[old] + discount * ahead
+            if lead <= _rounding(model, new, magnitude):
+                greedy[state] = old
+
+
+@inlined
+def _add(total: Floats, carried: Floats, at: int, term: float) -> None:
+    """Knuth's two-sum: what the addition rounds away is kept in `carried`."""
+    new = total[at] + term
+    part = new - total[at]
+    carried[at] += (total[at] - (new - part)) + (term - part)
+    total[at] = new
+
+
+@kernel
+def net_inflow(chain: Dynamics, flow: Floats, total: Floats, carried: Floats) -> None:
+    """Add γPᵀx - x to `total + carried`. Rounding may shift flow, but never makes or loses any."""
+    _, _, indptr, indices, data, _, discount, leak = chain
+    for state in range(len(flow)):
+        _add(total, carried, state, -leak * flow[state])
+        for k in range(indptr[state], indptr[state + 1]):
+            if indices[k] != state:
+                moved = discount * data[k] * flow[state]
+                _add(total, carried, state, -moved)
+                _add(total, carried, signed(indices[k]), moved)

@@ -1,0 +1,107 @@
+"""Sample paths."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask, inlined, kernel
+
+FAINT = 1e-3  # a run discounted below this goes on only by lot, so that stopping adds no bias
+
+
+class Walkers(NamedTuple):
+    """An entry for each run."""
+
+    seed: Ints  # the state of its own splitmix64 generator
+    state: Ints
+    alive: Mask
+    steps: Ints
+    time: Floats
+    weight: Floats  # the discount so far
+    totals: Floats  # runs x amounts
+
+
+class Course(NamedTuple):
+    """A policy and what it is paid. An array that does not apply is empty."""
+
+    choice: Ints  # each state's pair; -1 where the run ends
+    chances: Floats  # each pair's probability, if the policy randomises
+    amounts: Floats  # amounts x pairs
+    durations: Floats
+    exponential: bool  # whether durations are random
+    accruing: bool  # whether amounts are paid over the duration, not at its start
+    rate: float  # of discount, per unit of time
+    roulette: bool  # whether faint runs may stop
+
+
+class Diary(NamedTuple):
+    """Steps in the order taken, until it is full."""
+
+    used: Ints  # one entry
+    run: Ints
+    pair: Ints
+    after: Ints
+    time: Floats
+
+
+@inlined
+def uniform(seed: Ints, run: int) -> float:
+    seed[run] += np.uint64(0x9E3779B97F4A7C15)
+    bits = (seed[run] ^ (seed[run] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@inlined
+def pick(chances: Floats, first: int, end: int, drawn: float) -> int:
+    """The position that a uniform number selects; rounding never selects an impossible one."""
+    picked = first
+    for at in range(first, end):
+        if chances[at] > 0:
+            picked, drawn = at, drawn - chances[at]
+            if drawn < 0:
+                break
+    return picked
+
+
+@kernel
+def walk(
+    model: Dynamics, course: Course, walkers: Walkers, runs: Ints, steps: int, diary: Diary
+) -> None:
+    """Move each of these runs on by `steps` decisions, or until it ends."""
+    seed, totals, amounts = walkers.seed, walkers.totals, course.amounts
+    rate, noted = course.rate, diary.used[0]
+    each_period = np.exp(-rate)
+    for run in runs:
+        state, time, weight = walkers.state[run], walkers.time[run], walkers.weight[run]
+        taken, alive = 0, walkers.alive[run]
+        while alive and taken < steps and course.choice[state] >= 0:
+            pair = course.choice[state]
+            if len(course.chances):
+                own = model.offsets[state], model.offsets[state + 1]
+                pair = pick(course.chances, own[0], own[1], uniform(seed, run))
+            row = model.row_of_pair[pair]
+            entry = pick(model.data, model.indptr[row], model.indptr[row + 1], uniform(seed, run))
+            state, lasts, paid, carry = model.indices[entry], 1.0, weight, each_period
+            if len(course.durations):
+                lasts = course.durations[pair]
+                if course.exponential:
+                    lasts *= -np.log(1 - uniform(seed, run))
+                carry = np.exp(-rate * lasts) if rate else 1.0
+                if course.accruing:
+                    paid *= (-np.expm1(-rate * lasts) / rate if rate else lasts) / course.durations[
+                        pair
+                    ]
+            for k in range(len(amounts)):
+                totals[run, k] += paid * amounts[k, pair]
+            if noted < len(diary.run):
+                diary.run[noted], diary.pair[noted] = run, pair
+                diary.after[noted], diary.time[noted] = state, time
+                noted += 1
+            taken, time, weight = taken + 1, time + lasts, weight * carry
+            if course.roulette and weight < FAINT:
+                alive, weight = uniform(seed, run) * FAINT < weight, FAINT
+        walkers.state[run], walkers.time[run], walkers.weight[run] = state, time, weight
+        walkers.steps[run] += taken
+        walkers.alive[run] = alive
+    diary.used[0] = noted

@@ -1,0 +1,47 @@
+"""Value iteration, v <- Tv = max(r + γPv), and its relatives.
+
+They converge from any start. By default they stop when the span of Tv - v bounds the error; the
+classical rule stops when ‖Tv - v‖ < tol·(1-γ)/(2γ). For the average criterion the sweeps are damped
+and the values are kept relative.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.driver import Settings, starting_value
+from dpopt.algorithms.equations.problem import Problem, Step
+from dpopt.algorithms.equations.sweeper import Sweeper
+from dpopt.algorithms.kernels.sweeps import back_up_states
+
+
+def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
+    value = starting_value(problem, settings)
+    while True:
+        sweep = problem.backup(value)
+        value = problem.next_value(sweep)
+        yield Step(value, sweep.policy, sweep)
+
+
+def modified_policy_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """Apply each greedy policy m times. A policy that repeats is no reason to stop."""
+    value, sweeper = starting_value(problem, settings), Sweeper(problem.model, problem.damping)
+    while True:
+        sweep = problem.backup(value)
+        value = problem.next_value(sweep)
+        yield Step(value, sweep.policy, sweep)
+        if settings.m > 1:
+            sweeper.start(sweep)
+            sweeper.sweep(settings.m - 1)
+            value = sweeper.added_to(value)
+
+
+def gauss_seidel(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """Update in place, in the order given; a synchronous backup then measures the error."""
+    model, value = problem.model, starting_value(problem, settings)
+    order = np.arange(model.states, dtype=np.int32) if settings.order is None else settings.order
+    while True:
+        value, policy = value.copy(), np.full(model.states, -1, np.int32)
+        back_up_states(model, order, False, value, value, policy)
+        yield Step(value, policy, dyn.backup(model, value))

@@ -1,0 +1,112 @@
+"""What a solution, or a solver's own answer, claims about the model."""
+
+import numpy as np
+
+from dpopt.algorithms.chains.long_run import LongRun
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.analysis.checking.conditions import Claim
+from dpopt.analysis.checking.equations import Equations
+from dpopt.core.criteria import Average, Total
+from dpopt.solvers.constrained.ledger import Ledger
+from dpopt.solvers.constrained.solution import ConstrainedSolution
+from dpopt.solvers.lp.endings import SolverAnswer
+from dpopt.solvers.results.evaluation import Evaluation
+from dpopt.solvers.results.solution import Solution
+
+ROUNDING = 1e-9  # of each number's size, beyond the bound that dynamic programming proved
+LIMITED = 1e-8  # likewise under limits, which a policy may miss by rounding
+SOLVER = 1e-7  # of each number's size: all that a solver of linear programs is allowed
+
+
+def from_start(rows: Equations, start: Floats) -> Floats:
+    """The supply of a flow that starts so, in the first period."""
+    return np.vstack([start, np.zeros((rows.shape[0] - 1, len(start)))])
+
+
+def of_solution(rows: Equations, solution: Solution) -> Claim:
+    """Without limits the flow starts from every state of finite value, so that all are tested."""
+    mdp, criterion, start, _ = solution.question
+    answer, bound, prices, gap = solution.answer, solution.error_bound, np.zeros(0), 0.0
+    value, gain = np.atleast_2d(answer.value)[: rows.shape[0]], answer.gain
+    if isinstance(solution, ConstrainedSolution):
+        priced, flow = solution.optimum.outcome.priced, solution.flows
+        assert priced is not None
+        assert priced.answer is not None
+        value, gain = _by_state(rows, solution.ledger, priced.answer.value), priced.answer.gain
+        prices = solution.optimum.outcome.prices[1:][: len(rows.limits)]
+        bound, gap = priced.error(), bound
+    else:
+        finite = np.isfinite(value[0])
+        start, flow = finite / max(finite.sum(), 1), np.zeros(rows.pairs)
+        if finite.any():
+            flow = criterion.occupancy(mdp, solution.policy, start)
+    several = rows.average and rows.components[0].any()
+    return Claim(
+        rows,
+        value,
+        None if gain is None else gain[None],
+        np.where(np.isinf(flow), 0.0, flow),  # circling for ever counts as resting
+        from_start(rows, start),
+        LIMITED if rows.limits else ROUNDING,
+        _passage(solution, start) if several else None,
+        prices,
+        value_error=2 * bound * (gain is None),
+        gain_error=2 * bound,
+        gap=gap,
+    )
+
+
+def _passage(result: Evaluation, start: Floats) -> Floats:
+    """The time that a policy spends on each pair before it settles in a recurrent class."""
+    if result.parts:
+        return np.sum([chance * _passage(part, start) for chance, part in result.parts], axis=0)
+    mdp, criterion = result.mdp, result.criterion
+    assert isinstance(criterion, Average)
+    run, tick = LongRun(criterion.chain(result.policy)), np.min(criterion.clock(mdp).time)
+    steps = run.passage.flows(start) * ~run.recurrent
+    return tick * steps[mdp.owner] * criterion.time_shares(result.policy)
+
+
+def _by_state(rows: Equations, ledger: Ledger, values: Floats) -> Floats:
+    """An arena's values as the model's. Those that the arena rules out are worth -inf."""
+    value = values.ravel()[: rows.terminal.size].reshape(rows.shape)
+    if isinstance(ledger.question.criterion, Total):
+        open_states = ledger.arena.graph.having(ledger.arena.in_reach)[: value.size]
+        return np.where(open_states | rows.terminal, value, -np.inf)
+    return value * ledger.time.min() if rows.average else value
+
+
+def of_program(rows: Equations, found: SolverAnswer, worth: Floats) -> Claim:
+    """The program has no variable for a state of infinite `worth`, and starts no flow there."""
+    balance, sizes = found.balance, np.diff(rows.first)
+    value = balance.by_state(found.value)
+    return Claim(
+        rows,
+        np.where(np.isinf(worth), worth, value),
+        found.worth[None] if rows.average else None,
+        balance.by_pair(found.flow, sizes),
+        1.0 * np.isfinite(worth),
+        SOLVER,
+        balance.by_pair(found.flow, sizes, "transient") if rows.average else None,
+        objective=found.objective,
+    )
+
+
+def of_limited_program(rows: Equations, found: SolverAnswer, ledger: Ledger) -> Claim:
+    """Under limits the program is written over an arena, and its flow has the real start."""
+    balance, sizes = found.balance, np.array([ledger.arena.model.pairs])
+    flow, passage = (
+        ledger.by_pair(balance.by_pair(found.flow, sizes, kind))
+        for kind in ("occupancy", "transient")
+    )
+    return Claim(
+        rows,
+        _by_state(rows, ledger, balance.by_state(found.value)),
+        found.worth[None] if rows.average else None,
+        flow * ledger.unit,
+        from_start(rows, ledger.question.start),
+        SOLVER,
+        passage * ledger.time.min() if rows.average else None,
+        found.prices[1:][: len(rows.limits)],
+        found.objective,
+    )

@@ -1,0 +1,181 @@
+"""Solve a model by each method, none helped by another, and compare."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dpopt.analysis.checking.attempts import Attempt, attempt
+from dpopt.analysis.checking.basis import from_basis
+from dpopt.analysis.checking.conditions import Condition
+from dpopt.analysis.checking.equations import Equations
+from dpopt.analysis.checking.judging import Judge, Mark
+from dpopt.analysis.checking.marking import Submission
+from dpopt.analysis.checking.report import (
+    AGREES,
+    DISAGREES,
+    CrossCheck,
+    ProgramAnswer,
+    condition_table,
+    method_table,
+)
+from dpopt.analysis.checking.verdict import verdict
+from dpopt.core import labels
+from dpopt.core.constraints import Limit
+from dpopt.core.criteria import Criterion, FiniteHorizon
+from dpopt.core.mdp import MDP
+from dpopt.core.measures import horizon
+from dpopt.core.parsing import as_limits, as_objective
+from dpopt.core.question import ask
+from dpopt.core.restated import restate
+from dpopt.errors import ConvergenceError
+from dpopt.solvers.constrained.solve import checked_options
+from dpopt.solvers.lp.endings import NoOptimumError
+from dpopt.solvers.options import Options, methods_for
+from dpopt.solvers.truncation import check_bounds
+
+
+def crosscheck(
+    mdp: MDP,
+    criterion: Criterion,
+    *,
+    methods: Iterable[str] | None = None,
+    tol: float | None = None,
+    start: Any = None,
+    subject_to: Any = (),
+    objective: Any = None,
+    value: Any = None,
+    policy: Any = None,
+    occupancy: Any = None,
+    bias: Any = None,
+    time_limit: float | None = 30.0,
+) -> CrossCheck:
+    """Test dynamic programming against the linear program's own answer, and mark one of yours.
+
+    Your numbers agree if they are within `tol`; by default, within 1e-6 of their size or right to
+    the digits given.
+
+    Args:
+        methods: by default, all that apply. Passing takes a linear program and another method.
+        tol: as in `solve`.
+        start: as in `solve`.
+        subject_to: as in `solve`. The whole linear program is then compared with Lagrangian
+            relaxation solved by policy iteration.
+        objective: as in `solve`.
+        value: your own value (or gain) by state; on a finite horizon, by period too if you like.
+        policy: your own policy, in any form that `evaluate` takes.
+        occupancy: your own flow from `start`, by (state, action) or as states x actions.
+        bias: your own relative values under `Average`, which may be off by a constant.
+        time_limit: seconds for each method. One that runs out is shown as unfinished.
+
+    Returns:
+        The table of methods, the optimality conditions, notes on what is wrong, and a verdict.
+
+    Raises:
+        ModelError: a method does not apply, or an answer of yours does not fit the model.
+        InfeasibleError: no policy meets the limits.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker, criterion = dp.models.toymaker(), dp.Discounted(0.9)
+        >>> dp.crosscheck(toymaker, criterion, value=[22.2, 12.3]).agree
+        True
+        >>> dp.crosscheck(toymaker, criterion, value=[15.5, 5.6]).verdict
+        'FAILED: your value.'
+    """
+    question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
+    limits, given = as_limits(subject_to, mdp, horizon(criterion)), {"time_limit": time_limit}
+    names = _usual_methods(criterion, limits) if methods is None else labels.one_or_many(methods)
+    checked = checked_options if limits else Options.checked
+    runs = {name: checked(criterion, name, tol, given) for name in names}
+    rows = Equations(question, limits)
+    yours = Submission(rows, value, bias, policy, occupancy)
+    if not (limits or rows.timed):
+        criterion.reduce(question.mdp)  # a model with no answer is refused, not skipped by each
+    attempts = [attempt(question, limits, name, options) for name, options in runs.items()]
+
+    solved = {tried.method: tried.solution for tried in attempts if tried.solution}
+    dynamic = {tried.method: solved[tried.method] for tried in attempts if tried.is_dynamic}
+    best = min(dynamic or solved, key=lambda name: solved[name].error_bound, default=None)
+    marks: dict[str, Mark] = {}
+    programs, certificate = {}, {}
+    if best is not None:
+        check_bounds(solved[best])
+        judge = Judge(rows, solved[best], tol)
+        for tried in attempts:
+            if tried.found is not None:
+                marks[tried.method], claim = judge.program(tried)
+                own = marks[tried.method].numbers["objective"]
+                programs[tried.method] = ProgramAnswer(tried.engine, own, claim)
+            elif isinstance(tried.error, NoOptimumError):
+                marks[tried.method] = Mark(faults=[_first_sentence(tried.error)])
+            elif tried.error is None:
+                marks[tried.method] = judge.method(tried)
+        certificate = judge.claim.conditions()
+        if not (limits or programs) and any(tried.is_program for tried in attempts):
+            certificate |= from_basis(solved[best], np.inf if time_limit is None else time_limit)
+        marks |= yours.marks(judge)
+
+    table, notes = _table(attempts, marks)
+    notes += [f"{best}: {c.fault}" for c in certificate.values() if c.fault]
+    return CrossCheck(
+        question,
+        method_table(table),
+        condition_table(_shown(marks, best, certificate, runs)),
+        solved,
+        programs,
+        solved.get(best or ""),
+        notes,
+        verdict(attempts, marks, best, certificate),
+    )
+
+
+def _usual_methods(criterion: Criterion, limits: Sequence[Limit]) -> list[str]:
+    if limits:
+        return ["dual_lp", "policy_iteration"]
+    if isinstance(criterion, FiniteHorizon):
+        stepping = ["backward_induction", "policy_iteration", "modified_policy_iteration"]
+        return [*stepping, "primal_lp", "dual_lp"]
+    return [name for name in methods_for(criterion) if name not in ("auto", "backward_induction")]
+
+
+def _first_sentence(error: Exception) -> str:
+    return str(error).split(". ")[0].rstrip(".") + "."
+
+
+def _table(
+    attempts: list[Attempt], marks: dict[str, Mark]
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """A row for each method and each answer of yours, and the notes on them."""
+    table = {t.method: {"engine": t.engine, "seconds": t.seconds} for t in attempts}
+    notes = []
+    for tried in (tried for tried in attempts if tried.method not in marks):
+        error = tried.error or ConvergenceError("No other answer was there to judge it by")
+        status = "unfinished" if isinstance(error, ConvergenceError) else "skipped"
+        table[tried.method]["status"] = status
+        notes.append(f"{tried.method} is {status}. {_first_sentence(error)}")
+    for name, mark in marks.items():
+        status = DISAGREES if mark.faults else AGREES
+        table[name] = table.get(name, {"engine": ""}) | mark.numbers | {"status": status}
+        notes += [f"{name}: {fault}" for fault in mark.faults]
+        if mark.rounding and not mark.faults:
+            notes.append(f"{name}: It is right to the digits given, within {mark.rounding:g}.")
+    return table, notes
+
+
+def _shown(
+    marks: dict[str, Mark], best: str | None, certificate: dict[str, Condition], methods: Any
+) -> dict[str, tuple[Condition, str]]:
+    """Each condition at its worst, and on whose answer: yours, or else the linear programs'.
+
+    The reference's own are shown where they fail, or where there are no others.
+    """
+    measured = {name: mark.conditions for name, mark in marks.items() if mark.conditions}
+    measured = {name: met for name, met in measured.items() if name not in methods} or measured
+    own = {name: c for name, c in certificate.items() if not (c.holds and measured)}
+    shown: dict[str, tuple[Condition, str]] = {}
+    for whose, conditions in (*measured.items(), (best or "", own)):
+        for name, condition in conditions.items():
+            if name not in shown or condition.strain > shown[name][0].strain:
+                shown[name] = condition, whose
+    return shown

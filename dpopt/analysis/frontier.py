@@ -1,0 +1,221 @@
+"""The trade-off between the objective and one metric."""
+
+import heapq
+from dataclasses import dataclass, replace
+from itertools import count, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.core import labels
+from dpopt.core.constraints import Limit
+from dpopt.core.criteria import Criterion
+from dpopt.core.mdp import MDP
+from dpopt.core.measures import horizon
+from dpopt.core.parsing import as_limits, as_objective, as_quantity
+from dpopt.core.policy import Policy
+from dpopt.core.question import Question, ask
+from dpopt.core.restated import restate
+from dpopt.core.rules import policy_rule
+from dpopt.errors import InfeasibleError, ModelError
+from dpopt.solvers.constrained.decomposition import Budget
+from dpopt.solvers.constrained.ledger import Ledger, linear
+from dpopt.solvers.constrained.optimum import Solver
+from dpopt.solvers.constrained.sensitivity import Curve, Point, chord
+from dpopt.solvers.constrained.simplex import UnboundedError
+from dpopt.solvers.constrained.solution import Limited
+from dpopt.solvers.constrained.solve import explained
+from dpopt.solvers.results.evaluation import evaluate_policy
+from dpopt.solvers.results.solution import Run
+from dpopt.solvers.results.summary import Summarised, Summary, number
+from dpopt.solvers.truncation import check_bounds
+
+ROW = 1  # the metric's, in the ledger
+
+
+@dataclass(repr=False)
+class Frontier(Summarised):
+    """What `frontier` returns. Straight lines join its points, and mixtures attain those.
+
+    Attributes:
+        table: a row for each breakpoint, by rising `usage` of the metric, with its `objective`,
+            the `slope` from there to the next row, and its `policy`.
+        gap: how much better than those lines the objective can be; 0 if no breakpoint is missing.
+    """
+
+    question: Question
+    metric: str
+    table: pd.DataFrame
+    gap: float
+
+    @property
+    def optimum(self) -> int:
+        """The position of the row with the best objective."""
+        return int((self.question.mdp.sign * self.table["objective"]).argmax())
+
+    def objective_at(self, usage: float) -> float:
+        """The best objective when the metric equals this; NaN beyond the curve's ends."""
+        table = self.table
+        return float(np.interp(usage, table["usage"], table["objective"], np.nan, np.nan))
+
+    def to_frame(self) -> pd.DataFrame:
+        """`table`, with each policy as its rule in words, or None if it has none."""
+        return self.table.assign(policy=[policy_rule(policy) for policy in self.table["policy"]])
+
+    def summary(self) -> Summary:
+        table = self.table[["usage", "objective", "slope"]].map(number).replace("undefined", "")
+        if (rules := self.to_frame()["policy"]).notna().any():
+            table["policy"] = rules.fillna("")
+        facts = {"objective": self.question.goal, "start": self.question.start_description}
+        notes = [
+            f"Some breakpoints are left out, so between rows the objective can be {self.gap:.3g} "
+            "better. Raise max_points, or narrow the curve with between=(low, high)."
+        ] * (self.gap > 0)
+        table = table.set_index("usage").rename_axis(self.metric)
+        return Summary(f"Trade-off with {self.metric}", facts, [table], notes)
+
+
+def frontier(
+    mdp: MDP,
+    criterion: Criterion,
+    metric: Any,
+    *,
+    between: tuple[float | None, float | None] = (None, None),
+    start: Any = None,
+    subject_to: Any = (),
+    objective: Any = None,
+    max_points: int = 200,
+) -> Frontier:
+    """The best objective at each value of a metric: a curve of straight pieces, found exactly.
+
+    Args:
+        metric: a name, an expression, or a ratio whose denominator no policy can change.
+        between: the part of the curve to trace. By default it is all, on both sides of the optimum.
+        start, subject_to, objective: as in `solve`.
+        max_points: a curve with more breakpoints keeps those that matter most, and says so.
+
+    Raises:
+        InfeasibleError: no policy meets `subject_to`, or brings the metric within `between`.
+    """
+    question = ask(mdp, criterion, start)
+    quantity, others = as_quantity(metric, mdp), as_limits(subject_to, mdp, horizon(criterion))
+    window = _window(between)
+    if not (isinstance(max_points, int | np.integer) and max_points >= 2):
+        raise ModelError(f"max_points must be a whole number, 2 or more, not {max_points!r}.")
+    question = restate(question, as_objective(objective, mdp))
+    ledger = Ledger(question, [Limit(quantity, "==", 0.0), *others])
+    if not (whole := ledger.fixed_whole(ROW)):
+        raise ModelError(
+            f"The denominator of {quantity} depends on the policy, so the curve is not made of "
+            "straight pieces. Solve with a limit on it for each value of interest."
+        )
+    solver, offset = Solver(ledger), linear(ledger.limits[0])[1]
+    ledger.goal = ledger.goal.bounding(ROW)
+    curve = Curve(solver, ledger.goal, ROW)
+    with explained(solver):
+        first, last = _ends(curve, ledger, window * whole + offset)
+        points, gap = _trace(curve, first, last, max_points)
+        policies = [_policy(solver, point) for point in points]
+    table = pd.DataFrame(
+        {
+            "usage": [(point.usage - offset) / whole + 0.0 for point in points],
+            "objective": [question.mdp.sign * point.value + 0.0 for point in points],
+            "slope": [
+                *(question.mdp.sign * whole * chord(*p) + 0.0 for p in pairwise(points)),
+                np.nan,
+            ],
+        }
+    )
+    if question.mdp.bounds:
+        for policy in policies:
+            _check_bounds(question, quantity, policy)
+    column = np.empty(len(points), object)
+    for row, policy in enumerate(policies):  # one by one, or numpy would unpack the mappings
+        column[row] = policy
+    return Frontier(question, str(quantity), table.assign(policy=column), gap)
+
+
+def _check_bounds(question: Question, quantity: Any, policy: Policy) -> None:
+    """As `solve` would, with the metric held to this policy's usage."""
+    result = evaluate_policy(question, policy)
+    limit = Limit(quantity, "==", result.measure(quantity))
+    try:
+        check_bounds(Limited(result, [limit], Run("frontier", None, 0, 0.0), 0.0))
+    except ModelError as error:
+        raise ModelError(
+            f"Where {quantity} is {limit.bound:.6g}: {error} Or leave out that part of the curve, "
+            "with between=(low, high) (--from, --to)."
+        ) from None
+
+
+def _window(between: Any) -> np.ndarray:
+    ends = labels.one_or_many(between)
+    if len(ends) == 2:
+        filled = [
+            far if end is None else end for end, far in zip(ends, (-np.inf, np.inf), strict=True)
+        ]
+        if (window := labels.numbers(filled, "between"))[0] <= window[1]:
+            return window
+    raise ModelError(f"between must be (low, high), with None for an open end, not {between!r}.")
+
+
+def _ends(curve: Curve, ledger: Ledger, window: np.ndarray) -> list[Point]:
+    ends = []
+    for direction, edge, other in zip((-1.0, 1.0), window, window[::-1], strict=True):
+        quantity = ledger.limits[0].quantity
+        try:
+            far = curve.furthest(direction)
+            usage = far.usage if direction * far.usage < direction * edge else edge
+        except UnboundedError:
+            if np.isinf(usage := edge):
+                raise ModelError(
+                    f"A cycle can take {quantity} as far as you like. Give between=(low, high)."
+                ) from None
+        if direction * (other - usage) > 1e-10 * abs(usage):
+            side, nearest = (
+                "above" if direction > 0 else "below",
+                ledger.usage(ROW, far.outcome.totals),
+            )
+            raise InfeasibleError(
+                f"That part of the curve is infeasible: {quantity} cannot go {side} {nearest:.9g}."
+            )
+        ends.append(usage)
+    return [curve.solve(curve.goal.bounding(ROW, usage, usage)) for usage in ends]
+
+
+def _trace(curve: Curve, first: Point, last: Point, most: int) -> tuple[list[Point], float]:
+    """Split the chord that is furthest below the curve, until none is or there are enough."""
+    if not curve.apart(first, last):
+        return [first], 0.0
+    points, order = [first, last], count()
+    open_chords: list[tuple[float, int, Point, Point, Point]] = []
+
+    def examine(left: Point, right: Point) -> None:
+        if (middle := curve.above(left, right)) is not None and curve.apart(middle, right):
+            height = middle.value - left.value - chord(left, right) * (middle.usage - left.usage)
+            middle = middle._replace(
+                outcome=replace(middle.outcome, flows=np.zeros(0), priced=None)
+            )
+            heapq.heappush(open_chords, (-height, next(order), left, middle, right))
+
+    examine(first, last)
+    while open_chords and len(points) < most:
+        _, _, left, middle, right = heapq.heappop(open_chords)
+        points.append(middle)
+        examine(left, middle)
+        examine(middle, right)
+    corners: list[Point] = []
+    for point in sorted(points, key=lambda point: point.usage):
+        while len(corners) > 1 and not curve.bends(corners[-2], corners[-1], point):
+            corners.pop()
+        corners.append(point)
+    return corners, -open_chords[0][0] if open_chords else 0.0
+
+
+def _policy(solver: Solver, point: Point) -> Policy:
+    ledger, parts = solver.ledger, point.outcome.parts
+    if len(parts) == 1:
+        return ledger.policy(solver.arena.weights(parts[0][1].choice))
+    goal = ledger.goal.bounding(ROW, point.usage, point.usage)
+    return ledger.mixture(solver.optimum(goal, None, Budget()).mixture)

@@ -1,0 +1,91 @@
+"""Running the points of a study here, in processes of our own, or on the user's executor."""
+
+import os
+import threading
+import time
+from collections.abc import Generator, Mapping
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
+from queue import SimpleQueue
+from typing import Any
+
+from loky import ProcessPoolExecutor
+from threadpoolctl import threadpool_limits
+
+from dpopt.analysis.studies.study import Point, Row, Study, Task, failure
+from dpopt.errors import DpoptError
+
+
+def _follow(parent: int) -> None:
+    """End this worker when its parent ends: one that is killed cannot close its pools."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere, an orphan's parent id does not change
+        threading.Thread(target=watch, daemon=True).start()
+
+
+class Processes:
+    """Each worker process is a pool of its own, so that one that dies takes only its own point."""
+
+    def __init__(self, count: int) -> None:
+        self.threads, self.idle = ThreadPoolExecutor(count), SimpleQueue[Any]()
+        self.pools: list[Any] = []
+        for _ in range(count):
+            self.idle.put(self._pool())
+
+    def _pool(self) -> Any:
+        self.pools.append(
+            pool := ProcessPoolExecutor(1, initializer=_follow, initargs=[os.getpid()])
+        )
+        return pool
+
+    def _run(self, task: Task) -> Row:
+        pool = self.idle.get()
+        try:
+            return pool.submit(task).result()
+        except BrokenExecutor:
+            pool = self._pool()
+            raise DpoptError("The worker process died, perhaps for lack of memory.") from None
+        finally:
+            self.idle.put(pool)
+
+    def submit(self, task: Task) -> Any:
+        return self.threads.submit(self._run, task)
+
+    def close(self) -> None:
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        for pool in self.pools:
+            pool.shutdown(kill_workers=True)
+
+
+def finished(
+    study: Study, points: Mapping[int, Point], executor: Any, workers: int
+) -> Generator[tuple[int, Row], None, None]:
+    """Each point's number and row, as it comes. Closing this cancels the points still waiting."""
+    if executor is None and (workers := min(workers, len(points))) <= 1:
+        yield from ((at, study.run(point, alone=True)) for at, point in points.items())
+        return
+    own = Processes(workers) if executor is None else None
+    if hasattr(executor, "get_executor"):  # a Dask client
+        executor = executor.get_executor(pure=False)
+    futures: dict[Any, int] = {}
+    try:
+        with threadpool_limits(1):  # so that workers which are threads all restore the same limit
+            for at, point in points.items():
+                try:
+                    futures[(own or executor).submit(Task(study, point))] = at
+                except Exception as error:
+                    yield at, failure(error)
+            for future in as_completed(futures):
+                try:
+                    yield futures[future], future.result()
+                except Exception as error:
+                    yield futures[future], failure(error)
+    finally:
+        for future in futures:
+            future.cancel()
+        if own:
+            own.close()

@@ -1,0 +1,277 @@
+"""The states and actions of a model described by variables, and their enumeration."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.algorithms.kernels.base import Ints, Mask
+from dpopt.core import labels
+from dpopt.core.builders.variables import Formula, Grid, named
+from dpopt.core.labels import show
+from dpopt.errors import ModelError
+
+MAX_STATES = 10_000_000
+MAX_TRANSITIONS = 300_000_000  # each takes 12 bytes, and twice that while the model is built
+SPARSEST_GRID = 20  # a grid that `where` thins out may be this many times the limit on states
+PAIR_WEIGHT = 4  # a pair takes as much memory as this many transitions
+CHUNK = 2**16  # array entries handled at a time; so few stay in the processor's cache
+SAMPLE = 256  # states or rows from which a model's size is estimated
+
+Column = Callable[[int], Any]
+
+
+def check_size(count: float, what: str, limit: float, option: str) -> None:
+    if count > limit:
+        raise ModelError(
+            f"The model would have {what.format(f'{int(count):,}')}, above the limit of "
+            f"{int(limit):,}. Narrow its ranges or count in larger units; if memory allows, "
+            f"raise {option}= in its builder."
+        )
+
+
+def chunks(count: int, size: int = CHUNK) -> Iterator[slice]:
+    size = max(size, 1)
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+
+def sample(count: int) -> Ints:
+    return np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False)
+
+
+class Scope(dict[str, Any]):
+    """The variables' values at some states and actions, each worked out when first needed."""
+
+    def __init__(self, decisions: "Decisions", state: Column, action: Column | None = None) -> None:
+        self.decisions, self.state, self.action = decisions, state, action
+
+    def __missing__(self, name: str) -> Any:
+        decisions = self.decisions
+        if name in decisions.states.members:
+            self[name] = decisions.states.variable(name, self.state)
+        elif name in decisions.actions.members and self.action:
+            self[name] = decisions.actions.variable(name, self.action)
+        else:
+            self[name] = np.asarray(decisions.post_decision[name](self))
+        return self[name]
+
+
+class Decisions:
+    """What can be done where, before chance has its turn. Nothing is enumerated."""
+
+    def __init__(
+        self,
+        states: Any,
+        actions: Any,
+        where: Any,
+        feasible: Any,
+        post_decision: Any,
+        terminal: Any,
+        start: Any,
+    ) -> None:
+        self.states, self.actions = Grid(states, "state"), Grid(actions, "action")
+        self.known: list[str] = []
+        self.declare(self.states.members)
+        self.where = None if where is None else Formula(where, "where", self.known)
+        self.terminal = Formula(self._as_test(terminal), "terminal", self.known)
+        self.declare(self.actions.members)
+        self.post_decision: dict[str, Formula] = {}
+        for name, formula in named(post_decision, "post_decision").items():
+            self.post_decision[name] = Formula(formula, f"post_decision {name!r}", self.known)
+            self.declare([name])
+        self.feasible = Formula(True if feasible is None else feasible, "feasible", self.known)
+        self.start = start
+        if isinstance(start, Mapping) and start.keys() & self.states.members.keys():
+            values = tuple(column.item() for column in self.states.flatten(start, "start"))
+            self.start = values if len(values) > 1 else values[0]
+        elif isinstance(start, tuple) and len(start) == 1:
+            self.start = start[0]
+
+    def declare(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.known or not str(name).isidentifier():
+                raise ModelError(
+                    f"Each variable needs its own name, fit for a function's argument: {name!r}."
+                )
+            self.known.append(name)
+
+    def _as_test(self, terminal: Any) -> Any:
+        if terminal is None or callable(terminal):
+            return terminal or False
+        listed = [self.states.flatten(end, "terminal") for end in labels.one_or_many(terminal)]
+        points = [int(self.states.points([c.reshape(1) for c in end])[0]) for end in listed]
+        if min(points, default=0) < 0:
+            raise ModelError(f"terminal lists a state outside the ranges: {terminal!r}.")
+        return lambda **state: np.isin(
+            self.states.points(self.states.flatten(state, "terminal")), points
+        )
+
+    @cached_property
+    def _action_positions(self) -> list[Ints]:
+        if self.actions.size > MAX_STATES:
+            raise ModelError(
+                f"{self.actions.size:,} actions are above the limit of {MAX_STATES:,}."
+            )
+        return self.actions.positions(np.arange(self.actions.size))
+
+    @cached_property
+    def action_columns(self) -> list[np.ndarray]:
+        """For each action variable, its value in each action."""
+        return [self.actions.values(*axis) for axis in enumerate(self._action_positions)]
+
+    @cached_property
+    def action_labels(self) -> pd.Index:
+        return labels.flat(self.actions.index(self._action_positions))
+
+    def allowed(self, state: Column, count: int) -> Mask:
+        """States x actions: which are feasible."""
+        scope = Scope(self, lambda k: state(k)[:, None], lambda k: self.action_columns[k][None])
+        ends = self.terminal.array(scope, (count, 1), bool)
+        return self.feasible.array(scope, (count, self.actions.size), bool) & ~ends
+
+
+class Pairs:
+    """Every state, and every feasible state-action pair."""
+
+    def __init__(self, decisions: Decisions, max_states: int, max_transitions: int) -> None:
+        self.decisions, grid = decisions, decisions.states
+        points = self._points(max_states)
+        self.positions = grid.positions(points)
+        self.states, count = grid.index(self.positions), len(points)
+        self.state_at = np.full(grid.size, -1, np.int32)  # by point of the grid
+        self.state_at[points] = np.arange(count, dtype=np.int32)
+        ends = decisions.terminal.array(Scope(decisions, self._state(slice(None))), (count,), bool)
+        self.terminal = self.states[ends]
+
+        width, limit = decisions.actions.size, max_transitions // PAIR_WEIGHT
+        check_size(count * width, "{} states x actions", 100 * limit, "max_transitions")
+        if count * width > limit:
+            some = sample(count)[: max(100 * CHUNK // width, 1)]
+            estimate = decisions.allowed(self._state(some), len(some)).mean() * count * width
+            check_size(estimate, "about {} state-action pairs", limit, "max_transitions")
+        codes, counts = [], []
+        for part in chunks(count, 4 * CHUNK // width):
+            allowed = decisions.allowed(self._state(part), part.stop - part.start)
+            codes.append(np.broadcast_to(np.arange(width, dtype=np.int32), allowed.shape)[allowed])
+            counts.append(allowed.sum(axis=1))
+        self.codes = np.concatenate(codes)
+        self.owner = np.arange(count, dtype=np.int32).repeat(np.concatenate(counts))
+        self.count = len(self.codes)
+        if not self.count:
+            raise ModelError("No state has a feasible action. Check feasible= and terminal=.")
+
+    def _points(self, max_states: int) -> Ints:
+        grid, where = self.decisions.states, self.decisions.where
+        if where is None:
+            check_size(grid.size, "{} states", max_states, "max_states")
+            return np.arange(grid.size)
+        check_size(grid.size, "a grid of {} states", SPARSEST_GRID * max_states, "max_states")
+
+        def kept(points: Ints) -> Ints:
+            positions = grid.positions(points)
+            scope = Scope(self.decisions, lambda k: grid.values(k, positions[k]))
+            return points[where.array(scope, points.shape, bool)]
+
+        if grid.size > max_states:
+            share = len(kept(np.random.default_rng(0).integers(grid.size, size=CHUNK))) / CHUNK
+            check_size(share * grid.size // 1.1, "over {} states", max_states, "max_states")
+        points = np.concatenate([kept(np.arange(at.start, at.stop)) for at in chunks(grid.size)])
+        check_size(len(points), "{} states", max_states, "max_states")
+        if not len(points):
+            raise ModelError("No state satisfies where=.")
+        return points
+
+    def _state(self, states: Any) -> Column:
+        return lambda k: self.decisions.states.values(k, self.positions[k][states])
+
+    def scope(self, pairs: Any, spare_axes: int = 0) -> Scope:
+        """The variables at some pairs, with further axes of length 1 for the noise."""
+        at = (slice(None), *[None] * spare_axes)
+        owner, codes = self.owner[pairs][at], self.codes[pairs][at]
+        columns = self.decisions.action_columns
+        return Scope(self.decisions, self._state(owner), lambda k: columns[k][codes])
+
+    def evaluate(self, formula: Formula, dtype: Any = float) -> np.ndarray:
+        """A formula without noise, at every pair."""
+        return np.concatenate(
+            [
+                formula.array(self.scope(at), (at.stop - at.start,), dtype)
+                for at in chunks(self.count)
+            ]
+        )
+
+    def alike(self, names: frozenset[str]) -> tuple[Ints, Ints | None]:
+        """A pair for each combination that these variables take, and each pair's combination.
+
+        The second is None if every pair has its own.
+        """
+        states, actions = self.decisions.states, self.decisions.actions
+        if all(name in names for g in (states, actions) for name in g.members if g.axes_of(name)):
+            return np.arange(self.count, dtype=np.int32), None
+        key, span = np.zeros(self.count, np.int64), 1
+        for codes, size in (part for name in sorted(names) for part in self._codes(name)):
+            if span * size >= 2**62:
+                key, span = pd.factorize(key)[0], self.count
+            key *= size
+            key += codes
+            span *= size
+        if span > max(4 * self.count, CHUNK):
+            key, span = pd.factorize(key)[0], self.count
+        table = np.full(span, -1, np.int32)
+        table[key] = np.arange(self.count, dtype=np.int32)
+        examples = np.sort(table[table >= 0])  # so that rows lie in the order of their pairs
+        if len(examples) == self.count:
+            return examples, None
+        table[key[examples]] = np.arange(len(examples), dtype=np.int32)
+        return examples, table[key]
+
+    def _codes(self, name: str) -> Iterator[tuple[Ints, int]]:
+        """For each part of a variable, a number from 0 at each pair, and how many there are."""
+        decisions = self.decisions
+        if name in decisions.states.members:
+            for axis in decisions.states.axes_of(name):
+                yield self.positions[axis][self.owner], decisions.states.shape[axis]
+        elif name in decisions.actions.members:
+            for axis in decisions.actions.axes_of(name):
+                codes, values = pd.factorize(decisions.action_columns[axis])
+                yield codes.astype(np.int32)[self.codes], len(values)
+        else:
+            column = self.evaluate(decisions.post_decision[name], None)
+            if column.dtype.kind == "i" and np.ptp(column) < self.count:
+                column -= column.min()
+                yield column, int(column.max()) + 1
+            else:
+                codes, values = pd.factorize(column, use_na_sentinel=False)
+                yield codes, len(values)
+
+    def describe(self, pair: int) -> str:
+        decisions = self.decisions
+        state = [self._state([self.owner[pair]])(k)[0] for k in range(len(self.positions))]
+        action = [column[self.codes[pair]] for column in decisions.action_columns]
+        return (
+            f"in state {settings(decisions.states.names, state)} "
+            f"under action {settings(decisions.actions.names, action)}"
+        )
+
+
+def settings(names: Iterable[str], values: Iterable[Any]) -> str:
+    """As in "(stock=3, order=1)"."""
+    pairs = zip(names, values, strict=True)
+    return f"({', '.join(f'{name}={show(value)}' for name, value in pairs)})"
+
+
+def off_grid(grid: Grid, values: list[Any], cause: str) -> ModelError:
+    """The error for a next state that the model lacks."""
+    reason = "is ruled out by where="
+    for axis, value in enumerate(values):
+        if grid.locate(axis, np.array([value]))[0] < 0:
+            index = grid.axes[axis]
+            reason = (
+                f"is off the grid: {index.name} runs from {show(index[0])} to {show(index[-1])}"
+            )
+    return ModelError(
+        f"The next state {settings(grid.names, values)} {reason}. It arises {cause}. Widen the "
+        "range, rule the action out with feasible=, or say what happens at the edge."
+    )

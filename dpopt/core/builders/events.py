@@ -1,0 +1,180 @@
+"""Continuous-time models, given by the events that change the state and their rates."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.core import labels
+from dpopt.core.builders.decisions import (
+    MAX_STATES,
+    MAX_TRANSITIONS,
+    Decisions,
+    Pairs,
+    check_size,
+    chunks,
+    off_grid,
+)
+from dpopt.core.builders.parts import Parts
+from dpopt.core.builders.rates import assemble_rates
+from dpopt.core.builders.variables import Formula, named, terms
+from dpopt.errors import LabelError, ModelError
+
+EVENT_KEYS = ("rate", "when", "change", "next_state", "reward", "cost")
+
+
+def from_events(
+    *,
+    states: Any,
+    actions: Any,
+    events: Mapping[str, Mapping[str, Any]],
+    reward: Any = None,
+    cost: Any = None,
+    feasible: Callable[..., Any] | None = None,
+    post_decision: Mapping[str, Any] | None = None,
+    where: Callable[..., Any] | None = None,
+    metrics: Mapping[str, Any] | None = None,
+    terminal: Any = None,
+    start: Any = None,
+    max_states: int = MAX_STATES,
+    max_transitions: int = MAX_TRANSITIONS // 10,
+) -> Parts:
+    """Build a continuous-time model from events. An action holds until the next event.
+
+    Formulas, and the arguments not listed here, are those of `from_equation`.
+
+    Args:
+        events: for each event's name, a dict of numbers or formulas:
+            `rate`, per unit of time;
+            `when`, where the event can happen (everywhere by default);
+            `change`, a dict of what it adds to state variables; or else `next_state`, whose dict
+            may leave out the variables that stay;
+            `reward` or `cost`, paid each time that it happens.
+        reward: per unit of time; or else `cost`. A model with any reward, here or in an event,
+            maximises rewards less costs.
+        metrics: by name, a formula per unit of time, or the name of an event to count.
+
+    Raises:
+        ModelError: a rate is negative, or an event leads off the grid.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.MDP.from_events(
+        ...     states={"queue": range(21)},
+        ...     actions={"admit": [False, True]},
+        ...     feasible=lambda queue, admit: queue + admit <= 20,
+        ...     events={
+        ...         "arrival": dict(rate=lambda admit: 1 * admit, change={"queue": 1}, reward=5),
+        ...         "service": dict(rate=2, when=lambda queue: queue > 0, change={"queue": -1}),
+        ...     },
+        ...     cost=lambda queue: queue,
+        ... )
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        4.0159
+    """
+    decisions = Decisions(states, actions, where, feasible, post_decision, terminal, start)
+    events = {name: _checked(name, event) for name, event in named(events, "events").items()}
+    paid = {
+        word: per_time is not None or any(word in event for event in events.values())
+        for word, per_time in (("reward", reward), ("cost", cost))
+    }
+    if not events or not any(paid.values()):
+        raise ModelError("Give at least one event, and a reward to maximise or a cost to minimise.")
+    pairs = Pairs(decisions, max_states, 4 * max_transitions)
+    rates = {name: _rate(pairs, name, event) for name, event in events.items()}
+    size = sum(map(np.count_nonzero, rates.values()))
+    check_size(size, "{} transitions", max_transitions, "max_transitions")
+
+    def total(given: Any, what: str) -> Floats:
+        return sum(map(pairs.evaluate, terms(given, what, decisions.known)), np.zeros(pairs.count))
+
+    def amount(word: str, per_time: Any) -> Floats:
+        amounts = total(per_time, word)
+        for name, event in events.items():
+            if word in event:
+                lump = total(event[word], f"The {word} of event {name!r}")
+                amounts += rates[name] * np.where(rates[name] > 0, lump, 0.0)
+        return amounts
+
+    def metric(name: str, given: Any) -> Floats:
+        if not isinstance(given, str):
+            return total(given, f"Metric {name!r}")
+        if given not in rates:
+            advice = labels.suggestion(given, rates)
+            raise LabelError(f"Metric {name!r} counts {given!r}, which is no event.{advice}")
+        return rates[given]
+
+    matrix = sp.csr_array((pairs.count, len(pairs.states)))
+    for name, event in events.items():
+        active = np.flatnonzero(rates[name])
+        entries = rates[name][active], (active, _targets(pairs, name, event, active))
+        matrix += sp.csr_array(entries, matrix.shape)
+    costs = amount("cost", cost)
+    return assemble_rates(
+        pairs.states,
+        pairs.owner,
+        decisions.action_labels,
+        pairs.codes,
+        matrix,
+        rewards=amount("reward", reward) - costs if paid["reward"] else None,
+        costs=None if paid["reward"] else costs,
+        metrics={name: metric(name, given) for name, given in named(metrics, "metrics").items()},
+        terminal=pairs.terminal,
+        start=decisions.start,
+    )
+
+
+def _checked(name: str, event: Any) -> Mapping[str, Any]:
+    if not isinstance(event, Mapping) or "rate" not in event:
+        raise ModelError(f"Event {name!r} must be like dict(rate=2, change={{'queue': 1}}).")
+    for key in event.keys() - set(EVENT_KEYS):
+        raise ModelError(
+            f"Event {name!r} has {key!r}, but it may have only {', '.join(EVENT_KEYS)}."
+            + labels.suggestion(key, EVENT_KEYS)
+        )
+    if ("change" in event) == ("next_state" in event):
+        raise ModelError(f"Event {name!r} needs either change or next_state, but not both.")
+    return event
+
+
+def _rate(pairs: Pairs, name: str, event: Mapping[str, Any]) -> Floats:
+    known = pairs.decisions.known
+    when = Formula(event.get("when", True), f"'when' of event {name!r}", known)
+    rate = pairs.evaluate(Formula(event["rate"], f"The rate of event {name!r}", known))
+    rate[~pairs.evaluate(when, bool)] = 0.0
+    if len(bad := np.flatnonzero(~((rate >= 0) & (rate < np.inf)))):
+        raise ModelError(
+            f"The rate of event {name!r} is {rate[bad[0]]:g} {pairs.describe(bad[0])}. "
+            "Rates must be finite and not negative."
+        )
+    return rate
+
+
+def _targets(pairs: Pairs, name: str, event: Mapping[str, Any], active: Ints) -> Ints:
+    """The state that the event leads to from each of the pairs where it can happen."""
+    grid, what, targets = pairs.decisions.states, f"Event {name!r}", np.empty(len(active), np.int32)
+    move = Formula(event.get("change", event.get("next_state")), what, pairs.decisions.known)
+    for part in chunks(len(active)):
+        scope = pairs.scope(active[part])
+        if "change" in event:
+            still = {variable: (0,) * len(grid.axes_of(variable)) for variable in grid.members}
+            steps = grid.flatten(move(scope), what, still)
+            if any(step.dtype.kind not in "biuf" for step in steps):
+                raise ModelError(f"{what} must change variables by numbers, as in {{'queue': 1}}.")
+            columns = [
+                scope.state(k) + step if step.any() else scope.state(k)
+                for k, step in enumerate(steps)
+            ]
+        else:
+            columns = grid.flatten(move(scope), what, scope)
+        if any(column.shape not in ((), active[part].shape) for column in columns):
+            raise ModelError(f"{what} must give arrays shaped like its arguments.")
+        columns = [np.broadcast_to(column, len(active[part])) for column in columns]
+        points = grid.points(columns)
+        targets[part] = np.where(points < 0, -1, pairs.state_at[np.maximum(points, 0)])
+        if len(bad := np.flatnonzero(targets[part] < 0)):
+            cause = f"{pairs.describe(active[part][bad[0]])} at event {name!r}"
+            raise off_grid(grid, [column[bad[0]] for column in columns], cause)
+    return targets

@@ -1,0 +1,250 @@
+"""Models given as plain Python functions, whose states are discovered from the start."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core import labels
+from dpopt.core.builders.parts import Parts, assemble
+from dpopt.core.builders.variables import arguments_of, named
+from dpopt.core.labels import show
+from dpopt.errors import DpoptError, ModelError
+
+OUTCOMES = (
+    "transitions(state, action) must give a dict of next states and their probabilities, or "
+    "tuples (next_state, probability), or tuples (next_state, probability, {'cost': 3.5})."
+)
+SCOUT_AT = 20_000  # states searched, after which a quicker search looks for a model without end
+DEAD_ENDS = 1_000
+
+
+def from_functions(
+    start: Any,
+    actions: Callable[[Any], Iterable[Hashable]] | Iterable[Hashable],
+    transitions: Callable[[Any, Any], Any],
+    *,
+    reward: Callable[..., float] | None = None,
+    cost: Callable[..., float] | None = None,
+    metrics: Mapping[str, Callable[..., float]] | None = None,
+    duration: Callable[..., float] | None = None,
+    terminal: Callable[[Any], bool] | Iterable[Hashable] | None = None,
+    normalize: bool = False,
+    max_states: int = 1_000_000,
+    max_transitions: int = 20_000_000,
+) -> Parts:
+    """Build a model from every state that can be reached from `start`.
+
+    States are any hashable values. Tuples become the levels of a MultiIndex, and named tuples
+    name them. States are sorted if they can be.
+
+    Args:
+        start: a state, or a mapping of states to probabilities.
+        actions: a function that lists a state's actions, or one list for all states.
+        transitions: `transitions(state, action)` returns a dict of next states and probabilities,
+            or yields `(next_state, probability)`. A third item is a dict of what that outcome
+            pays: "reward", "cost", "duration" or any metric.
+        reward: a function of `(state, action)` or `(state, action, next_state)`; or else `cost`.
+            Given both, the model maximises their difference.
+        metrics: further amounts by name, each written like the reward.
+        duration: the expected time until the next decision, for a semi-Markov model.
+        terminal: a function that says whether the process ends in a state, or a list of states.
+        normalize: rescale probabilities that add to within 0.05 of 1.
+        max_states, max_transitions: the search stops with an error past these.
+
+    Raises:
+        ModelError: naming the state and action at fault.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.MDP.from_functions(
+        ...     start=1,
+        ...     actions=lambda cash: range(1, min(cash, 4 - cash) + 1),
+        ...     transitions=lambda cash, stake: {cash + stake: 0.4, cash - stake: 0.6},
+        ...     reward=lambda cash, stake, after: after == 4,
+        ...     terminal=[0, 4],
+        ... )
+        >>> round(dp.solve(mdp, dp.Total()).objective, 6)
+        0.16
+    """
+    given = {**named(metrics, "metrics"), "reward": reward, "cost": cost, "duration": duration}
+    search = _Search({name: rule for name, rule in given.items() if rule is not None})
+    offered = actions if callable(actions) else _constant(labels.one_or_many(actions))
+    listed = [] if callable(terminal) else labels.one_or_many(terminal)
+    ends = terminal if callable(terminal) else listed.__contains__
+    search.run(start, offered, transitions, ends, max_states, max_transitions)
+
+    order, count = search.order(), len(search.states)
+    rank = np.empty(count, np.int32)
+    rank[order] = np.arange(count)
+    arrays = np.asarray(search.chances), rank[np.asarray(search.targets)], np.asarray(search.indptr)
+    amounts = search.amounts()
+    rewards, costs = amounts.pop("reward", None), amounts.pop("cost", None)
+    if rewards is not None and costs is not None:
+        rewards, costs = rewards - costs, None
+    if rewards is None and costs is None:
+        raise ModelError("Give a reward, to maximise, or a cost, to minimise.")
+    return assemble(
+        labels.as_index([search.states[at] for at in order], "state"),
+        rank[np.asarray(search.owner)],
+        labels.flat(labels.as_index(search.code_of, "action")),
+        np.asarray(search.codes),
+        sp.csr_array(arrays, (len(search.owner), count)),
+        rewards=rewards,
+        costs=costs,
+        durations=amounts.pop("duration", None),
+        metrics=amounts,
+        terminal=search.terminal,
+        start=start,
+        normalize=normalize,
+    )
+
+
+def _constant(value: Any) -> Callable[..., Any]:
+    return lambda *_: value
+
+
+def _needs_next_state(rule: Callable[..., Any]) -> bool:
+    arguments = arguments_of(rule, "A reward, cost or metric").values()
+    return sum(argument.default is argument.empty for argument in arguments) >= 3
+
+
+class _Search:
+    """A breadth-first search that collects the pairs in the order in which it meets them."""
+
+    def __init__(self, rules: Mapping[str, Any]) -> None:
+        rules = {name: rule if callable(rule) else _constant(rule) for name, rule in rules.items()}
+        self.by_outcome = [(name, rule) for name, rule in rules.items() if _needs_next_state(rule)]
+        self.by_pair = {n: (r, array("d")) for n, r in rules.items() if not _needs_next_state(r)}
+        self.paid: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        self.states: list[Any] = []
+        self.terminal: list[Any] = []
+        self.number_of: dict[Any, int] = {}
+        self.code_of: dict[Any, int] = {}
+        self.owner, self.codes, self.targets = array("i"), array("i"), array("i")
+        self.indptr, self.chances = array("i", [0]), array("d")
+
+    def _named(self, state: Any) -> Any:
+        """A plain tuple takes the field names of the start."""
+        if type(state) is tuple and self.states and hasattr(first := self.states[0], "_make"):
+            return first._make(state) if len(state) == len(first) else state
+        return state
+
+    def _discover(self, state: Any) -> int:
+        state = self._named(state)
+        self.number_of[state] = len(self.states)
+        self.states.append(state)
+        return len(self.states) - 1
+
+    def run(
+        self, start: Any, actions: Any, transitions: Any, ends: Any, states: int, entries: int
+    ) -> None:
+        if not isinstance(start, Mapping | Hashable):
+            raise ModelError("start must be hashable: use a tuple in place of a list.")
+        for state in start if isinstance(start, Mapping) else [start]:
+            self._discover(state)
+        for number, state in enumerate(self.states):  # the list grows meanwhile
+            if number == SCOUT_AT:
+                self._scout(actions, transitions, ends, states)
+            trying = []
+            try:
+                if ends(state):
+                    self.terminal.append(state)
+                    continue
+                for action in actions(state):
+                    trying = [action]
+                    self._add(number, state, action, transitions(state, action))
+                    if len(self.states) > states or len(self.targets) > entries:
+                        raise _too_large(
+                            f"{len(self.states):,} states and {len(self.targets):,} transitions, "
+                            f"past max_states={states:,} or max_transitions={entries:,}",
+                            self.states[-1],
+                        )
+            except DpoptError:
+                raise
+            except Exception as error:
+                place = "".join(f" under action {show(action)}" for action in trying)
+                advice = " States and actions must be hashable." * ("unhashable" in str(error))
+                raise ModelError(
+                    f"In state {show(state)}{place}: {type(error).__name__}: {error}.{advice}"
+                ) from error
+
+    def _scout(self, actions: Any, transitions: Any, ends: Any, limit: int) -> None:
+        """Run ahead depth first, by one action a state, to refuse an endless model sooner."""
+        seen, stack, dead_ends = set(self.states), self.states[-DEAD_ENDS:], 0
+        with suppress(Exception):  # the full search explains any fault
+            while stack and len(seen) <= limit and dead_ends < DEAD_ENDS:
+                state, known = stack.pop(), len(seen)
+                for action in () if ends(state) else actions(state):
+                    found = transitions(state, action)
+                    for outcome in found.items() if hasattr(found, "items") else found:
+                        if outcome[1] and outcome[0] not in seen:
+                            seen.add(outcome[0])
+                            stack.append(self._named(outcome[0]))
+                    if len(seen) > known:
+                        break
+                else:
+                    dead_ends += 1
+        if len(seen) > limit:
+            raise _too_large(f"{len(seen):,} states, past max_states={limit:,}", stack[-1])
+
+    def _add(self, number: int, state: Any, action: Any, outcomes: Any) -> None:
+        pair, number_of = len(self.owner), self.number_of
+        if not hasattr(outcomes, "__iter__"):
+            raise _misshapen(state, action, outcomes)
+        for outcome in outcomes.items() if hasattr(outcomes, "items") else outcomes:
+            try:
+                target, chance, *paid = outcome
+                self.chances.append(chance)
+                amounts = dict(*paid).items() if paid else ()
+            except (TypeError, ValueError):
+                raise _misshapen(state, action, outcome) from None
+            if chance == 0:
+                self.chances.pop()
+                continue
+            found = number_of.get(target)
+            self.targets.append(found := self._discover(target) if found is None else found)
+            for name, amount in amounts:
+                self.paid[name][pair] += chance * amount
+            for name, rule in self.by_outcome:
+                self.paid[name][pair] += chance * rule(state, action, self.states[found])
+        for rule, values in self.by_pair.values():
+            values.append(rule(state, action))
+        self.owner.append(number)
+        self.codes.append(self.code_of.setdefault(action, len(self.code_of)))
+        self.indptr.append(len(self.targets))
+
+    def order(self) -> list[int]:
+        with suppress(TypeError):
+            return sorted(range(len(self.states)), key=self.states.__getitem__)
+        return list(range(len(self.states)))
+
+    def amounts(self) -> dict[str, Floats]:
+        """Each pair's expectation of everything that is paid."""
+        count = len(self.owner)
+        totals = np.bincount(np.arange(count).repeat(np.diff(self.indptr)), self.chances, count)
+        found = {name: np.array(values) for name, (_, values) in self.by_pair.items()}
+        for name, paid in self.paid.items():
+            pairs = list(paid)
+            mean = np.fromiter(paid.values(), float) / np.where(totals[pairs] > 0, totals[pairs], 1)
+            found.setdefault(name, np.zeros(count))[pairs] += mean
+        return found
+
+
+def _too_large(size: str, latest: Any) -> ModelError:
+    return ModelError(
+        f"The search has reached {size}. The latest state is {show(latest)}. If a variable grows "
+        "without end, bound it; otherwise raise the limit, or use MDP.from_equation, which is "
+        "faster."
+    )
+
+
+def _misshapen(state: Any, action: Any, outcome: Any) -> ModelError:
+    return ModelError(
+        f"Action {show(action)} in state {show(state)} has the outcome {outcome!r:.80}. {OUTCOMES}"
+    )

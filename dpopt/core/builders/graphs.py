@@ -1,0 +1,128 @@
+"""Models as networkx graphs: nodes are states and edges are actions."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from dpopt.core import labels
+from dpopt.core.builders.parts import Parts, refuse
+from dpopt.core.builders.tables import from_table
+from dpopt.core.labels import show
+from dpopt.errors import LabelError, ModelError
+
+Edge = tuple[Hashable, Hashable, Hashable, dict[str, Any]]  # tail, head, key or None, attributes
+
+
+def check_directed(graph: Any) -> None:
+    if not (hasattr(graph, "adjacency") and graph.is_directed()):
+        raise ModelError(
+            "The graph must be a networkx DiGraph or MultiDiGraph. "
+            "For an undirected one, pass graph.to_directed()."
+        )
+
+
+def nodes_of(graph: Any, given: Any) -> list[Hashable]:
+    """One node or a collection of nodes, as a list."""
+    nodes = [given] if given in graph else labels.one_or_many(given)
+    for node in nodes:
+        if node not in graph:
+            node = given if isinstance(given, tuple) else node
+            raise LabelError(f"The graph has no node {show(node)}.{labels.suggestion(node, graph)}")
+    return nodes
+
+
+def edges_from(graph: Any, node: Hashable) -> Iterator[Edge]:
+    for head, data in graph.adj[node].items():
+        if graph.is_multigraph():
+            yield from ((node, head, key, parallel) for key, parallel in data.items())
+        else:
+            yield node, head, None, data
+
+
+def action_of(edge: Edge) -> Hashable:
+    """Its `action` attribute; else its head, with its key in a multigraph."""
+    _, head, key, data = edge
+    return data.get("action", head if key is None else (head, key))
+
+
+def describe(edge: Edge) -> str:
+    return f"{show(edge[0])} -> {show(edge[1])}" + (
+        "" if edge[2] is None else f" (key {show(edge[2])})"
+    )
+
+
+def amount_attribute(cost: Any, reward: Any) -> tuple[str, Any]:
+    """Whether edges carry a "cost" or a "reward", and under which name."""
+    if cost is not None and reward is not None:
+        raise ModelError("Give either cost, to minimise, or reward, to maximise, but not both.")
+    return ("cost", "cost" if cost is None else cost) if reward is None else ("reward", reward)
+
+
+def refuse_missing(edges: list[Edge], name: Any) -> None:
+    if missing := [edge for edge in edges if name not in edge[3]]:
+        faults = (f"Edge {describe(edge)} has no attribute {name!r}." for edge in missing)
+        present = ", ".join(map(repr, missing[0][3])) or "none"
+        refuse(faults, len(missing), f"Its attributes: {present}. Name one with cost= or reward=.")
+
+
+def from_graph(
+    graph: Any,
+    *,
+    cost: str | None = None,
+    reward: str | None = None,
+    terminal: Any = None,
+    start: Any = None,
+) -> Parts:
+    """Build a model from a networkx DiGraph or MultiDiGraph.
+
+    Each edge is an action, named by its `action` attribute, else by its head (and its key, in a
+    multigraph). Edges of one action may carry a `probability`. Other numeric attributes that every
+    edge has are metrics.
+
+    Args:
+        cost: the attribute to minimise; or else `reward`, to maximise. By default the edges' own
+            "cost" or "reward".
+        terminal: a node or nodes where the process ends; by default those with no edge out.
+        start: the usual starting node, or a mapping of nodes to probabilities.
+
+    Raises:
+        ModelError: an edge lacks the attribute, or a node that is not terminal has no edge out.
+    """
+    check_directed(graph)
+    edges = [edge for node in graph for edge in edges_from(graph, node)]
+    if not edges:
+        raise ModelError("The graph has no edges.")
+    if cost is None and reward is None and "reward" in edges[0][3] and "cost" not in edges[0][3]:
+        reward = "reward"
+    word, name = amount_attribute(cost, reward)
+    refuse_missing(edges, name)
+    table = pd.DataFrame([edge[3] for edge in edges], index=[describe(edge) for edge in edges])
+    amounts = table.pop(name)
+    if "rate" not in table:
+        table["probability"] = table["probability"].fillna(1.0) if "probability" in table else 1.0
+    table = table.drop(columns=["cost", "reward", "period"], errors="ignore").dropna(axis=1)
+    for column, values in (
+        ("state", (edge[0] for edge in edges)),
+        ("action", map(action_of, edges)),
+        ("next_state", (edge[1] for edge in edges)),
+    ):
+        table[column] = pd.Series(list(values), table.index, dtype=object)
+    sinks = [node for node, degree in graph.out_degree if not degree]
+    ends = sinks if terminal is None else nodes_of(graph, terminal)
+    if stuck := list(set(sinks).difference(ends)):
+        faults = (f"Node {show(node)} has no edge out, and is not terminal." for node in stuck)
+        refuse(faults, len(stuck), "Remove it if it is a dead end; as terminal it would be a goal.")
+    return from_table(table.assign(**{word: amounts}), states=graph, terminal=ends, start=start)
+
+
+def to_graph(states: list[Hashable], table: pd.DataFrame) -> Any:
+    import networkx as nx
+
+    graph: Any = nx.MultiDiGraph()
+    graph.add_nodes_from(states)
+    rows = table.to_dict("records")
+    graph.add_edges_from(
+        (row.pop("state"), row.pop("next_state"), row["action"], row) for row in rows
+    )
+    return graph

@@ -1,0 +1,299 @@
+"""Models given as a table with one row per transition."""
+
+import re
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from pandas.api.types import is_numeric_dtype
+
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.core import labels
+from dpopt.core.builders.faults import Faults
+from dpopt.core.builders.parts import Parts, assemble
+from dpopt.core.builders.periods import by_period
+from dpopt.core.builders.rates import assemble_rates
+from dpopt.core.labels import show
+from dpopt.errors import ModelError
+
+LABELS = ("state", "action", "next_state")
+AMOUNTS = ("reward", "cost", "reward_rate", "cost_rate")
+KNOWN = (*LABELS, *AMOUNTS, "probability", "rate", "duration", "period")
+ALIASES = {name.replace("_", ""): name for name in KNOWN} | {
+    "idstatefrom": "state",
+    "idaction": "action",
+    "idstateto": "next_state",
+}
+
+
+def squeezed(header: Any) -> str:
+    """A name without its case and spacing."""
+    return re.sub(r"[\s_-]", "", str(header)).casefold()
+
+
+def column_name(header: Any) -> str:
+    """The standard name of a column, whatever its case and spacing; any other name, trimmed."""
+    return ALIASES.get(squeezed(header), str(header).strip())
+
+
+def from_table(
+    table: pd.DataFrame,
+    *,
+    states: Iterable[Hashable] | None = None,
+    terminal: Iterable[Hashable] | None = None,
+    start: Any = None,
+    normalize: bool = False,
+) -> Parts:
+    """Build a model from a DataFrame with one row per transition.
+
+    The columns are `state`, `action`, `next_state`, `probability`, and `reward` or `cost`. Rows
+    that repeat a transition add up. Optional columns:
+
+    - `duration`: the time that the transition takes, for a semi-Markov model.
+    - `period`: 0, 1, ... (or 1, 2, ...), for a finite horizon whose data change.
+    - `rate` in place of `probability`, for continuous time. Amounts are then paid at the event,
+      except in columns that end in `_rate`, such as `cost_rate`, which accrue per unit of time.
+    - Any other numeric column is a metric, paid per transition like the reward.
+
+    A next state with no rows of its own must be listed in `terminal`. States are kept in order of
+    appearance, numbers in ascending order, unless `states` lists them. Errors cite rows by the
+    frame's index.
+
+    Raises:
+        ModelError: listing each fault with its row, state and action.
+    """
+    table, ends = _standard(table), labels.one_or_many(terminal)
+    with Faults() as faults:
+        rows = _coded(table, states, ends, faults)
+        if "period" not in table:
+            return _stage(rows, start, normalize, faults)
+        stages = []
+        for number, kept in _periods(rows.table).items():
+            with faults.caught(f"In period {number:g}"), Faults() as own:
+                stages.append(_stage(rows.take(kept), start, normalize, own))
+    return by_period(stages)
+
+
+@dataclass
+class _Rows:
+    """A table, with each of its labels as a position in `states` or `actions`."""
+
+    table: pd.DataFrame
+    states: pd.Index
+    actions: pd.Index
+    terminal: list[Any]
+    state: Ints
+    action: Ints
+    next_state: Ints
+
+    def take(self, kept: Ints) -> "_Rows":
+        codes = self.state[kept], self.action[kept], self.next_state[kept]
+        return _Rows(self.table.iloc[kept], self.states, self.actions, self.terminal, *codes)
+
+
+def _standard(table: pd.DataFrame) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame):
+        raise ModelError(f"The table must be a pandas DataFrame, not a {type(table).__name__}.")
+    table = table.set_axis([column_name(header) for header in table.columns], axis=1)
+    found = f"The table has the columns {', '.join(map(repr, table.columns))}."
+    if table.columns.has_duplicates:
+        raise ModelError(f"Column {table.columns[table.columns.duplicated()][0]!r} appears twice.")
+    timed = "rate" in table and "probability" not in table
+    for name in (*LABELS, "rate" if timed else "probability"):
+        if name not in table:
+            others = [other for other in table.columns if other not in KNOWN]
+            raise ModelError(
+                f"Column {name!r} is missing.{labels.suggestion(name, others)} {found}"
+            )
+    paid = {
+        name for name in ("reward", "cost") if name in table or (timed and f"{name}_rate" in table)
+    }
+    if len(paid) != 1:
+        fault = "has both; rename the one that is only a metric" if paid else "has neither"
+        raise ModelError(f"A table needs a 'reward' or a 'cost' column, but this {fault}. {found}")
+    if timed and "duration" in table:
+        raise ModelError(
+            "Rates already say how long each transition takes: drop column 'duration'."
+        )
+    if "duration" in table and len(accruing := table.columns.intersection(AMOUNTS[2:])):
+        raise ModelError(
+            f"Column {accruing[0]!r} accrues only in a table of rates. Add it, times the duration, "
+            "to each row's amount; or rename it if it is only a metric."
+        )
+    if table.empty:
+        raise ModelError("The table has no rows.")
+    return table
+
+
+def _factorized(column: pd.Series) -> tuple[Ints, list[Any]]:
+    """Each row's position among the column's distinct labels, or -1 if it has none."""
+    try:
+        codes, distinct = pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        raise ModelError(f"Column {column.name!r} must hold hashable labels, not lists.") from None
+    return codes.astype(np.int32), distinct.tolist()
+
+
+def _coded(
+    table: pd.DataFrame, listed: Iterable[Hashable] | None, terminal: list[Any], faults: Faults
+) -> _Rows:
+    codes, distinct = zip(*(_factorized(table[name]) for name in LABELS), strict=True)
+    if min(column.min() for column in codes) < 0:
+        blank = np.column_stack(codes) < 0
+        bad = np.flatnonzero(blank.any(axis=1))
+        lacks = (
+            f"Row {table.index[row]} has no {' or '.join(np.compress(blank[row], LABELS))}."
+            for row in bad
+        )
+        faults.add(lacks, len(bad), "Each row below the header is one transition, written in full.")
+        if not (whole := ~blank.any(axis=1)).any():
+            raise ModelError("No row has all of state, action and next_state.")
+        return _coded(table[whole], listed, terminal, faults)
+    acting, actions, reached = distinct
+    if listed is None:
+        states, terminal = _states(table, acting, reached, terminal, faults)
+    else:
+        states = labels.as_index(listed, "state")
+        if not states.is_unique:
+            raise ModelError(f"State {show(states[states.duplicated()][0])} is listed twice.")
+    return _Rows(
+        table,
+        states,
+        labels.flat(labels.as_index(actions, "action")),
+        terminal,
+        labels.positions(states, acting).astype(np.int32)[codes[0]],
+        codes[1],
+        labels.positions(states, reached).astype(np.int32)[codes[2]],
+    )
+
+
+def _states(
+    table: pd.DataFrame, acting: list[Any], reached: list[Any], terminal: list[Any], faults: Faults
+) -> tuple[pd.Index, list[Any]]:
+    """All states, in order of appearance or ascending if numbers, and those that end or dangle."""
+    known, ending = set(acting), set(terminal)
+    others = [state for state in reached if state not in known]
+    absent = ending.difference(known, others)
+    strays = (
+        f"Terminal state {show(state)} is not in the table."
+        + labels.suggestion(state, [*others, *acting])
+        for state in absent
+    )
+    faults.add(strays, len(absent))
+    if unknown := [state for state in others if state not in ending]:
+        firsts = table["next_state"].drop_duplicates()
+        row = dict(zip(firsts, firsts.index, strict=True))
+        dangling = (
+            f"Next state {show(state)} (row {row[state]}) has no rows of its own."
+            + labels.suggestion(state, [*acting, *terminal])
+            for state in unknown
+        )
+        advice = "If the process ends there, list it as terminal (--terminal)."
+        faults.add(dangling, len(unknown), advice)
+    states = labels.as_index([*acting, *others], "state")
+    ends = [*(state for state in terminal if state not in absent), *unknown]
+    return states.sort_values() if is_numeric_dtype(states) else states, ends
+
+
+def _periods(table: pd.DataFrame) -> dict[float, Ints]:
+    """The rows of each period."""
+    with Faults() as faults:
+        period, _ = numbers_in(table, "period", faults)
+    first = min(period.min(), 1)
+    if not np.array_equal(found := np.unique(period), first + np.arange(len(found))) or first < 0:
+        raise ModelError("The periods must be numbered 0, 1, 2, ... or 1, 2, 3, ... with no gap.")
+    return pd.Series(period).groupby(period).indices
+
+
+def numbers_in(
+    table: pd.DataFrame, name: str, faults: Faults, *, negative: bool = True
+) -> tuple[Floats, Ints]:
+    """A column as floats, and the positions of its faulty entries, which become 1."""
+    column = table[name]
+    if column.dtype.kind in "mMc":
+        raise ModelError(f"Column {name!r} must hold real numbers, not {column.dtype}.")
+    if not is_numeric_dtype(column):
+        column = pd.to_numeric(column.astype(object), errors="coerce")
+    values = column.to_numpy(float, na_value=np.nan)
+    if len(bad := np.flatnonzero(~np.isfinite(values) | ((values < 0) & (not negative)))):
+        entries = (
+            f"Row {row.name} (state {show(row['state'])}, action {show(row['action'])}): "
+            f"the {name} is {'missing (NaN)' if pd.isna(row[name]) is True else show(row[name])}."
+            for _, row in table.iloc[bad[:20]].astype(object).iterrows()
+        )
+        advice = f"It must be a finite number{'' if negative else ', 0 or more'}."
+        faults.add(entries, len(bad), advice)
+        values = values.copy()
+        values[bad] = 1.0
+    return values, bad
+
+
+def _metric_names(table: pd.DataFrame, timed: bool) -> list[str]:
+    """Columns that mostly hold numbers: one typo is then reported, not taken for a note."""
+    special = {*LABELS, "reward", "cost", "period", "rate" if timed else "probability"}
+    names = []
+    for name in (name for name in table.columns if name not in special):
+        sample = table[name].dropna().head(1000)
+        if name in KNOWN or (
+            sample.dtype.kind not in "mM"
+            and 2 * pd.to_numeric(sample.astype(object), errors="coerce").count() > len(sample)
+        ):
+            names.append(name)
+    return names
+
+
+def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> Parts:
+    table, states, actions = rows.table, rows.states, rows.actions
+    pair, keys = _pairs(rows.state * np.int64(len(actions)) + rows.action)
+    owner, codes = np.divmod(keys, len(actions))
+    timed = "probability" not in table
+    weight, bad = numbers_in(table, "rate" if timed else "probability", faults, negative=False)
+    total = np.bincount(pair, weight)
+    if len(bad):  # already reported, so these pairs' sums should not be as well
+        weight = weight / np.where(np.isin(pair, pair[bad]), total[pair], 1.0)
+    matrix = sp.csr_array((weight, (pair, rows.next_state)), (len(keys), len(states)))
+
+    if not timed and table["probability"].dtype == np.float32:
+        normalize |= bool(np.abs(total - 1).max() < 1e-5)  # all that single precision can promise
+
+    def source(at: int) -> str:
+        found = [str(row) for row in table.index[pair == at].unique()[:6]]
+        return f"row{'s' * (len(found) > 1)} {', '.join(found[:5])}{', ...' * (len(found) > 5)}"
+
+    amounts: dict[str, Floats] = {}
+    for name in (*table.columns.intersection(["reward", "cost"]), *_metric_names(table, timed)):
+        values, bad = numbers_in(table, name, faults)
+        typical: Floats = np.empty(len(keys))
+        typical[pair] = values
+        varies = np.zeros(len(keys), bool)
+        varies[pair[values != typical[pair]]] = True
+        if timed and name.endswith("_rate"):
+            uneven = (
+                f"{name} must be the same on all rows of a state and action: see {source(at)}."
+                for at in np.flatnonzero(varies).tolist()
+            )
+            faults.add(uneven, 0 if len(bad) else int(varies.sum()))
+            name = name.removesuffix("_rate") if name in KNOWN else name
+        elif timed:
+            typical = np.bincount(pair, weight * values)
+        elif varies.any():  # an amount that is the same on all its rows is kept to the last digit
+            np.divide(
+                np.bincount(pair, weight * values), total, out=typical, where=varies & (total > 0)
+            )
+        amounts[name] = amounts.get(name, 0.0) + typical
+    shared: dict[str, Any] = {"terminal": rows.terminal, "start": start, "source": source}
+    shared |= {"rewards": amounts.pop("reward", None), "costs": amounts.pop("cost", None)}
+    if timed:
+        return assemble_rates(states, owner, actions, codes, matrix, metrics=amounts, **shared)
+    shared |= {"durations": amounts.pop("duration", None), "normalize": normalize}
+    return assemble(states, owner, actions, codes, matrix, metrics=amounts, **shared)
+
+
+def _pairs(key: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct keys in order of appearance, hashing each run of equal ones once."""
+    starts = np.flatnonzero(np.concatenate([[True], key[1:] != key[:-1]]))
+    pair, keys = pd.factorize(key[starts])
+    return pair.astype(np.int32).repeat(np.diff(starts, append=len(key))), keys

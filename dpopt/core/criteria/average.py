@@ -1,0 +1,89 @@
+"""Long-run average per period, or per unit of time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.long_run import LongRun
+from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.problem import Answer
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.core.criteria.balance import Balance, Block, compact, outflow, per_unit, worth_sharing
+from dpopt.core.criteria.criterion import Reduction, Stationary, uniformised
+from dpopt.core.mdp import MDP
+
+
+@dataclass
+class _Rested(Reduction):
+    origin: Ints  # the model's pair behind each of the problem's
+    tick: float  # how long one of the problem's steps lasts
+
+    def lift(self, answer: Answer) -> Answer:
+        policy = self.origin[answer.policy].astype(np.int32)
+        return answer._replace(value=answer.value * self.tick, policy=policy)
+
+    def value(self, value: Floats) -> Floats:
+        return value / self.tick
+
+    def policy(self, choice: Ints) -> Ints:
+        real, first = np.flatnonzero(self.origin >= 0), self.problem.model.offsets[:-1]
+        chosen = np.where(choice >= 0, real[choice], -1)
+        return np.where(self.origin[first] < 0, first, chosen).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Average(Stationary):
+    """The long-run average, or gain, which may differ by starting state.
+
+    Periodic and multichain models need no declaration. A terminal state earns nothing for ever.
+    """
+
+    def describe(self, mdp: MDP) -> str:
+        return (
+            f"average {mdp.amount_name} per {'period' if mdp.durations is None else 'unit of time'}"
+        )
+
+    def dynamics(self, mdp: MDP) -> Dynamics:
+        model = mdp.dynamics
+        if mdp.durations is None:
+            return model
+        return uniformised(model, self.clock(mdp), self.per_occupancy(mdp, model.reward))
+
+    def reduction(self, mdp: MDP, model: Dynamics) -> Reduction:
+        rested, origin = dyn.with_rests(model)
+        return _Rested(Recurrent(rested), origin, float(np.min(self.clock(mdp).time)))
+
+    def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
+        return LongRun(chain).limit(start)
+
+    def smallest_balance(self, mdp: MDP) -> Balance:
+        model, origin = dyn.with_rests(mdp.dynamics)
+        if mdp.durations is None and worth_sharing(model) and Recurrent(model).one_gain:
+            return compact(model, origin, np.arange(model.states - 1), True)
+        return self.balance(mdp)
+
+    def balance(self, mdp: MDP) -> Balance:
+        """One gain if the structure allows; else the two blocks of Hordijk and Kallenberg."""
+        model, origin = dyn.with_rests(mdp.dynamics)
+        time = 1.0 if mdp.durations is None else np.append(mdp.durations, 1.0)[origin]
+        net, reward = per_unit(outflow(model), time), model.reward / time
+        owner, states = dyn.owners(model), np.arange(model.states)
+        rows = [Block("occupancy", owner, origin)]
+        if Recurrent(model).one_gain:
+            # The last state's bias is fixed at 0, and its column carries the gain.
+            matrix = sp.hstack([net[:, :-1], np.ones((model.pairs, 1))], format="csr")
+            supply = dyn.selector(np.full(model.states, model.states - 1), model.states).T.tocsr()
+            columns = [Block("bias", states[:-1]), Block("gain", np.array([-1]))]
+            return Balance(matrix, reward, supply, rows, columns)
+        matrix = sp.block_array(
+            [[net, dyn.selector(owner, model.states)], [None, net]], format="csr"
+        )
+        return Balance(
+            matrix,
+            np.concatenate([reward, np.zeros(model.pairs)]),
+            dyn.selector(model.states + states, 2 * model.states).T.tocsr(),
+            [*rows, Block("transient", owner, origin)],
+            [Block("bias", states), Block("gain", states)],
+        )

@@ -1,0 +1,128 @@
+"""The balance system: the one matrix behind both linear programs.
+
+primal   min b·v   subject to  Mv >= r
+dual     max r·x   subject to  Mᵀx = b,  x >= 0
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+
+
+class Block(NamedTuple):
+    """A run of rows or of columns of M, and what they stand for.
+
+    Rows are of kind "occupancy" or "transient" (the multichain program's second block). Columns
+    are of kind "value", "bias" or "gain". A state of -1 is the gain that all states share; a pair
+    of -1 is resting for ever, for free. A compact system adds rows and columns of kind "shared".
+    """
+
+    kind: str
+    state: Ints
+    pair: Ints | None = None
+    period: int | None = None
+
+
+@dataclass(frozen=True)
+class Balance:
+    matrix: sp.csr_array  # M
+    reward: Floats  # r, to be maximised
+    supply: sp.csr_array  # b = supply @ start; supply.T @ v is each state's value or gain
+    rows: list[Block]
+    columns: list[Block]
+
+    def from_every_state(self) -> Floats:
+        """The b that starts a unit of flow in every state, and in every period."""
+        if self.columns[0].period is not None:
+            return np.ones(self.matrix.shape[1])
+        return self.supply @ np.ones(self.supply.shape[1])
+
+    def choice(self, flow: Floats) -> Ints:
+        """Each state's pair of largest flow. Recurrent flow outranks transient flow."""
+        choice = np.full((1 + (self.rows[-1].period or 0), self.supply.shape[1]), -1, np.int32)
+        least = 1e-6 if any(block.kind == "transient" for block in self.rows) else 0.0
+        parts = zip(self.rows, self.split(self.rows, flow), strict=True)
+        for block, part in reversed(list(parts)):
+            if block.pair is not None:
+                used = np.flatnonzero(part > least)
+                used = used[np.argsort(-part[used], kind="stable")]
+                used = used[np.unique(block.state[used], return_index=True)[1]]
+                choice[block.period or 0, block.state[used]] = block.pair[used]
+        return choice if self.rows[0].period is not None else choice[0]
+
+    def by_state(self, value: Floats) -> Floats:
+        """The values or the bias among the primal's variables, periods x states; 0 where none."""
+        table = np.zeros((1 + (self.columns[-1].period or 0), self.supply.shape[1]))
+        for block, part in zip(self.columns, self.split(self.columns, value), strict=True):
+            if block.kind in ("value", "bias"):
+                table[block.period or 0, block.state] = part
+        return table
+
+    def by_pair(self, flow: Floats, pairs: Ints, kind: str = "occupancy") -> Floats:
+        """The dual's variables of one kind, period after period; each has so many `pairs`."""
+        periods = [np.zeros(count) for count in pairs]
+        for block, part in zip(self.rows, self.split(self.rows, flow), strict=True):
+            if block.kind == kind and block.pair is not None:
+                periods[block.period or 0][block.pair[block.pair >= 0]] = part[block.pair >= 0]
+        return np.concatenate(periods)
+
+    @staticmethod
+    def split(blocks: list[Block], vector: np.ndarray) -> list[np.ndarray]:
+        """Cut a vector over the rows or the columns into its blocks."""
+        return np.split(vector, np.cumsum([len(block.state) for block in blocks])[:-1])
+
+
+def outflow(
+    model: Dynamics, carry: Floats | float = 1.0, lost: Floats | float = 0.0
+) -> sp.csr_array:
+    """E - carry·P, pairs x states, where lost = 1 - carry.
+
+    A pair's entry for its own state is the sum of what leaves, since 1 - p cancels.
+    """
+    moves, owner = dyn.pair_matrix(model), dyn.owners(model)
+    pair = np.arange(model.pairs).repeat(np.diff(moves.indptr))
+    moves.data *= np.broadcast_to(carry, model.pairs)[pair] * (moves.indices != owner[pair])
+    leaving = lost + np.bincount(pair, moves.data, model.pairs)
+    return dyn.selector(owner, model.states, leaving) - moves
+
+
+def worth_sharing(model: Dynamics) -> bool:
+    expanded = np.diff(model.indptr)[model.row_of_pair].sum()
+    return bool(expanded > 2 * (len(model.data) + 2 * model.pairs))
+
+
+def compact(model: Dynamics, origin: Ints, states: Ints, per_step: bool) -> Balance:
+    """The system with a variable w for each distinct row: v - γw >= r, and w - Pv >= 0.
+
+    The columns are the values of `states`, then the gain if `per_step`, then w.
+    """
+    own = dyn.selector(dyn.owners(model), model.states)[:, states]
+    gain = sp.csr_array(np.ones((model.pairs, int(per_step))))
+    ahead = -model.discount * dyn.selector(model.row_of_pair, model.rows)
+    blocks = [
+        [own, gain, ahead],
+        [-dyn.row_matrix(model)[:, states], None, sp.eye_array(model.rows)],
+    ]
+    matrix, shared = sp.block_array(blocks, format="csr"), Block("shared", np.arange(model.rows))
+    if per_step:
+        supply = dyn.selector(np.full(model.states, len(states)), matrix.shape[1]).T.tocsr()
+        columns = [Block("bias", states), Block("gain", np.array([-1]))]
+    else:
+        supply = sp.vstack(
+            [dyn.selector(states, model.states), sp.csr_array((model.rows, model.states))], "csr"
+        )
+        columns = [Block("value", states)]
+    rows = [Block("occupancy", dyn.owners(model), origin), shared]
+    return Balance(
+        matrix, np.append(model.reward, np.zeros(model.rows)), supply, rows, [*columns, shared]
+    )
+
+
+def per_unit(matrix: sp.csr_array, time: Floats | float) -> sp.csr_array:
+    """Divide each row by its pair's time, so that the dual counts time and not decisions."""
+    return matrix if np.isscalar(time) else (sp.diags_array(1 / time) @ matrix).tocsr()

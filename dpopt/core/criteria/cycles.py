@@ -1,0 +1,125 @@
+"""Graph analysis for total reward: which cycles pay, which are free, which states are doomed."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.long_run import LongRun
+from dpopt.algorithms.chains.structure import Graph, merge_components
+from dpopt.algorithms.driver import Settings
+from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
+from dpopt.algorithms.policy_iteration import policy_iteration
+from dpopt.core.labels import show
+from dpopt.errors import ConvergenceError, ModelError
+
+
+@dataclass
+class Cycles:
+    infinite: Floats  # each state's value if that is +inf or -inf, else 0
+    policy: Ints  # what to do in those states
+    usable: Mask  # the pairs that lead from finite states only to finite states
+    component: Ints  # each state's free end component, or -1
+    inside: Mask  # the pairs that stay in one
+    potential: Floats  # r + P·potential = potential inside them; zero if they pay nothing at all
+
+
+def analyse(graph: Graph, states: pd.Index, must_stop: bool) -> Cycles:
+    """Raises ModelError where the total is not defined."""
+    model, owner = graph.model, graph.owner
+    terminal, everything = dyn.terminals(model), np.ones(model.pairs, bool)
+    policy, infinite = dyn.only_policy(model), np.zeros(model.states)
+    safe, allowed = graph.surely_reaching(terminal) if must_stop else (~terminal, everything)
+    paying, free, potential = _classify(graph, allowed, policy)
+    component, inside = np.full(model.states, -1), free
+    if free.any():
+        component, inside = graph.end_components(free)
+    if not must_stop:
+        safe, allowed = graph.surely_reaching(terminal | paying | (component >= 0))
+    infinite[~safe] = -np.inf
+    if paying.any():
+        rich = graph.distances(paying, allowed) >= 0
+        infinite[rich] = np.inf
+        policy = np.where(rich & ~paying, graph.approach(paying, allowed), policy)
+        if not must_stop and (gambles := (graph.distances(paying, everything) >= 0) & ~rich).any():
+            raise ModelError(
+                f"No total exists from state {show(states[int(gambles.argmax())])}: it can reach "
+                f"a cycle that gains without end, at {show(states[int(paying.argmax())])}, only at "
+                "the risk of losing without end. Use dp.Average(), a discount, or "
+                "dp.Total(must_stop=True)."
+            )
+    finite = infinite == 0
+    component, inside = np.where(finite, component, -1), inside & finite[owner]
+    component[component >= 0] = np.unique(component[component >= 0], return_inverse=True)[1]
+    if not must_stop and len(swinging := np.flatnonzero(inside & (model.reward != 0))):
+        _refuse_cycle(states[component == component[owner[swinging[0]]]])
+    potential = np.where((component >= 0) & must_stop, potential, 0.0)  # else they pay nothing
+    return Cycles(infinite, policy, allowed & finite[owner], component, inside, potential)
+
+
+def _refuse_cycle(members: pd.Index) -> NoReturn:
+    listed = ", ".join(map(show, members[:8])) + ", ..." * (len(members) > 8)
+    raise ModelError(
+        f"No total exists: a policy can circle for ever through {listed}, where gains and losses "
+        "cancel and the running total never settles. Use dp.Total(must_stop=True) (--must-stop) if "
+        "the process has to end, or else a discount or dp.Average()."
+    )
+
+
+def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Floats]:
+    """States in end components that gain without end, and pairs that may lie on a free cycle.
+
+    Writes a way of gaining into `policy`. Also returns the potential that levels the free cycles.
+    """
+    model, owner, reward = graph.model, graph.owner, graph.model.reward
+    paying, potential = np.zeros(model.states, bool), np.zeros(model.states)
+    if not (allowed & (reward > 0)).any():
+        return paying, allowed & (reward == 0), potential
+    component, inside = graph.end_components(allowed)
+
+    def components_of(pairs: Mask) -> Mask:
+        return np.isin(component, component[owner[pairs]])
+
+    # A cycle with no loss on it needs no arithmetic.
+    gaining = inside & (reward > 0)
+    harmless = graph.end_components(inside & (reward >= 0))[1] if gaining.any() else inside
+    if (earning := harmless & gaining).any():
+        paying, sources = components_of(earning), graph.having(earning)
+        for usable in (inside, harmless):
+            towards = graph.approach(sources, usable)
+            policy[towards >= 0] = towards[towards >= 0]
+        policy[owner[earning]] = np.flatnonzero(earning)
+    mixed = components_of(gaining) & ~paying
+    free = inside & (reward == 0) & ~paying[owner]
+    if mixed.any():
+        pairs = np.flatnonzero(inside & mixed[owner])
+        image, count = merge_components(np.full(model.states, -1), mixed)
+        part, _ = dyn.rearrange(model, pairs, image[owner[pairs]], reward[pairs], image, count)
+        sign, best, bias, tight = _weigh(dyn.with_rests(part)[0])
+        paying |= mixed & (sign > 0)[image]
+        policy[mixed & paying] = pairs[best[image[mixed & paying]]]
+        # A pair that pays nothing is not free for that alone: it may close a cycle that loses.
+        free = graph.end_components(free & ~paying[owner])[1]
+        free[pairs] |= tight[: len(pairs)]
+        potential[mixed] = np.where(sign == 0, bias, 0.0)[image[mixed]]
+    return paying, free, potential
+
+
+def _weigh(part: Dynamics) -> tuple[Floats, Ints, Floats, Mask]:
+    """The sign of each best gain, its policy and bias, and the pairs that keep a gain of zero."""
+    policy = next(s for s in policy_iteration(Recurrent(part), Settings()) if s.final).policy
+    chain, owner = dyn.follow(part, policy), dyn.owners(part)
+    run = LongRun(chain)
+    (bias, gain), gross = run.evaluate(chain.reward), run.evaluate(np.abs(chain.reward)).gain
+    assert gain is not None
+    assert gross is not None
+    # A gain is zero if rounding the rewards that make it up could explain it.
+    sign = np.sign(gain) * (np.abs(gain) > 8 * EPSILON * gross)
+    gap, noise = dyn.advantages(part, bias)
+    if ((sign > 0) & run.recurrent & (gap[policy] <= 0)).any():  # an infinite value needs a proof
+        raise ConvergenceError("Rounding hides whether a cycle gains or loses. Use a discount.")
+    scale = np.abs(bias[owner]) + np.abs(part.reward)
+    return sign, policy, bias, (gap >= -noise - 16 * EPSILON * scale) & (sign == 0)[owner]

@@ -1,0 +1,114 @@
+"""Expected discounted total."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.linear import System
+from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.kernels.base import Dynamics, Floats
+from dpopt.core.criteria.balance import Balance, compact, outflow, per_unit, worth_sharing
+from dpopt.core.criteria.criterion import Clock, Reduction, Stationary, single_block, uniformised
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+
+
+def complement(discount: float) -> float:
+    """1 - discount, of the decimal as it was typed: the float subtraction loses digits near 1."""
+    return float(1 - Decimal(repr(float(discount))))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+@dataclass(frozen=True)
+class Discounted(Stationary):
+    """The expected total, with an amount t periods ahead worth `discount**t`.
+
+    Args:
+        discount: the factor per period or per unit of time, in [0, 1).
+        rate: or else a continuous rate, for a factor of `exp(-rate * t)`.
+        durations: for a semi-Markov model, whether its durations are "fixed" or "exponential".
+            Its amounts are paid when the decision is made.
+    """
+
+    discount: float | None = None
+    rate: float | None = field(default=None, kw_only=True)
+    durations: Literal["fixed", "exponential"] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        discount, rate = self.discount, self.rate
+        if (discount is None) == (rate is None):
+            raise ModelError("Give either a discount factor or a continuous rate=, but not both.")
+        if discount is not None and not (is_number(discount) and 0 <= discount < 1):
+            advice = " Without discounting, use dp.Total() or dp.Average() (--total, --average)."
+            raise ModelError(
+                f"The discount must be in [0, 1), not {discount!r}.{advice * (discount == 1)}"
+            )
+        if rate is not None and not (is_number(rate) and 0 < rate < np.inf):
+            raise ModelError(f"The discount rate must be a positive number, not {rate!r}.")
+        if self.durations not in (None, "fixed", "exponential"):
+            raise ModelError(f"durations must be 'fixed' or 'exponential', not {self.durations!r}.")
+
+    def describe(self, mdp: MDP) -> str:
+        how = f"at {self.discount}" if self.rate is None else f"at rate {self.rate}"
+        return f"expected {mdp.amount_name} discounted {how}"
+
+    def check(self, mdp: MDP) -> None:
+        super().check(mdp)
+        if mdp.durations is not None and self.discount == 0:
+            raise ModelError("A model with durations or rates needs a discount above 0.")
+        if mdp.durations is None and self.durations == "exponential":
+            raise ModelError("durations='exponential' needs a model with durations; this has none.")
+        if mdp.continuous and self.durations == "fixed":
+            raise ModelError("A model given by rates has exponential durations, not fixed ones.")
+        if mdp.durations is not None and not mdp.continuous and self.durations is None:
+            raise ModelError(
+                "Discounting depends on how the durations are distributed, not only on their mean. "
+                "Pass durations='fixed' or durations='exponential' to dp.Discounted (--durations)."
+            )
+
+    def clock(self, mdp: MDP) -> Clock:
+        if mdp.durations is None and self.discount is not None:
+            return Clock(float(self.discount), complement(self.discount))
+        rate = self.rate or -np.log1p(-complement(self.discount or 0.0))
+        if mdp.durations is None:
+            return Clock(float(np.exp(-rate)), float(-np.expm1(-rate)))
+        decay = rate * mdp.durations
+        if self.durations == "fixed":
+            carry, lost = np.exp(-np.minimum(decay, 600)), -np.expm1(-decay)
+        else:
+            carry, lost = 1 / (1 + decay), decay / (1 + decay)
+        return Clock(carry, lost, carry if mdp.continuous else 1.0, lost / rate)
+
+    def dynamics(self, mdp: MDP) -> Dynamics:
+        clock, model = self.clock(mdp), mdp.dynamics
+        if mdp.durations is None:
+            return model._replace(discount=clock.carry, leak=clock.lost)
+        return uniformised(model, clock, self.per_occupancy(mdp, model.reward) * clock.time.min())
+
+    def reduction(self, mdp: MDP, model: Dynamics) -> Reduction:
+        return Reduction(Transient(model))
+
+    def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
+        return System(chain).flows(start) * np.min(self.clock(mdp).time)
+
+    def smallest_balance(self, mdp: MDP) -> Balance:
+        if mdp.durations is not None or not worth_sharing(mdp.dynamics):
+            return self.balance(mdp)
+        model = self.dynamics(mdp)
+        return compact(model, np.arange(model.pairs), np.flatnonzero(~dyn.terminals(model)), False)
+
+    def balance(self, mdp: MDP) -> Balance:
+        clock, model = self.clock(mdp), mdp.dynamics
+        matrix = per_unit(outflow(model, clock.carry, clock.lost), clock.time)
+        reward, acting = (
+            self.per_occupancy(mdp, model.reward),
+            np.flatnonzero(~dyn.terminals(model)),
+        )
+        return single_block(matrix, reward, mdp.owner, np.arange(model.pairs), acting)

@@ -1,0 +1,195 @@
+"""A fixed number of periods.
+
+Backward induction needs only one period's transitions at a time. Every other method works on the
+time-expanded model, which has a copy of each state for each period and a last state to end in.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.backward_induction import by_periods
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.equations.problem import Answer
+from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.core import labels
+from dpopt.core.builders.parts import check_amounts
+from dpopt.core.criteria.balance import Balance, Block, outflow
+from dpopt.core.criteria.criterion import Clock, Criterion, Reduction, Stage
+from dpopt.core.criteria.discounted import complement, is_number
+from dpopt.core.mdp import MDP
+from dpopt.core.policy import Policy, TimedPolicy, as_policy
+from dpopt.errors import ModelError
+
+MAX_PERIODS = 10_000_000
+MAX_VALUES = 1_000_000_000  # periods x states; each takes 12 bytes
+MAX_EXPANDED = 50_000_000  # periods x nonzeros
+
+
+@dataclass
+class _Expanded(Reduction):
+    origin: Ints  # each pair's number within its period; -1 for a terminal state's rest
+    last: Floats
+
+    def lift(self, answer: Answer) -> Answer:
+        value = np.vstack([answer.value[:-1].reshape(-1, len(self.last)), self.last])
+        policy = self.origin[answer.policy[:-1]].reshape(-1, len(self.last)).astype(np.int32)
+        return Answer(value, policy, answer.bound)
+
+    def value(self, value: Floats) -> Floats:
+        return np.append(np.resize(value, self.problem.model.states - 1), 0.0)
+
+    def policy(self, choice: Ints) -> Ints:
+        first = self.problem.model.offsets[:-2]
+        chosen = np.where(
+            self.origin[first] < 0, first, first + choice.ravel() - self.origin[first]
+        )
+        return np.append(np.where(choice.ravel() < 0, first, chosen), -1).astype(np.int32)
+
+    def order(self, states: Ints) -> Ints:
+        starts = np.arange(0, self.problem.model.states - 1, len(self.last))[::-1]
+        return (starts[:, None] + states).ravel().astype(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class FiniteHorizon(Criterion):
+    """The expected total over periods 0 to `periods - 1`, with a decision in each.
+
+    Args:
+        periods: the number of decisions.
+        discount: the factor per period, in [0, 1].
+        terminal_value: the reward or cost of each state after the last period: a number, a mapping
+            (0 where it is silent), a function of the state, or an array. A terminal state absorbs,
+            and is paid it then like any other.
+    """
+
+    periods: int
+    discount: float = 1.0
+    terminal_value: Any = 0.0
+
+    def __post_init__(self) -> None:
+        whole = is_number(self.periods) and isinstance(self.periods, int | np.integer)
+        if not (whole and 1 <= self.periods <= MAX_PERIODS):
+            raise ModelError(
+                f"The horizon must be a whole number from 1 to {MAX_PERIODS:,}, "
+                f"not {self.periods!r}."
+            )
+        if not (is_number(self.discount) and 0 <= self.discount <= 1):
+            raise ModelError(
+                f"A finite horizon's discount must be in [0, 1], not {self.discount!r}."
+            )
+
+    def describe(self, mdp: MDP) -> str:
+        discounted = f", discounted at {self.discount}" * (self.discount != 1)
+        periods = f"{self.periods:,} period{'s' * (self.periods > 1)}"
+        return f"expected {mdp.amount_name} over {periods}{discounted}"
+
+    def check(self, mdp: MDP) -> None:
+        mdp.at(self.periods - 1)
+        if any(model.durations is not None for model in (mdp, *mdp.periods)):
+            raise ModelError(
+                "A finite horizon counts equal periods, but this model has durations or rates. "
+                "It can be solved with dp.Average(), dp.Discounted() or dp.Total()."
+            )
+        if (size := self.periods * len(mdp.states)) > MAX_VALUES:
+            raise ModelError(f"Periods x states is {size:,}, above the limit of {MAX_VALUES:,}.")
+
+    def clock(self, mdp: MDP) -> Clock:
+        return Clock(float(self.discount), complement(self.discount))
+
+    def last_value(self, mdp: MDP) -> Floats:
+        """The terminal value, as a reward."""
+        values = labels.by_state(mdp.states, self.terminal_value, "terminal_value")
+        check_amounts(values, "terminal value", lambda at: f"state {labels.show(mdp.states[at])}")
+        return mdp.sign * values
+
+    def _discounted(self, model: Dynamics) -> Dynamics:
+        return model._replace(discount=float(self.discount), leak=complement(self.discount))
+
+    def solve_backwards(self, mdp: MDP) -> Answer:
+        stages = [self._discounted(model.dynamics) for model in mdp.periods or (mdp,)]
+        return by_periods(
+            lambda period: stages[period % len(stages)], self.periods, self.last_value(mdp)
+        )
+
+    def _expand(self, mdp: MDP) -> tuple[Dynamics, Ints]:
+        models, count = [mdp.at(period).dynamics for period in range(self.periods)], len(mdp.states)
+        if (size := sum(len(model.data) + model.pairs for model in models)) > MAX_EXPANDED:
+            raise ModelError(
+                f"The time-expanded model would have {size:,} entries, above the limit of "
+                f"{MAX_EXPANDED:,}. Method 'backward_induction' does not need it."
+            )
+        distinct = {id(model): model for model in models}
+        rested = {key: dyn.with_rests(model) for key, model in distinct.items()}
+        *early, last = (rested[id(model)][0] for model in models)
+        ending = dyn.expected_by_row(last, self.last_value(mdp))[last.row_of_pair]
+        matrices = {key: dyn.row_matrix(model) for key, (model, _) in rested.items()}
+        blocks = [sp.csr_array((0, count)), *(matrices[id(model)] for model in models[:-1])]
+        first_row = np.cumsum([0, *(model.rows for model in early)])
+        rows = [model.row_of_pair + first for model, first in zip(early, first_row, strict=False)]
+        actions = np.concatenate([[0], *(np.diff(model.offsets) for model in (*early, last)), [0]])
+        expanded = dyn.from_matrix(
+            np.cumsum(actions),
+            sp.block_diag([*blocks, sp.csr_array([[1.0]])], format="csr"),
+            np.concatenate(
+                [*(model.reward for model in early), last.reward + self.discount * ending]
+            ),
+            np.concatenate([*rows, np.full(last.pairs, first_row[-1])]),
+        )
+        return self._discounted(expanded), np.concatenate([rested[id(m)][1] for m in models])
+
+    def reduce(self, mdp: MDP) -> Reduction:
+        expanded, origin = self._expand(mdp)
+        return _Expanded(Transient(expanded), origin, self.last_value(mdp))
+
+    def read_policy(self, mdp: MDP, given: Any) -> Policy:
+        return as_policy(mdp, given, self.periods)
+
+    def make_policy(self, mdp: MDP, choice: Ints) -> Policy:
+        return TimedPolicy([Policy(mdp.at(period), rule) for period, rule in enumerate(choice)])
+
+    def choice(self, policy: Policy) -> Ints:
+        return np.stack([policy.at(period).choice for period in range(self.periods)])
+
+    def chain(self, policy: Policy) -> Dynamics:
+        """Of one period's rule."""
+        model, choice = policy.mdp.dynamics, policy.choice
+        if policy.randomised:
+            model = dyn.mix(model, policy.weights)
+            choice = dyn.only_policy(model)
+        return dyn.follow(self._discounted(model), choice)
+
+    def evaluate(self, mdp: MDP, policy: Policy, tol: float | None = None) -> Answer:
+        answer = by_periods(
+            lambda period: self.chain(policy.at(period)), self.periods, self.last_value(mdp)
+        )
+        return answer._replace(policy=self.choice(policy))
+
+    def occupancy(self, mdp: MDP, policy: Policy, start: Floats) -> Floats:
+        reach, occupancies = start, []
+        for rule in map(policy.at, range(self.periods)):
+            occupancies.append(reach[rule.mdp.owner] * rule.weights)
+            reach = self.discount * (reach @ dyn.row_matrix(self.chain(rule)))
+        return np.concatenate(occupancies)
+
+    def stages(self, mdp: MDP, value: Floats) -> Iterator[Stage]:
+        for period in range(self.periods):
+            yield Stage(mdp.at(period), value[period], value[period + 1])
+
+    def balance(self, mdp: MDP) -> Balance:
+        """The terminal value is folded into the rewards of the last period."""
+        model, origin = self._expand(mdp)
+        states, owner = np.arange(len(mdp.states)), dyn.owners(model)
+        cuts = model.offsets[len(states) : -2 : len(states)]
+        by_period = zip(np.split(owner % len(states), cuts), np.split(origin, cuts), strict=True)
+        return Balance(
+            outflow(model, model.discount, model.leak)[:, :-1],
+            model.reward,
+            dyn.selector(states, model.states - 1).T.tocsr(),
+            [Block("occupancy", *pairs, period) for period, pairs in enumerate(by_period)],
+            [Block("value", states, None, period) for period in range(self.periods)],
+        )

@@ -1,0 +1,83 @@
+"""Getting at users' files: clear errors, decoded text, and writes that are all or nothing."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+from weakref import WeakKeyDictionary
+
+from dpopt.core.labels import suggestion
+from dpopt.errors import DpoptError, ModelError
+
+Location = str | os.PathLike[str]
+SAVED = ".dpopt"
+SOURCES = WeakKeyDictionary[object, list[Path]]()  # the files that each model was read from
+
+
+def as_path(path: Location) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"Expected the name of a file, not a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Blame the file for whatever goes wrong: libraries raise all sorts on a damaged one."""
+    try:
+        yield
+    except DpoptError:
+        raise
+    except FileNotFoundError:
+        near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
+        raise ModelError(f"There is no file {path}.{near}") from None
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ModelError(f"Cannot read {path} as {kind}: {cause}.") from None
+
+
+def text_of(path: Path, encoding: str | None = None) -> str:
+    """A file's text: by its byte-order mark, else as UTF-8, else as Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    with reading(path, "text"):
+        if encoding:
+            return path.read_bytes().decode(encoding).removeprefix("\ufeff")
+        if path.is_file() and not path.stat().st_size:
+            return ""
+        usual = ["utf-8", "windows-1252", "latin-1"]
+        return UnicodeDammit(path.read_bytes(), user_encodings=usual).unicode_markup or ""
+
+
+def check_target(path: Location, inputs: Iterable[Location] = ()) -> Path:
+    """Refuse to write where it cannot work, or over a file that was read."""
+    target = as_path(path)
+    if not os.path.isdir(target.parent):
+        raise ModelError(f"Cannot write {target}: there is no folder {target.parent}.")
+    if os.path.exists(target):
+        if not target.is_file():
+            raise ModelError(f"Cannot write {target}: it exists, and is not an ordinary file.")
+        places = (target, target.resolve().parent)  # an input may be a folder of tables
+        if any(os.path.exists(one) and place.samefile(one) for one in inputs for place in places):
+            raise ModelError(f"{target} is where the model came from. Write to another file.")
+    return target
+
+
+@contextmanager
+def replacing(path: Location, inputs: Iterable[Location] = ()) -> Iterator[Path]:
+    """A scratch file, which takes the place of `path` only if the block succeeds."""
+    target = check_target(path, inputs).resolve()
+    scratch = target.with_name(f".{uuid4().hex}{target.suffix}")
+    try:
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                shutil.copymode(target, scratch)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {error.strerror or error}.") from None

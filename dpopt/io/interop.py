@@ -1,0 +1,165 @@
+"""Models from pymdptoolbox, QuantEcon and Gymnasium. None of them is imported to read one."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core import labels
+from dpopt.core.builders.arrays import matrix_of
+from dpopt.core.mdp import MDP
+from dpopt.errors import DpoptError, ModelError
+
+TERMINATED = "terminated"
+
+
+def from_mdptoolbox(transitions: Any, rewards: Any, **options: Any) -> MDP:
+    """Build a model from pymdptoolbox's arrays, which put the action first.
+
+    Args:
+        transitions: `P[a, s, s']`, or a sequence with a sparse or dense matrix for each action.
+        rewards: `R[s]`, `R[s, a]`, `R[a, s, s']`, or a sequence of matrices like `transitions`.
+        **options: `states`, `terminal`, `start` and `normalize`, as in `MDP.from_pairs`.
+
+    Raises:
+        ModelError: the shapes are not those above. Another layout is never guessed.
+
+    Example:
+        >>> wait, cut = [[0.1, 0.9], [0.1, 0.9]], [[1, 0], [1, 0]]
+        >>> from_mdptoolbox([wait, cut], [[0, 0], [4, 2]]).amounts.tolist()
+        [0.0, 0.0, 4.0, 2.0]
+    """
+    matrices = _by_action(transitions, "transitions")
+    actions, states = len(matrices), matrices[0].shape[1]
+    if {matrix.shape for matrix in matrices} != {(states, states)}:
+        raise ModelError(
+            f"transitions must hold a square matrix of one size for each action, but the shapes "
+            f"are {sorted({m.shape for m in matrices})}. For P[s, a, s'], use MDP.from_arrays."
+        )
+    action, state = np.divmod(np.arange(actions * states), states)
+    stacked = sp.vstack(matrices, format="csr")
+    return MDP.from_pairs(state, action, stacked, _expected(rewards, stacked, actions), **options)
+
+
+def _by_action(given: Any, what: str) -> list[sp.csr_array]:
+    if not _holds_matrices(given):
+        raise ModelError(f"{what} must be an array [a, s, s'], or a list of one matrix per action.")
+    return [matrix_of(matrix, f"{what}[{action}]") for action, matrix in enumerate(given)]
+
+
+def _holds_matrices(given: Any) -> bool:
+    listed = isinstance(given, list | tuple) or (type(given) is np.ndarray and given.ndim > 0)
+    if not (listed and len(given)):
+        return False
+    return sp.issparse(given[0]) or labels.numbers(given[0], "Each matrix's entries").ndim == 2
+
+
+def _expected(rewards: Any, stacked: sp.csr_array, actions: int) -> Floats:
+    """Each pair's reward, action after action."""
+    states = stacked.shape[1]
+    if _holds_matrices(rewards):
+        paid = _by_action(rewards, "rewards")
+        if [matrix.shape for matrix in paid] == [(states, states)] * actions:
+            moves, total = stacked.tocoo(), stacked.sum(axis=1)
+            amounts = np.where(moves.data != 0, sp.vstack(paid, "csr")[moves.row, moves.col], 0.0)
+            earned = np.bincount(moves.row, moves.data * amounts, len(total))
+            return earned / np.where(total > 0, total, 1.0)
+        shape = (len(paid), *paid[0].shape)
+    else:
+        array = labels.numbers(rewards.toarray() if sp.issparse(rewards) else rewards, "rewards")
+        if (shape := array.shape) in ((states,), (states, actions)):
+            return np.broadcast_to(array.T, (actions, states)).ravel()
+    raise ModelError(
+        f"rewards has shape {shape}. With {states:,} states and {actions:,} actions it must be "
+        f"{(states,)}, {(states, actions)} or {(actions, states, states)}."
+    )
+
+
+def from_quantecon(ddp: Any, **options: Any) -> MDP:
+    """Build a model from a `DiscreteDP` in either form. Solve it with `Discounted(ddp.beta)`.
+
+    Args:
+        **options: `states`, `terminal`, `start` and `normalize`, as in `MDP.from_pairs`.
+    """
+    if not all(hasattr(ddp, name) for name in ("R", "Q", "s_indices", "a_indices")):
+        raise ModelError(f"Expected a quantecon DiscreteDP, not a {type(ddp).__name__}.")
+    if ddp.s_indices is None:
+        return MDP.from_arrays(ddp.Q, ddp.R, **options)
+    return MDP.from_pairs(ddp.s_indices, ddp.a_indices, ddp.Q, ddp.R, **options)
+
+
+def to_quantecon(mdp: MDP, discount: float, form: Literal["pairs", "product"] = "pairs") -> Any:
+    """A `DiscreteDP`, sparse by state-action pair or dense by state and action.
+
+    State i is `mdp.states[i]` and action j is `mdp.action_labels[j]`. QuantEcon only maximises, so
+    costs and their values change sign. A terminal state gets action 0, which stays put for free.
+
+    Raises:
+        ModelError: the model has durations or changes by period, which QuantEcon cannot express.
+    """
+    if mdp.periods or mdp.durations is not None:
+        raise ModelError("A DiscreteDP cannot have durations, rates or data that change by period.")
+    if form not in ("pairs", "product") or not 0 <= discount <= 1:
+        raise ModelError("form must be 'pairs' or 'product', and the discount between 0 and 1.")
+    try:
+        from quantecon.markov import DiscreteDP
+    except ImportError:
+        raise DpoptError("This needs QuantEcon: pip install quantecon") from None
+    states, ends = len(mdp.states), np.flatnonzero(dyn.terminals(mdp.dynamics))
+    state, action = np.append(mdp.owner, ends), np.append(mdp.action_codes, 0 * ends)
+    reward = np.append(mdp.dynamics.reward, 0 * ends)
+    moves = sp.vstack([mdp.transitions, dyn.selector(ends, states)], format="csr")
+    if form == "pairs":
+        order = np.lexsort((action, state))
+        matrix = sp.csr_matrix(moves[order])
+        return DiscreteDP(reward[order], matrix, discount, state[order], action[order])
+    rewards = np.full((states, len(mdp.action_labels)), -np.inf)
+    transitions = np.full((*rewards.shape, states), 1 / states)
+    rewards[state, action], transitions[state, action] = reward, moves.toarray()
+    return DiscreteDP(rewards, transitions, discount)
+
+
+def from_gymnasium(env: Any) -> MDP:
+    """Build a model from a toy-text environment, or from its table `P`.
+
+    States and actions keep their numbers. Each transition that ends the episode leads to one more
+    state, "terminated", because Taxi's and CliffWalking's last states do not absorb. Wrappers are
+    ignored: for a time limit, solve with `FiniteHorizon(env.spec.max_episode_steps)`.
+
+    Raises:
+        ModelError: the environment has no table, or its table is not the whole story.
+    """
+    bare = getattr(env, "unwrapped", env)
+    table = getattr(bare, "P", bare)
+    if not (isinstance(table, Mapping) and table):
+        raise ModelError("Only environments with a table P, such as FrozenLake, have a model.")
+    if getattr(bare, "fickle_passenger", False):
+        raise ModelError("Taxi's table P leaves out the fickle passenger, so it is not its model.")
+    position = {state: at for at, state in enumerate(table)}
+    try:
+        pairs = [(state, action) for state, actions in table.items() for action in actions]
+        entries = [
+            (pair, len(table) if ended else position[target], chance, reward)
+            for pair, (state, action) in enumerate(pairs)
+            for chance, target, reward, ended in table[state][action]
+        ]
+        pair, target, chance, reward = np.array(entries, float).T
+    except (LookupError, TypeError, ValueError):
+        raise ModelError(
+            "P[state][action] must list (probability, next state, reward, terminated), "
+            "and each next state must be in P."
+        ) from None
+    pair, target = pair.astype(int), target.astype(int)
+    start = getattr(bare, "initial_state_distrib", None)
+    return MDP.from_pairs(
+        [state for state, _ in pairs],
+        [action for _, action in pairs],
+        sp.csr_array((chance, (pair, target)), (len(pairs), len(table) + 1)),
+        np.bincount(pair, chance * reward, len(pairs)),
+        states=[*table, TERMINATED],
+        terminal=[TERMINATED],
+        start=None if start is None else dict(enumerate(start)),
+    )

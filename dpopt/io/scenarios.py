@@ -1,0 +1,253 @@
+"""Scenario files: a model, its parameters and a criterion, in TOML. Reading one runs no code."""
+
+import inspect
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import scipy.stats
+
+from dpopt.core import labels
+from dpopt.core.builders.noise import rounded
+from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
+from dpopt.core.files import Location, as_path, reading
+from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
+from dpopt.io import read
+from dpopt.models import LIBRARY
+from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solve import solve
+
+KEYS = ("model", "table", "parameters", "criterion", "start", "limits", "objective")
+CRITERION_KEYS = ("discount", "rate", "durations", "horizon", "terminal_value", "must_stop")
+CRITERIA = (
+    'The criterion is "average", "total", { must_stop = true }, { discount = 0.95 }, '
+    "{ rate = 0.05 } or { horizon = 12 }."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """A question about a model, which is built on first use.
+
+    Attributes:
+        settings: the file's contents.
+    """
+
+    path: Path
+    settings: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        settings = self.settings
+        with self._blamed():
+            _check_keys(settings, KEYS, "A scenario")
+            if ("model" in settings) == ("table" in settings):
+                raise ModelError('Give either model = "..." or table = "...", but not both.')
+            for key, kind, example in (
+                ("model", str, '"periodic_review"'),
+                ("table", str | list, '"machine.csv"'),
+                ("parameters", dict, "{ holding_cost = 1 }"),
+                ("objective", str, '"min blocking"'),
+                ("limits", list, '["blocking <= 0.05"]'),
+            ):
+                if key in settings and not isinstance(settings[key], kind):
+                    raise ModelError(f"Write {key} as in {key} = {example}.")
+            if "model" in settings:
+                library_model(settings["model"])
+            for key in settings.get("parameters", {}).keys() & set(KEYS) - self._accepted():
+                raise ModelError(f"Move {key} above the line [parameters].")
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            raise type(error)(f"{self.path}: {error}") from None
+
+    def _accepted(self) -> set[str]:
+        build = LIBRARY[self.settings["model"]] if "model" in self.settings else read
+        return set(inspect.signature(build).parameters) - {"path"}
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The library model's arguments, or those of `dp.read`, as they were written."""
+        return deepcopy(self.settings.get("parameters", {}))
+
+    @property
+    def limits(self) -> list[str]:
+        return list(self.settings.get("limits", []))
+
+    @property
+    def objective(self) -> str | None:
+        """As in "min blocking"; None for the model's own reward or cost."""
+        return self.settings.get("objective")
+
+    @property
+    def tables(self) -> list[Path]:
+        """The files that the model is read from; none for a library model."""
+        return [self.path.parent / str(f) for f in labels.one_or_many(self.settings.get("table"))]
+
+    @cached_property
+    def mdp(self) -> MDP:
+        with self._blamed():
+            if "model" in self.settings:
+                given = {name: _with_distributions(v, name) for name, v in self.parameters.items()}
+                return LIBRARY[self.settings["model"]](**given)
+            _check_keys(self.parameters, sorted(self._accepted()), "A table's [parameters]")
+            files = self.tables
+            return read(files[0] if len(files) == 1 else files, **self.parameters)
+
+    @cached_property
+    def criterion(self) -> Criterion | None:
+        """None if the file leaves it to the command line."""
+        given = self.settings.get("criterion")
+        if isinstance(given, dict) and isinstance(last := given.get("terminal_value"), dict):
+            given = given | {"terminal_value": self._by_state(last)}
+        with self._blamed():
+            return None if given is None else _criterion(given)
+
+    @cached_property
+    def start(self) -> Any:
+        """A state, a mapping of states to probabilities, or None for the model's own start."""
+        given = self.settings.get("start")
+        if isinstance(given, dict):
+            names = list(self.mdp.states.names)
+            if given.keys() != set(names):
+                return self._by_state(given)
+            given = [given[name] for name in names] if len(names) > 1 else given[names[0]]
+        return _hashable(given)
+
+    def _by_state(self, given: dict[str, Any]) -> dict[Any, Any]:
+        """TOML's keys are text, so "3" may stand for the state 3."""
+        spelt = {labels.show(state).strip("'"): state for state in self.mdp.states}
+        return {spelt.get(state, state): value for state, value in given.items()}
+
+    def with_parameters(self, changes: Mapping[str, Any] | None = None, **more: Any) -> "Scenario":
+        """The same scenario with other values.
+
+        A name is a parameter, such as "fixed_cost"; a part of one, such as "demand.mean" or
+        "service_rates.0"; or a part of the criterion, such as "discount" or "horizon".
+        """
+        settings, accepted = deepcopy(dict(self.settings)), self._accepted()
+        for name, value in {**(changes or {}), **more}.items():
+            first, *rest = name.split(".")
+            section = "criterion" if first in set(CRITERION_KEYS) - accepted else "parameters"
+            with self._blamed():
+                if section == "parameters":
+                    _check_keys([first], [*sorted(accepted), "discount", "horizon"], "A change")
+                if not isinstance(settings.get(section), dict):
+                    settings[section] = {}
+                _assign(settings[section], [first, *rest], value)
+        changed = replace(self, settings=settings)
+        if "mdp" in vars(self) and all(
+            n in set(CRITERION_KEYS) - accepted for n in more | dict(changes or {})
+        ):
+            vars(changed)["mdp"] = self.mdp  # only the criterion differs
+        return changed
+
+    def solve(self, **options: Any) -> Solution:
+        """`dp.solve`, with this scenario's criterion, start, limits and objective."""
+        if self.criterion is None:
+            raise ModelError(f"{self.path} has no criterion. {CRITERIA}")
+        own = {"start": self.start, "subject_to": self.limits or None, "objective": self.objective}
+        given = {name: value for name, value in own.items() if value is not None}
+        return solve(self.mdp, self.criterion, **given | options)
+
+
+def read_scenario(path: Location, **changes: Any) -> Scenario:
+    """Read a TOML scenario file. Keywords replace its parameters.
+
+    Raises:
+        ModelError: naming the file and the setting at fault.
+    """
+    path = as_path(path)
+    with reading(path, "TOML"):
+        settings = tomllib.loads(path.read_text("utf-8-sig"))
+    return Scenario(path, settings).with_parameters(changes)
+
+
+def library_model(name: str) -> Any:
+    if name not in LIBRARY:
+        advice = labels.suggestion(name, LIBRARY) or " `dpopt models` lists them."
+        raise ModelError(f"The library has no model {name!r}.{advice}")
+    return LIBRARY[name]
+
+
+def _check_keys(given: Collection[str], known: Collection[str], what: str) -> None:
+    for key in given:
+        if key not in known:
+            raise ModelError(
+                f"{what} has {key!r}, but may have only {', '.join(known)}."
+                + labels.suggestion(key, known)
+            )
+
+
+def _assign(container: Any, keys: list[str], value: Any) -> None:
+    try:
+        for depth, key in enumerate(keys, 1):
+            at = int(key) if isinstance(container, list) else key
+            if depth == len(keys):
+                container[at] = value
+            container = container[at]
+    except (LookupError, TypeError, ValueError):
+        raise ModelError(f"The scenario has no setting {'.'.join(keys)!r} to change.") from None
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def _criterion(given: Any) -> Criterion:
+    if given in ("average", "total"):
+        return Average() if given == "average" else Total()
+    if isinstance(given, dict):
+        _check_keys(given, CRITERION_KEYS, "The criterion")
+        if "horizon" in given and given.keys() <= {"horizon", "discount", "terminal_value"}:
+            last = given.get("terminal_value", 0.0)
+            return FiniteHorizon(given["horizon"], given.get("discount", 1.0), last)
+        if given.keys() == {"must_stop"} and isinstance(given["must_stop"], bool):
+            return Total(given["must_stop"])
+        if given and given.keys() <= {"discount", "rate", "durations"}:
+            return Discounted(**given)
+    raise ModelError(f"{CRITERIA} It cannot be {given!r}.")
+
+
+def _with_distributions(value: Any, name: str) -> Any:
+    """A parameter, with each table that describes a distribution turned into it."""
+    if isinstance(value, list):
+        return [_with_distributions(item, name) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "distribution" in value:
+        return _scipy_distribution(name, **value)
+    if name in ("demand", "demands", "wear") and all(str(key).isdecimal() for key in value):
+        return {int(key): chance for key, chance in value.items()}
+    return value
+
+
+def _scipy_distribution(what: str, /, distribution: Any, **given: Any) -> Any:
+    """A discrete distribution of scipy.stats, or a continuous one rounded to whole numbers."""
+    kinds = scipy.stats.rv_discrete | scipy.stats.rv_continuous
+    known = {name: one for name, one in vars(scipy.stats).items() if isinstance(one, kinds)}
+    known["geometric"] = lambda mean: scipy.stats.geom(1 / (1 + mean), loc=-1)
+    if str(distribution) not in known:
+        advice = labels.suggestion(distribution, known)
+        raise ModelError(f"{what}: scipy.stats has no distribution {distribution!r}.{advice}")
+    if distribution == "poisson" and "mean" in given:
+        given["mu"] = given.pop("mean")
+    family = known[distribution]
+    continuous = isinstance(family, scipy.stats.rv_continuous)
+    try:
+        frozen = family(**{name: float(value) for name, value in given.items()})
+    except (TypeError, ValueError, ZeroDivisionError):
+        shapes = [getattr(family, "shapes", "mean"), *["loc", "scale"] * continuous]
+        raise ModelError(
+            f"{what}: {distribution} takes a number for {', '.join(filter(None, shapes))}; "
+            f"it was given {given}."
+        ) from None
+    return rounded(frozen) if continuous else frozen

@@ -1,1 +1,0 @@
-"""The two array problems that every criterion reduces to, and the proofs of their error bounds."""

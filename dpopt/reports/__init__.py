@@ -1,0 +1,1 @@
+"""Output for people: plots, web pages, workbooks, CSV and JSON."""

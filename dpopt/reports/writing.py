@@ -1,0 +1,93 @@
+"""Choosing a report's format by its extension."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from dpopt.analysis.checking.report import CrossCheck
+from dpopt.core.files import SAVED, SOURCES, Location, as_path, check_target, replacing
+from dpopt.errors import ModelError
+from dpopt.reports import contents
+from dpopt.reports.contents import Result
+from dpopt.reports.json import crosscheck_json, solution_json, table_json
+from dpopt.reports.page import page
+from dpopt.reports.workbook import write_workbook
+from dpopt.solvers.results.evaluation import Evaluation
+
+FORMULA = re.compile(r"\s*(?:[=+@]|-(?![\d.]+$))")
+
+
+def _csv(result: Result, path: Path) -> None:
+    def inert(cell: object) -> object:
+        """A spreadsheet would run text that starts like a formula."""
+        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+    table = contents.with_cells(contents.main_table(result), inert)
+    table.rename(columns=inert).to_csv(path, index=False, encoding="utf-8-sig")
+
+
+def _json(result: Result, path: Path) -> None:
+    if isinstance(result, pd.DataFrame):
+        text = table_json(result)
+    else:
+        text = crosscheck_json(result) if isinstance(result, CrossCheck) else solution_json(result)
+    path.write_text(text + "\n", "utf-8")
+
+
+def _xlsx(result: Result, path: Path) -> None:
+    write_workbook(contents.sheets(result), path)
+
+
+def _html(result: Result, path: Path) -> None:
+    path.write_text(page(result), "utf-8", errors="replace")
+
+
+def _saved(result: Result, path: Path) -> None:
+    from dpopt.io.storage import save
+
+    if (solved := result.reference if isinstance(result, CrossCheck) else result) is None:
+        raise ModelError("No method finished, so there is no solution to save.")
+    save(solved, path)
+
+
+WRITERS: dict[str, Callable[[Result, Path], None]] = {
+    ".csv": _csv,
+    ".json": _json,
+    ".xlsx": _xlsx,
+    ".html": _html,
+    SAVED: _saved,
+}
+
+
+def check_output(path: Location, inputs: Iterable[Location] = ()) -> None:
+    """Raise now what `write` would raise about the path, before any time goes into solving."""
+    if as_path(path).suffix.lower() not in WRITERS:
+        raise ModelError(f"Cannot write {path}: its name must end in {', '.join(WRITERS)}.")
+    check_target(path, inputs)
+
+
+def write(result: Result, path: Location, *, inputs: Iterable[Location] = ()) -> None:
+    """Write a report, in the format that the extension names.
+
+    The file appears whole or not at all, and never replaces one that the model was read from.
+
+    Args:
+        result: a solution, an evaluation, a cross-check, or a table such as that of `sweep`.
+        path: ends in .csv, .json, .xlsx, .html, or .dpopt for the format of `save`.
+        inputs: further files that must not be replaced.
+
+    Raises:
+        ModelError: the path cannot be written, or the result does not fit in a workbook.
+    """
+    if not isinstance(result, Evaluation | CrossCheck | pd.DataFrame):
+        raise ModelError(
+            f"There is no report for a {type(result).__name__}: give a solution, an evaluation, a "
+            "cross-check or a table. For a model, use dp.save, or write mdp.to_frame()."
+        )
+    if not isinstance(result, pd.DataFrame):
+        inputs = [*inputs, *SOURCES.get(result.question.as_asked.mdp, ())]
+    check_output(path, inputs)
+    with replacing(path) as scratch:
+        WRITERS[as_path(path).suffix.lower()](result, scratch)

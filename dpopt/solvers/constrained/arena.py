@@ -1,0 +1,286 @@
+"""A constrained question as bare arrays: one stationary model, and rows of amounts per pair.
+
+Row 0 is the objective and the others are limited. Every row is linear in the flow through the
+pairs, so any weighting of the rows is the reward of an ordinary problem, which `Arena.best` solves.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from dpopt.algorithms.auto import auto
+from dpopt.algorithms.backward_induction import backward_induction
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.linear import DIRECT_STATES, Evaluation, System
+from dpopt.algorithms.chains.long_run import LongRun, Valuation
+from dpopt.algorithms.chains.structure import Graph, reachable
+from dpopt.algorithms.driver import Settings, drive
+from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.certificate import never_stopping
+from dpopt.algorithms.equations.problem import Answer
+from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask
+from dpopt.algorithms.policy_iteration import policy_iteration
+from dpopt.core.criteria import Total
+from dpopt.core.criteria.criterion import Reduction
+from dpopt.core.criteria.cycles import analyse
+from dpopt.core.mdp import MDP
+
+LU_STATES, FACTORISATIONS = 200_000, 6
+ROUGH_STEPS = 3  # of policy iteration, for a column that need not be the best
+TOLL = 1e-12  # of the largest reward on a cycle; keeps rounding from making a level cycle pay
+
+
+class Column(NamedTuple):
+    """A deterministic policy, or else (a ray) one step of going round a cycle."""
+
+    choice: Ints
+    visits: Floats  # by state
+    ray: bool = False
+
+    def flows(self, pairs: int) -> Floats:
+        flows, acting = np.zeros(pairs), self.choice >= 0
+        flows[self.choice[acting]] = self.visits[acting]
+        return flows
+
+
+class Priced(NamedTuple):
+    """The solution of one weighting of the rows."""
+
+    column: Column
+    answer: Answer | None = None  # None for a ray
+    error: Callable[[], float] = lambda: np.inf  # proves a bound on the error of `answer`
+
+
+class _Remembering(Transient):
+    """Evaluates policies by the arena's factorisations, which outlast a change of rewards."""
+
+    def __init__(self, model: Dynamics, system: Callable[[Ints], System]) -> None:
+        super().__init__(model)
+        self.system = system
+
+    def evaluate(self, policy: Ints, *_: Any, **__: Any) -> Valuation:
+        return Valuation(self.system(policy).values(dyn.of_policy(self.model.reward, policy)))
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    """Flow is the long-run share of steps if `recurrent`, and else the visits until stopping.
+
+    A policy may stop for free inside a `group` of states, where it in fact circles for ever. If it
+    does so in one of them it does in all, by that state's pair in `rest`.
+    """
+
+    model: Dynamics
+    start: Floats
+    rows: sp.csr_array
+    recurrent: bool = False
+    group: Ints | None = None  # by state; -1 outside any
+    rest: Ints | None = None
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.model)
+
+    @cached_property
+    def sizes(self) -> sp.csr_array:
+        return abs(self.rows)
+
+    @cached_property
+    def acyclic(self) -> bool:
+        return not self.recurrent and Transient(self.model).acyclic is not None
+
+    @cached_property
+    def circling(self) -> Mask:
+        """The pairs that a policy, which must stop in the end, may yet repeat at will."""
+        if self.recurrent or self.model.leak:
+            return np.zeros(self.model.pairs, bool)
+        return self.graph.self_loops if self.acyclic else self.graph.end_components()[1]
+
+    @cached_property
+    def _every_move(self) -> Dynamics:
+        return self.chain(np.ones(self.model.pairs))
+
+    @cached_property
+    def how(self) -> Evaluation:
+        """Flows are needed to the last digit, for which an LU is quickest if it stays sparse.
+
+        It does where the states can be ordered in a band no wider than a grid's.
+        """
+        count = self.model.states
+        if self.acyclic or not DIRECT_STATES < count <= LU_STATES:
+            return "auto"
+        moves = dyn.row_matrix(self._every_move)
+        place, entries = np.argsort(reverse_cuthill_mckee(moves)), moves.tocoo()
+        width = int(np.abs(place[entries.row] - place[entries.col]).max())
+        return "direct" if width**2 <= 5 * count else "auto"
+
+    @cached_property
+    def in_reach(self) -> Mask:
+        """The pairs whose state some policy can get to."""
+        return reachable(self._every_move, self.start)[self.graph.owner]
+
+    def with_row(self, row: Floats) -> "Arena":
+        return replace(self, rows=sp.vstack([self.rows, sp.csr_array(row[None])], format="csr"))
+
+    def only(self, kept: Mask) -> "Arena":
+        """With these pairs alone, in their order."""
+        rest = self.rest
+        if rest is not None:
+            rest = np.where((rest >= 0) & kept[rest], np.cumsum(kept)[rest] - 1, -1)
+        return replace(self, model=only(self.model, kept), rows=self.rows[:, kept], rest=rest)
+
+    def stopping(self, usable: Mask, group: Ints) -> "tuple[Arena, Ints]":
+        """With these pairs, and a free one that stops in each state of a group.
+
+        Also returns each pair's origin, which is -1 for those.
+        """
+        pairs, resting = np.flatnonzero(usable), np.flatnonzero(group >= 0)
+        origin, count = np.concatenate([np.full(len(resting), -1), pairs]), self.model.states
+        owner = np.concatenate([resting, self.graph.owner[pairs]])
+        model, order = dyn.rearrange(
+            self.model, origin, owner, np.zeros(len(origin)), np.arange(count), count + 1
+        )
+        origin, rest = origin[order], np.full(count + 1, -1)
+        rest[resting] = np.flatnonzero(origin < 0)
+        rows = sp.hstack([self.rows, sp.csr_array((self.rows.shape[0], 1))], format="csr")
+        start, group = np.append(self.start, 0.0), np.append(group, -1)
+        return Arena(model, start, rows[:, origin], False, group, rest), origin
+
+    def weights(self, choice: Ints) -> Floats:
+        """Each pair's probability under a deterministic policy."""
+        return Column(choice, np.ones(len(choice))).flows(self.model.pairs)
+
+    @cached_property
+    def _system(self) -> Callable[[bytes], System]:
+        model, how = self.model, self.how
+
+        @lru_cache(FACTORISATIONS if how == "direct" else 0)
+        def factorise(choice: bytes) -> System:
+            return System(dyn.follow(model, np.frombuffer(choice, np.int32).copy()), how)
+
+        return factorise
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_system"}
+
+    def system(self, choice: Ints) -> System:
+        """The last few are kept: a policy is evaluated, then for its flows, and then as a start."""
+        return self._system(choice.astype(np.int32).tobytes())
+
+    def visits(self, chain: Dynamics, choice: Ints | None = None) -> Floats:
+        """Exactly zero where the chain cannot get."""
+        if self.recurrent:
+            visits = LongRun(chain, self.how).limit(self.start)
+        else:
+            visits = (System(chain, self.how) if choice is None else self.system(choice)).flows(
+                self.start
+            )
+        return visits if self.start.all() else visits * reachable(chain, self.start)
+
+    def chain(self, weights: Floats) -> Dynamics:
+        mixed = dyn.mix(self.model, weights)
+        return dyn.follow(mixed, dyn.only_policy(mixed))
+
+    def flows(self, weights: Floats) -> Floats | None:
+        """Of a randomised policy; None if it does not stop as it must."""
+        chain = self.chain(weights)
+        if self.circling.any() and never_stopping(chain, dyn.only_policy(self.model)):
+            return None
+        return self.visits(chain)[self.graph.owner] * weights
+
+    def column(self, choice: Ints) -> Column:
+        if self.group is not None and self.rest is not None:
+            resting = self.group[(choice == self.rest) & (self.rest >= 0)]
+            choice = np.where(np.isin(self.group, resting) & (self.rest >= 0), self.rest, choice)
+        choice = choice.astype(np.int32)
+        return Column(choice, self.visits(dyn.follow(self.model, choice), choice))
+
+    def priced(self, weights: Floats) -> Dynamics:
+        return self.model._replace(reward=weights @ self.rows)
+
+    def best(
+        self,
+        weights: Floats,
+        warm: Ints | None = None,
+        tol: float | None = None,
+        gross: Floats | None = None,
+    ) -> Priced:
+        """The best policy for these weights, or a cycle that gains without end.
+
+        With `tol` the fast default method gets within that; without, policy iteration runs to its
+        end from the policy `warm`. `gross` is the size of the terms that each weight was made of.
+        """
+        model, toll = self.priced(weights), 0.0
+        reduction = Reduction(Recurrent(model) if self.recurrent else Transient(model))
+        if self.circling.any():
+            reward = model.reward
+            reward[self.circling & ~self.in_reach & (reward > 0)] = 0.0
+            if (reward[self.circling] > 0).any():
+                charge = (
+                    TOLL
+                    * ((np.abs(weights) if gross is None else gross) @ self.sizes)
+                    * self.circling
+                )
+                reward -= charge
+                toll = float(charge.max())
+                if (ray := _gaining_cycle(model)) is not None:
+                    return Priced(ray)
+            reduction = Total(must_stop=True).reduction(unlabelled(model), model)
+        elif self.how == "direct" and not self.recurrent:
+            reduction = Reduction(_Remembering(model, self.system))
+        problem = reduction.problem
+        settings = Settings(tol, policy=None if warm is None else reduction.policy(warm))
+        if self.acyclic and not self.circling.any():
+            step = next(backward_induction(problem, settings))
+        elif tol and warm is not None and isinstance(problem, _Remembering):
+            *_, step = islice(policy_iteration(problem, settings), ROUGH_STEPS)
+            if not step.final:
+                return Priced(self.column(step.policy))
+        elif tol is None:
+            steps = policy_iteration(problem, replace(settings, evaluation=self.how))
+            step = next(step for step in steps if step.final)
+        else:
+            (report,) = deque(drive(problem, auto, replace(settings, progress=False)), maxlen=1)
+            assert report.answer is not None
+            return Priced(self.column(reduction.lift(report.answer).policy))
+        answer = reduction.lift(Answer(step.value, step.policy, np.inf, step.gain))
+        column = self.column(answer.policy)
+
+        def error() -> float:
+            proved = step.bound if step.bound < np.inf else problem.prove(step).bound
+            return proved + problem.rounding(step.sweep.largest) + toll * column.visits.sum()
+
+        return Priced(column, answer, error)
+
+
+def unlabelled(model: Dynamics) -> MDP:
+    codes = np.zeros(model.pairs, np.int32)
+    return MDP(pd.RangeIndex(model.states), pd.RangeIndex(1), codes, model, "max")
+
+
+def only(model: Dynamics, kept: Mask) -> Dynamics:
+    used, row_of_pair = np.unique(model.row_of_pair[kept], return_inverse=True)
+    offsets = dyn.offsets_of(dyn.owners(model)[kept], model.states)
+    part = dyn.from_matrix(offsets, dyn.row_matrix(model)[used], model.reward[kept], row_of_pair)
+    return part._replace(discount=model.discount, leak=model.leak)
+
+
+def _gaining_cycle(model: Dynamics) -> Column | None:
+    cycles = analyse(Graph(model), pd.RangeIndex(model.states), must_stop=True)
+    if not (cycles.infinite > 0).any():
+        return None
+    choice = np.where(cycles.infinite > 0, cycles.policy, -1).astype(np.int32)
+    run = LongRun(dyn.follow(model, choice))
+    gains = np.bincount(
+        run.label[run.recurrent], (run.stationary * run.chain.reward)[run.recurrent]
+    )
+    return Column(choice, run.stationary * (run.label == gains.argmax()), ray=True)

@@ -1,0 +1,73 @@
+"""Limits on totals without discounting, where a policy may go on for ever.
+
+Circling for ever is harmless only where it adds nothing to the objective or to any limited total;
+there the arena gets a pair that stops. Any other endless circling must be ruled out, by losing
+without end or by breaking a limit, or else the question is refused.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Ints, Mask
+from dpopt.core.criteria import Total
+from dpopt.core.criteria.balance import outflow
+from dpopt.core.labels import show
+from dpopt.core.question import Question
+from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.solvers.constrained.arena import Arena
+from dpopt.solvers.constrained.goals import Goal
+from dpopt.solvers.lp import highs
+
+
+def stopping_arena(arena: Arena, goal: Goal, question: Question) -> tuple[Arena, Ints, Mask]:
+    """An arena whose every state can stop. Also each pair's origin, and the model's free pairs."""
+    model, graph, criterion = arena.model, arena.graph, question.criterion
+    assert isinstance(criterion, Total)
+    group, free = np.full(model.states, -1), np.zeros(model.pairs, bool)
+    if not criterion.must_stop and arena.circling.any():
+        counted = (goal.weights != 0) | np.isfinite(goal.lower) | np.isfinite(goal.upper)
+        group, free = graph.end_components(arena.circling & (counted @ arena.sizes == 0))
+        _refuse_endless(arena, goal, free, question)
+    safe, usable = graph.surely_reaching(dyn.terminals(model) | (group >= 0))
+    if (doomed := ~safe & (arena.start > 0)).any():
+        raise InfeasibleError(
+            f"The request is infeasible: from state {show(question.mdp.states[doomed.argmax()])} "
+            "no policy is sure to stop, so none has finite totals. Choose another start, or use "
+            "dp.Average() or a discount."
+        )
+    return *arena.stopping(usable, group), free
+
+
+def _refuse_endless(arena: Arena, goal: Goal, free: Mask, question: Question) -> None:
+    """Look for a circulation, not a free one, that neither loses nor works against a limit."""
+    lower = np.where(np.isfinite(goal.lower) | (goal.weights > 0), 0.0, -np.inf)
+    upper = np.where(np.isfinite(goal.upper), 0.0, np.inf)
+    harms = sp.vstack([-arena.rows[lower == 0], arena.rows[upper == 0]], format="csr")
+    cycling = arena.circling & arena.in_reach
+    while (cycling & ~free).any():  # a row that only harms needs no arithmetic
+        certain = (harms < 0) @ cycling.astype(float) == 0
+        if not (harmful := cycling & (certain.astype(float) @ (harms > 0) > 0)).any():
+            break
+        cycling = arena.graph.end_components(cycling & ~harmful)[1]
+    if not (cycling & ~free).any():
+        return
+    harms = harms[:, cycling]
+    scales = [highs.typical(harms[[k]].data) for k in range(harms.shape[0])]
+    balance = outflow(arena.model)[cycling].T
+    matrix = sp.vstack([balance, sp.diags_array(1 / np.array(scales)) @ harms])
+    floor = np.repeat([0.0, -np.inf], [balance.shape[0], len(scales)])
+    program = highs.load(matrix, floor, np.zeros(len(floor)), np.ones(cycling.sum()))
+    if (status := highs.run(program, 1.0 - free[cycling])) != highs.Status.kOptimal:
+        raise ConvergenceError(
+            f"HiGHS ended as {program.modelStatusToString(status).lower()!r} while looking for "
+            "cycles without end. Use dp.Total(must_stop=True) (--must-stop), or a discount."
+        )
+    turns = np.array(program.getSolution().col_value) * ~free[cycling]
+    if turns.max() > 1e-6:
+        pair = question.mdp.describe_pair(int(np.flatnonzero(cycling)[turns.argmax()]))
+        raise ModelError(
+            f"A policy can circle for ever, through {pair}, without losing or breaking a limit, "
+            "and its totals are then unbounded or never settle. Add a limit that rules this out, "
+            "or use dp.Total(must_stop=True) (--must-stop), dp.Average() or a discount."
+        )

@@ -1,0 +1,94 @@
+"""What is asked of an arena's rows, and what comes back, whichever way it is solved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.solvers.constrained.arena import Arena, Column, Priced
+
+ROUNDING = 2.0**-42  # of a row's gross amount: what computing a policy's total may get wrong
+
+
+class Goal(NamedTuple):
+    """Maximise `weights` · totals, with each row's total between `lower` and `upper`."""
+
+    weights: Floats
+    lower: Floats
+    upper: Floats
+
+    def aiming(self, aims: dict[int, float]) -> "Goal":
+        weights = np.zeros(len(self.weights))
+        weights[list(aims)] = list(aims.values())
+        return self._replace(weights=weights)
+
+    def bounding(self, row: int, lower: float = -np.inf, upper: float = np.inf) -> "Goal":
+        lowers, uppers = self.lower.copy(), self.upper.copy()
+        lowers[row], uppers[row] = lower, upper
+        return Goal(self.weights, lowers, uppers)
+
+    def keeping(self, rows: Sequence[int]) -> "Goal":
+        """With the bounds of these rows alone."""
+        kept = np.isin(np.arange(len(self.weights)), rows)
+        lower, upper = np.where(kept, self.lower, -np.inf), np.where(kept, self.upper, np.inf)
+        return Goal(self.weights, lower, upper)
+
+    def admitting(self, totals: Floats) -> "Goal":
+        """With the bounds stretched as far as these totals need."""
+        return Goal(self.weights, np.minimum(self.lower, totals), np.maximum(self.upper, totals))
+
+    def extended(self) -> "Goal":
+        """For an arena with one more row, which is free."""
+        return Goal(*map(np.append, self, (0.0, -np.inf, np.inf)))
+
+    def excess(self, totals: Floats) -> Floats:
+        """How far each total is outside its bounds; negative if inside."""
+        return np.maximum(totals - self.upper, self.lower - totals)
+
+    def charge(self, prices: Floats) -> float:
+        """The prices times the bounds that they belong to."""
+        bounds = np.where(prices > 0, self.upper, self.lower)
+        return float(prices[prices != 0] @ bounds[prices != 0])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    flows: Floats
+    totals: Floats
+    gross: Floats  # the totals if no amounts cancelled, which is what rounding is measured by
+    prices: Floats  # the derivative of the maximum with respect to each row's bound
+    parts: Sequence[tuple[float, Column]] = ()  # the flows as a mixture, if that is known
+    priced: Priced | None = None  # the solution at these prices, if that is known
+
+    @staticmethod
+    def of(arena: Arena, flows: Floats, prices: Floats) -> "Outcome":
+        return Outcome(flows, arena.rows @ flows, arena.sizes @ flows, prices)
+
+    def mixed(self, arena: Arena, parts: Sequence[tuple[float, Column]]) -> "Outcome":
+        """With the flows of this mixture."""
+        flows = np.zeros(arena.model.pairs)
+        for weight, column in parts:
+            flows += weight * column.flows(len(flows))
+        return replace(Outcome.of(arena, flows, self.prices), parts=parts, priced=self.priced)
+
+    def size(self, goal: Goal) -> float:
+        """Of the Lagrangian's terms."""
+        return float((np.abs(goal.weights) + np.abs(self.prices)) @ self.gross)
+
+
+class NoPolicyError(Exception):
+    """Proof that the bounds cannot be met: priced so, every policy overspends."""
+
+    def __init__(self, prices: Floats) -> None:
+        self.prices = prices
+
+
+class Engine(Protocol):
+    arena: Arena
+    accuracy: float  # of totals, relative to their gross amounts
+
+    def maximise(self, goal: Goal) -> Outcome:
+        """Raises NoPolicyError or UnboundedError."""
+        ...

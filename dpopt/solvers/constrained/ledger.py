@@ -1,0 +1,184 @@
+"""From a question and its limits to an arena, and back to the user's policies and occupancies."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.structure import Graph
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.core.constraints import Expression, Limit, Ratio
+from dpopt.core.criteria import Average, FiniteHorizon, Total
+from dpopt.core.criteria.criterion import Stationary
+from dpopt.core.measures import horizon, rates
+from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
+from dpopt.core.question import Question
+from dpopt.errors import ModelError
+from dpopt.solvers.constrained.arena import Arena
+from dpopt.solvers.constrained.endless import stopping_arena
+from dpopt.solvers.constrained.goals import Goal
+from dpopt.solvers.results.evaluation import Evaluation
+
+
+def linear(limit: Limit) -> tuple[Expression, float]:
+    """The limit as an expression and the bound on its terms. A ratio is multiplied out."""
+    quantity, bound = limit.quantity, limit.bound
+    if isinstance(quantity, Ratio):
+        quantity, bound = quantity.numerator - bound * quantity.denominator, 0.0
+    assert isinstance(quantity, Expression)
+    return quantity, bound - quantity.constant
+
+
+class Ledger:
+    """Row k + 1 of the arena is limit k. After the limits come the ratios' denominators.
+
+    A finite horizon has a copy of each state for each period. The user's pairs are numbered period
+    after period, as in `Evaluation.flows`; `origin` has that number for each of the arena's pairs,
+    or -1 for a rest.
+    """
+
+    def __init__(self, question: Question, limits: Sequence[Limit]) -> None:
+        self.question, self.limits = question, limits
+        mdp, criterion = question.mdp, question.criterion
+        self.stages = [mdp.at(period) for period in range(horizon(criterion) or 1)]
+        self.first_pair = np.cumsum([0, *(stage.dynamics.pairs for stage in self.stages)])
+        self.time = np.resize(criterion.clock(mdp).time, self.first_pair[-1]).astype(float)
+        self.unit = np.ones(len(self.time))  # the occupancy that a flow of 1 stands for
+        self.free = np.zeros(len(self.time), bool)  # pairs on which to circle for ever
+        if isinstance(criterion, FiniteHorizon):
+            model = criterion.reduce(mdp).problem.model
+            inner = np.concatenate([dyn.with_rests(stage.dynamics)[1] for stage in self.stages])
+            self.origin: Ints = np.where(inner < 0, -1, np.cumsum(inner >= 0) - 1)
+        else:
+            assert isinstance(criterion, Stationary)
+            model, self.origin = criterion.dynamics(mdp), np.arange(mdp.dynamics.pairs)
+            if isinstance(criterion, Average):
+                model, self.origin = dyn.with_rests(model)
+            else:
+                self.unit = (
+                    self.time if isinstance(criterion, Total) else self.unit * self.time.min()
+                )
+        self.owner = dyn.owners(model)
+
+        ratios = {k: limit.quantity for k, limit in enumerate(limits, 1)}
+        self.wholes = {k: r.denominator for k, r in ratios.items() if isinstance(r, Ratio)}
+        self.whole_row = {k: len(limits) + 1 + j for j, k in enumerate(self.wholes)}
+        expressions = [*(linear(limit)[0] for limit in limits), *self.wholes.values()]
+        rows = [sp.csr_array(model.reward[None]), *map(self.row, expressions)]
+        start = np.zeros(model.states)
+        start[: len(question.start)] = question.start
+        recurrent = isinstance(criterion, Average)
+        self.arena = Arena(model, start, sp.vstack(rows, format="csr"), recurrent)
+        if isinstance(criterion, Total):
+            self.arena, self.origin, self.free = stopping_arena(self.arena, self.goal, question)
+            self.owner = self.arena.graph.owner
+        self._check_denominators()
+
+    def row(self, expression: Expression) -> sp.csr_array:
+        """What a flow of 1 through each pair adds to the expression."""
+        mdp, criterion, _, _ = self.question.as_asked
+        states, row = len(mdp.states), np.zeros(len(self.origin))
+        for period, by_pair, resting in rates(expression, mdp, criterion):
+            span = slice(*np.searchsorted(self.owner, [period * states, (period + 1) * states]))
+            pair, real = self.origin[span], self.origin[span] >= 0
+            amounts = resting[self.owner[span] % states]
+            amounts[real] = by_pair[pair[real] - self.first_pair[period]] * self.unit[pair[real]]
+            row[span] += amounts
+        return sp.csr_array(row[None])
+
+    @cached_property
+    def goal(self) -> Goal:
+        count = 1 + len(self.limits) + len(self.wholes)
+        goal = Goal(np.eye(1, count)[0], np.full(count, -np.inf), np.full(count, np.inf))
+        for row, limit in enumerate(self.limits, 1):
+            bound = linear(limit)[1]
+            goal.lower[row] = -np.inf if limit.relation == "<=" else bound
+            goal.upper[row] = np.inf if limit.relation == ">=" else bound
+        return goal
+
+    def whole(self, row: int, totals: Floats) -> float:
+        """The denominator of a limit's ratio; 1 if it is no ratio."""
+        if row not in self.wholes:
+            return 1.0
+        return float(totals[self.whole_row[row]]) + self.wholes[row].constant
+
+    def usage(self, row: int, totals: Floats) -> float:
+        """A limited quantity in the user's terms."""
+        limit, whole = self.limits[row - 1], self.whole(row, totals)
+        if row not in self.wholes:
+            return float(totals[row]) + linear(limit)[0].constant
+        return limit.bound + (float(totals[row]) - linear(limit)[1]) / whole if whole else np.nan
+
+    def whole_range(self, row: int) -> tuple[float, float]:
+        """The least and the greatest denominator that any policy has."""
+        ends = []
+        for sign in (-1.0, 1.0):
+            column = self.arena.best(self.goal.aiming({self.whole_row[row]: sign}).weights).column
+            totals = self.arena.rows @ column.flows(len(self.origin))
+            ends.append(sign * np.inf if column.ray else self.whole(row, totals))
+        return ends[0], ends[1]
+
+    def fixed_whole(self, row: int) -> float | None:
+        """The denominator, if it is the same under every policy."""
+        if row not in self.wholes:
+            return 1.0
+        least, most = self.whole_range(row)
+        return least if most - least <= 1e-9 * abs(least) < np.inf else None
+
+    def _check_denominators(self) -> None:
+        for row, whole in self.wholes.items():
+            entries = self.arena.rows[[self.whole_row[row]]].data
+            if (entries < 0).any() or whole.constant < 0:
+                fault = "can be negative" * (self.whole_range(row)[0] < 0)
+            else:
+                fault = "is always zero" * (not entries.any() and not whole.constant)
+            if fault:
+                raise ModelError(
+                    f"In {self.limits[row - 1]}, the denominator {fault}. It must be positive."
+                )
+
+    def measured(self, result: Evaluation) -> Floats:
+        """The limited rows' totals, as evaluated on the user's own model; other rows are 0."""
+        totals = np.zeros(len(self.goal.weights))
+        for row, limit in enumerate(self.limits, 1):
+            terms = linear(limit)[0]
+            totals[row] = result.measure(terms - terms.constant)
+        return totals
+
+    def meets(self, result: Evaluation, goal: Goal, allowed: Floats) -> bool:
+        totals = self.measured(result)
+        return bool(np.isfinite(totals).all() and (goal.excess(totals) <= allowed).all())
+
+    def by_pair(self, values: Floats, missing: float = 0.0) -> Floats:
+        """From the arena's pairs to the user's."""
+        result, real = np.full(len(self.time), missing), self.origin >= 0
+        result[self.origin[real]] = values[real]
+        return result
+
+    def policy(self, weights: Floats) -> Policy:
+        """The user's policy, from each of the arena's pairs' share of its state's flow."""
+        chances = self.by_pair(weights) * (self.unit / self.time)
+        if self.free.any():
+            chances = self._circling(chances, weights)
+        rules = []
+        for mdp, part in zip(self.stages, np.split(chances, self.first_pair[1:-1]), strict=True):
+            first = mdp.dynamics.offsets[mdp.owner] == np.arange(len(part))
+            part = part + (first & (np.bincount(mdp.owner, part)[mdp.owner] == 0))  # doomed anyway
+            rules.append(Policy.from_weights(mdp, part / np.bincount(mdp.owner, part)[mdp.owner]))
+        return TimedPolicy(rules) if horizon(self.question.criterion) else rules[0]
+
+    def mixture(self, parts: Sequence[tuple[float, Floats]]) -> Policy:
+        policies = [(chance, self.policy(weights)) for chance, weights in parts]
+        return policies[0][1] if len(parts) == 1 else MixedPolicy(policies)
+
+    def _circling(self, chances: Floats, weights: Floats) -> Floats:
+        """Where the arena rests, take a free pair: one that stays among such states if any does."""
+        mdp = self.question.mdp
+        resting = np.isin(mdp.owner, self.owner[(self.origin < 0) & (weights > 0)])
+        staying = Graph(mdp.dynamics).end_components(self.free & resting)[1]
+        choice = dyn.best_pairs(mdp.dynamics, np.where(self.free & resting, 1.0 * staying, -np.inf))
+        chances = np.where(resting, 0.0, chances)
+        chances[choice[choice >= 0]] = 1.0
+        return chances

@@ -1,0 +1,185 @@
+"""From the occupancy that solves a user's own convex program to a labelled solution."""
+
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.long_run import LongRun
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.solvers.constrained.arena import Arena
+from dpopt.solvers.constrained.decomposition import Decomposition
+from dpopt.solvers.constrained.goals import ROUNDING, Goal, NoPolicyError
+from dpopt.solvers.constrained.ledger import Ledger
+from dpopt.solvers.constrained.open_bound import ceiling, is_comparison, multipliers
+from dpopt.solvers.constrained.realise import Mixture, Realiser, in_proportion
+from dpopt.solvers.constrained.settling import Settling
+from dpopt.solvers.constrained.solution import Limited
+from dpopt.solvers.lp import programs
+from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
+from dpopt.solvers.results.solution import LIMIT_COLUMNS, Run
+from dpopt.solvers.results.summary import number
+
+ACCURACY = 1e-6  # to which a conic solver's flows are read; it aims at 1e-8 itself
+MET = 1e-7  # of its size: a constraint that is missed by more leaves the optimum unproved
+PROVED = 1e-4  # of the objective's size: with a larger bound, the policy is not called optimal
+
+
+class OpenSolution(Limited):
+    """`objective` is the program's own, at this policy's occupancy from the start.
+
+    `error_bound` is proved from the solver's multipliers, and is infinite if they prove nothing.
+    """
+
+    own_program = True
+
+    def __init__(
+        self, result: Evaluation, table: pd.DataFrame, optimum: float, run: Run, bound: float
+    ) -> None:
+        super().__init__(result, [], run, bound)
+        self._usage, self._optimum, self._expected_amount = table, optimum, result.objective
+
+    @property
+    def objective(self) -> float:
+        return self._optimum
+
+    def _title(self) -> str:
+        if self.error_bound <= PROVED * (abs(self.objective) or 1.0):
+            return "Optimal policy for your program"
+        return "Policy for your program, optimal on the solver's word alone"
+
+    def _facts(self) -> dict[str, str]:
+        return super()._facts() | {self.mdp.amount_name: number(self._expected_amount)}
+
+
+def solve_open(
+    ledger: Ledger,
+    problem: programs.Program,
+    occupancy: cp.Variable,
+    to_flows: sp.csr_array,
+    solver: str | None,
+    scale: float,
+) -> OpenSolution:
+    """`problem` has the balance first and then the limits; its objective was divided by `scale`."""
+    started, arena, sides = time.perf_counter(), ledger.arena, problem.constraints[1:]
+    name = _run(problem, solver)
+    most = ceiling(problem, occupancy, arena, to_flows)
+    flows = to_flows @ np.maximum(occupancy.value, 0.0)
+    for mixture in _readings(arena, flows):
+        found = [chance * f for chance, w in mixture if (f := arena.flows(w)) is not None]
+        real = np.sum(found, 0)
+        if (
+            len(found) == len(mixture)
+            and np.abs(real - flows).sum() <= 100 * ACCURACY * flows.sum()
+        ):
+            used = to_flows.sum(axis=0)
+            occupancy.value = np.divide(
+                real @ to_flows, used**2, occupancy.value.copy(), where=used > 0
+            )
+            if all(_holds(side, 10 * ACCURACY) for side in sides):
+                break
+    else:
+        raise ConvergenceError(
+            f"No stationary policy or mixture was found that has the occupancy which {name} "
+            "proposed, and so meets the constraints from the start. Try a discount, or rescale."
+        )
+    result = evaluate_policy(ledger.question, ledger.mixture(mixture))
+    better = 1.0 if isinstance(problem.objective, cp.Maximize) else -1.0
+    rows = [_row(side, better * scale) for side in sides]
+    for row, limit in enumerate(ledger.limits, 1):
+        usage, whole = result.measure(limit.quantity), ledger.whole(row, arena.rows @ real)
+        slack, price = rows[row - 1][3:]
+        rows[row - 1] = [str(limit), usage, limit.bound, slack / (whole or 1.0), price * whole]
+    table = pd.DataFrame(rows, columns=LIMIT_COLUMNS[:5]).reindex(columns=LIMIT_COLUMNS)
+    optimum = scale * float(problem.objective.value)
+    iterations = int(problem.solver_stats.num_iters or 0)
+    run = Run(f"cvxpy with {name}", None, iterations, time.perf_counter() - started)
+    # A trace too much usage may put the objective above the optimum, by its price.
+    priced = [side for side in sides if multipliers(side).any()]
+    over = sum(np.sum(np.abs(multipliers(side)) * side.violation()) for side in priced)
+    bound = abs(scale * most - better * optimum) + scale * over + ROUNDING * (abs(optimum) + scale)
+    bound = bound if all(_holds(side, MET) for side in sides) else np.inf
+    return OpenSolution(result, table, optimum, run, bound)
+
+
+def _run(problem: programs.Program, solver: str | None) -> str:
+    if not problem.is_dcp():
+        raise ModelError(
+            "cvxpy cannot see that this program is convex. Maximise a concave objective or "
+            "minimise a convex one, and write each constraint as convex <= concave."
+        )
+    parts = [problem.objective.expr, *(a for side in problem.constraints for a in side.args)]
+    straight = all(part.is_pwl() for part in parts) and all(map(is_comparison, problem.constraints))
+    name = str(solver or (cp.HIGHS if straight else cp.CLARABEL)).upper()
+    try:
+        programs.run(problem, name)
+    except ConvergenceError:
+        if problem.status == cp.INFEASIBLE:
+            raise InfeasibleError(f"{name} finds the constraints infeasible.") from None
+        if problem.status == cp.UNBOUNDED:
+            raise ModelError(f"{name} finds the objective unbounded.") from None
+        raise ConvergenceError(
+            f"{name} could not solve the program. Rescale its terms, or name another solver."
+        ) from None
+    return name
+
+
+def _holds(side: Any, share: float) -> bool:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # such as for the logarithm of a zero
+        size = max(np.abs(part.value).max() for part in side.args)
+        return bool(np.max(side.violation()) <= share * ((size or 1.0) + 0.01))
+
+
+def _row(side: Any, per_dual: float) -> list[Any]:
+    """Usage, limit, slack and price, where the constraint compares one number with a constant."""
+    text = " ".join(str(getattr(side, "label", None) or side).split())
+    text = text if len(text) <= 60 else f"{text[:28]} ... {text[-27:]}"
+    if (
+        not is_comparison(side)
+        or side.size > 1
+        or not any(part.is_constant() for part in side.args)
+    ):
+        return [text, np.nan, np.nan, np.nan, np.nan]
+    left, right = (np.asarray(part.value).item() for part in side.args)
+    price = np.nan if side.dual_value is None else per_dual * np.asarray(side.dual_value).item()
+    slack = (right - left) * (right - left > ACCURACY * abs(right))
+    if side.args[1].is_constant():
+        return [text, left, right, slack + 0.0, price + 0.0]
+    return [text, right, left, slack + 0.0, -price + 0.0]
+
+
+def _readings(arena: Arena, flows: Floats) -> Iterator[Mixture]:
+    """An interior-point method leaves traces of flow everywhere, so try without them first."""
+    fill = arena.best(np.eye(1, arena.rows.shape[0])[0] * (not arena.circling.any())).column.choice
+    for trace in (ACCURACY / 10, 0.0):
+        cleared = np.where(flows > trace * flows.max(), flows, 0.0)
+        yield [(1.0, weights := in_proportion(arena, cleared, fill))]
+        if arena.recurrent:
+            yield from _settled(arena, weights, cleared)
+
+
+def _settled(arena: Arena, weights: Floats, flows: Floats) -> Iterator[Mixture]:
+    """Ways to end up in each recurrent class with the probability that the flows give it."""
+    label = LongRun(arena.chain(weights)).label[arena.graph.owner]
+    rows = dyn.selector(label + 1, label.max() + 2, 1.0 * (label >= 0)).T.tocsr()
+    shares = rows @ flows / (rows @ flows).sum()
+    for passing in (False, True):
+        way = Settling.into(replace(arena, rows=rows), weights, flows, passing)
+        for room in (0.0, ACCURACY) if way else ():
+            assert way is not None
+            goal = Goal(0 * shares, np.where(shares > 0, shares - room, -np.inf), shares + np.inf)
+            with suppress(NoPolicyError):
+                outcome = Decomposition(way.arena).maximise(goal)
+                mixture: Sequence[Any] = Realiser(way.arena, goal, outcome).policy() or ()
+                if mixture:
+                    yield [(chance, way.lift(rule)) for chance, rule in mixture]

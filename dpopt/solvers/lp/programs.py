@@ -1,0 +1,124 @@
+"""A balance system as two cvxpy problems, and running a solver on them."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Thread
+from types import MappingProxyType
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.criteria.balance import Balance
+from dpopt.errors import ModelError
+from dpopt.solvers.lp.endings import InconclusiveError, NoOptimumError, OutOfTimeError
+from dpopt.solvers.lp.highs import HIGHS_OPTIONS, routes, typical
+
+
+class Program(cp.Problem):
+    """A cvxpy problem that HiGHS solves unless told otherwise.
+
+    cvxpy's own default is an interior-point method, which spreads occupancy over tied actions.
+    """
+
+    scaling: Mapping[str, int] = MappingProxyType({})
+
+    def scaled(self, option: str, amounts: Floats) -> "Program":
+        """Have HiGHS bring these to about 1, since its tolerances are absolute."""
+        power = round(-np.log2(typical(amounts)))
+        self.scaling = {option: power} if abs(power) > 10 else {}
+        return self
+
+    def solve(self, solver: Any = None, **options: Any) -> Any:
+        if solver not in (None, cp.HIGHS):
+            return super().solve(solver=solver, **options)
+        ways = [options.pop("highs_options", {})]
+        if not (ways[0] or options or self.is_mixed_integer()) and self.objective.expr.is_pwl():
+            rows = max(
+                self.size_metrics.num_scalar_variables, self.size_metrics.num_scalar_leq_constr
+            )
+            ways = [way for _, way in routes(rows, 1e-9)]
+        *first, last = (HIGHS_OPTIONS | dict(self.scaling) | way for way in ways)
+        for way in first:
+            with suppress(cp.SolverError, ValueError):
+                super().solve(solver=cp.HIGHS, highs_options=way)
+                if self.status == cp.OPTIMAL:
+                    return self.value
+        return super().solve(solver=cp.HIGHS, highs_options=last, **options)
+
+
+def primal(
+    balance: Balance, amounts: Floats, supply: Floats, maximise: bool
+) -> tuple[Program, cp.Variable]:
+    """d'Epenoux's program: the least value that no action's reward exceeds; mirrored for costs."""
+    value = cp.Variable(len(supply), name="value")
+    if maximise:
+        program = Program(cp.Minimize(supply @ value), [balance.matrix @ value >= amounts])
+    else:
+        program = Program(cp.Maximize(supply @ value), [balance.matrix @ value <= amounts])
+    return program.scaled("user_bound_scale", amounts), value
+
+
+def dual(
+    balance: Balance, amounts: Floats, supply: Floats, maximise: bool
+) -> tuple[Program, cp.Variable]:
+    """The best flow that balances. Its constraint is written so that the multipliers are values."""
+    flow = cp.Variable(len(amounts), name="occupancy", nonneg=True)
+    if maximise:
+        program = Program(cp.Maximize(amounts @ flow), [balance.matrix.T @ flow - supply == 0])
+    else:
+        program = Program(cp.Minimize(amounts @ flow), [supply - balance.matrix.T @ flow == 0])
+    return program.scaled("user_objective_scale", amounts), flow
+
+
+def run(
+    program: Program,
+    solver: str | None,
+    time_limit: float = np.inf,
+    engine: str = "",
+    **options: Any,
+) -> int:
+    """Solve to optimality and return the solver's count of iterations. Errors name `engine`."""
+    name = str(solver or cp.HIGHS).upper()
+    if name != cp.HIGHS and name not in cp.installed_solvers():
+        raise ModelError(
+            f"Solver {solver!r} is not installed; these are: {', '.join(cp.installed_solvers())}."
+        )
+    if np.isfinite(time_limit) and name in (cp.HIGHS, cp.CLARABEL):
+        options["time_limit"] = float(time_limit)
+    engine, started, advice = engine or name, time.perf_counter(), "Try method 'auto'."
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # anything that cvxpy warns of is raised below
+        try:
+            _interruptibly(lambda: program.solve(name, **options))
+            status = program.status
+        except (cp.SolverError, ValueError):
+            status = cp.SOLVER_ERROR
+    # Given reduced tolerances of our own, "inaccurate" means that those were met.
+    if status == cp.OPTIMAL or (status == cp.OPTIMAL_INACCURATE and "reduced_tol_feas" in options):
+        return int(program.solver_stats.num_iters or 0)
+    if status in (cp.INFEASIBLE, cp.UNBOUNDED, cp.settings.INFEASIBLE_OR_UNBOUNDED):
+        ending = status.replace("_", " ")
+        raise NoOptimumError(f"{engine} calls the linear program {ending}. {advice}", engine)
+    # HiGHS is given no limit but time, whereas Clarabel also stops at so many iterations.
+    if (name, status) == (cp.HIGHS, cp.USER_LIMIT) or time.perf_counter() - started >= time_limit:
+        raise OutOfTimeError(f"{engine} reached its time limit. {advice}", engine)
+    raise InconclusiveError(f"{engine} ended the linear program as {status!r}. {advice}", engine)
+
+
+def _interruptibly(call: Callable[[], Any]) -> None:
+    """Python sees Ctrl-C only between its own steps, so wait while another thread does the work."""
+    outcome: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=work, daemon=True).start()
+    outcome.result()

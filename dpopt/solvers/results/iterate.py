@@ -1,0 +1,114 @@
+"""A value and a policy with an error bound: what every result has, and all that an iterate has."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dpopt.algorithms.equations.problem import Answer
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.criteria import Average, Criterion, FiniteHorizon
+from dpopt.core.policy import Policy
+from dpopt.core.question import Question
+from dpopt.errors import ModelError
+
+
+class NotDefinedError(ModelError, AttributeError):
+    """A result was asked for something that its criterion does not have."""
+
+
+class Estimate:
+    def __init__(self, question: Question, answer: Answer) -> None:
+        self.question, self.answer = question, answer
+        self.mdp, self.criterion = question.mdp, question.criterion
+        self.error_bound = float(answer.bound)
+
+    def _by_state(self, values: Floats, name: str) -> pd.Series:
+        return pd.Series(self.mdp.sign * values + 0.0, self.mdp.states, name=name)
+
+    def _require(self, kind: type[Criterion], what: str) -> None:
+        if not isinstance(self.criterion, kind):
+            raise NotDefinedError(f"Only dp.{kind.__name__} has {what}; this is {self.criterion}.")
+
+    @property
+    def _worth(self) -> Floats:
+        worth = self.answer.worth
+        return worth[0] if worth.ndim == 2 else worth
+
+    @property
+    def value(self) -> pd.Series:
+        """Each state's value: in the first period of a finite horizon; the gain of an average."""
+        return self._by_state(self._worth, "value" if self.answer.gain is None else "gain")
+
+    @property
+    def gain(self) -> pd.Series:
+        """The long-run average from each state."""
+        self._require(Average, "a gain")
+        return self.value
+
+    @property
+    def value_by_period(self) -> pd.DataFrame:
+        """A row for each period, and a last one that holds the terminal value."""
+        self._require(FiniteHorizon, "values by period")
+        periods = pd.RangeIndex(len(self.answer.value), name="period")
+        return pd.DataFrame(self.mdp.sign * self.answer.value + 0.0, periods, self.mdp.states)
+
+    @property
+    def objective(self) -> float:
+        """The value weighted by the start distribution."""
+        used = self.question.start > 0
+        with np.errstate(invalid="ignore"):
+            return (
+                self.mdp.sign * float((self.question.start[used] * self._worth[used]).sum()) + 0.0
+            )
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.criterion.make_policy(self.mdp, self.answer.policy)
+
+
+class Iterate(Estimate):
+    """One step of a method. `error_bound` may be infinite while no cheap bound applies."""
+
+    def __init__(self, question: Question, answer: Answer, iteration: int, residual: float) -> None:
+        super().__init__(question, answer)
+        self.iteration, self.residual = iteration, residual
+
+    @property
+    def relative_value(self) -> pd.Series:
+        """The method's current estimate of the bias, up to a constant."""
+        self._require(Average, "relative values")
+        return self._by_state(self.answer.value, "relative_value")
+
+    def __repr__(self) -> str:
+        return (
+            f"Iterate({self.iteration}, objective={self.objective:.10g}, "
+            f"residual={self.residual:.3g}, error_bound={self.error_bound:.3g})"
+        )
+
+
+class History(list[Iterate]):
+    """The iterates of a run, in order."""
+
+    def _frame(self, rows: Sequence[Any]) -> pd.DataFrame:
+        return pd.DataFrame(rows, pd.Index([step.iteration for step in self], name="iteration"))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Objective, residual and error bound by iteration."""
+        columns = ("objective", "residual", "error_bound")
+        return self._frame([{name: getattr(step, name) for name in columns} for step in self])
+
+    @property
+    def values(self) -> pd.DataFrame:
+        """Iterations x states."""
+        return self._frame([step.value for step in self])
+
+    @property
+    def policies(self) -> pd.DataFrame:
+        """Iterations x states."""
+        return self._frame([step.policy.to_series() for step in self])
+
+    def __repr__(self) -> str:
+        return self.to_frame().to_string(max_rows=30)

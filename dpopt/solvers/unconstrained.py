@@ -1,0 +1,189 @@
+"""From a question and a method's name to a solution."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.structure import recurrent_classes
+from dpopt.algorithms.driver import Report, Settings, drive
+from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.problem import Answer, Problem, Step
+from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.kernels.base import Ints
+from dpopt.algorithms.policy_iteration import policy_iteration
+from dpopt.core.criteria import Criterion, FiniteHorizon
+from dpopt.core.criteria.criterion import Reduction
+from dpopt.core.mdp import MDP
+from dpopt.core.question import Question, ask
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.solvers.lp.endings import SolverAnswer
+from dpopt.solvers.options import METHODS, Options
+from dpopt.solvers.results.iterate import Iterate
+from dpopt.solvers.results.solution import Run, Solution
+
+BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
+LP_ACCURACY = 1e-4  # of the largest value; a solver further off than this did not solve the program
+
+
+def solve_unconstrained(
+    question: Question, options: Options, found: SolverAnswer | None = None
+) -> Solution:
+    """`found` is a solver's answer to the method's linear program, if there is one already."""
+    iterates = _run(question, options, bool(options.history), found)
+    history = []
+    while True:
+        try:
+            history.append(next(iterates))
+        except StopIteration as end:
+            solution: Solution = end.value
+            solution.history.extend(history)
+            return solution
+        except ConvergenceError as error:
+            if error.solution is not None:
+                error.solution.history.extend(history)
+            raise
+
+
+def iterate(
+    mdp: MDP,
+    criterion: Criterion,
+    method: str = "value_iteration",
+    tol: float | None = None,
+    start: Any = None,
+    **options: Any,
+) -> Iterator[Iterate]:
+    """Step through a method's iterates, each with its value, policy, residual and error bound.
+
+    It takes the options of `solve` and ends where `solve` would; the caller may leave sooner.
+
+    Raises:
+        ConvergenceError: on reaching a limit, as `solve` does.
+    """
+    question = ask(mdp, criterion, start)
+    checked = Options.checked(criterion, method, tol, options)
+    if METHODS[method].steps is None:
+        raise ModelError(f"Method {method!r} has no iterates to show. Use dp.solve.")
+    return _run(question, checked, True)
+
+
+def _run(
+    question: Question, options: Options, watched: bool, found: SolverAnswer | None = None
+) -> Generator[Iterate, None, Solution]:
+    started, run = time.perf_counter(), Run(options.method, options.tol)
+    mdp, criterion, steps = question.mdp, question.criterion, METHODS[options.method].steps
+    if isinstance(criterion, FiniteHorizon) and options.method in BACKWARDS:
+        answer, run.iterations = criterion.solve_backwards(mdp), criterion.periods
+        run.engine = "backward induction"
+        failure = "was stopped by rounding" if answer.bound > (options.tol or np.inf) else None
+        if watched:
+            yield Iterate(question, answer, run.iterations, 0.0)
+    else:
+        reduction = criterion.reduce(mdp)
+        problem, settings = reduction.problem, options.settings(question, reduction)
+        if options.method == "backward_induction" and not (
+            isinstance(problem, Transient) and problem.acyclic
+        ):
+            raise ModelError(
+                "Method 'backward_induction' needs a finite horizon or a model without cycles. "
+                "These work: auto, value_iteration, policy_iteration, primal_lp, dual_lp."
+            )
+        if found is not None:
+            report = _polished(found, reduction, settings, run)
+        elif steps is None:
+            report = _linear_program(question, options, reduction, settings, run)
+        else:
+            for report in drive(problem, steps, settings):
+                if watched:
+                    estimate = reduction.lift(problem.estimate(report.step))
+                    yield Iterate(question, estimate, report.iteration, report.step.sweep.residual)
+            run.iterations = report.iteration
+            if _needs_bias(problem, report):
+                run.engine += " + policy iteration"
+                report = _polish(problem, _answer(report).policy, settings, run)
+        answer, failure = reduction.lift(_answer(report)), report.failure
+    run.seconds, run.converged = time.perf_counter() - started, failure is None
+    solution = Solution(question, answer, run)
+    if failure:
+        raise ConvergenceError(_explain(options, failure, answer.bound), solution)
+    return solution
+
+
+def _answer(report: Report) -> Answer:
+    assert report.answer is not None
+    return report.answer
+
+
+def _needs_bias(problem: Problem, report: Report) -> bool:
+    """With several recurrent classes, only policy iteration ends greedy for the policy's bias."""
+    if not isinstance(problem, Recurrent) or report.failure or report.step.final:
+        return False
+    return bool(recurrent_classes(dyn.follow(problem.model, _answer(report).policy)).max() > 0)
+
+
+def _polish(problem: Problem, policy: Ints, settings: Settings, run: Run) -> Report:
+    """Solve the policy's equations in full precision, and improve it for as long as that helps."""
+
+    def last_step(problem: Problem, settings: Settings) -> Iterator[Step]:
+        for step in policy_iteration(problem, settings):
+            if step.final or time.perf_counter() > deadline:
+                yield step
+            run.polishing += 1
+
+    deadline = time.perf_counter() + settings.time_limit
+    report = next(drive(problem, last_step, Settings(settings.tol, 1, policy=policy)))
+    if report.failure and not report.step.final:
+        return report._replace(failure=f"reached its time limit of {settings.time_limit:g} s")
+    return report
+
+
+def _linear_program(
+    question: Question, options: Options, reduction: Reduction, settings: Settings, run: Run
+) -> Report:
+    from dpopt.solvers.lp import solvers  # cvxpy takes half a second to import
+
+    deadline = time.perf_counter() + settings.time_limit
+    balance, named = question.criterion.smallest_balance(question.mdp), options.solver
+    *quick, robust = [solvers.Engine(named, named, {})] if named else solvers.engines_for(balance)
+
+    def attempt(engine: solvers.Engine) -> Report:
+        found = solvers.solve_program(balance, options.method, engine, deadline)
+        return _polished(found, reduction, settings, run)
+
+    for engine in quick:
+        with suppress(ConvergenceError):
+            return attempt(engine)
+    return attempt(robust)
+
+
+def _polished(found: SolverAnswer, reduction: Reduction, settings: Settings, run: Run) -> Report:
+    """The solver's policy solved in full precision, provided that its own values were near."""
+    from dpopt.solvers.lp.solvers import scale_of
+
+    run.iterations, run.polishing, own = found.iterations, 0, found.worth
+    policy = reduction.policy(found.balance.choice(found.flow))
+    report, known = _polish(reduction.problem, policy, settings, run), ~np.isnan(own)
+    worth = reduction.lift(_answer(report)).worth.ravel()[: len(own)][known]
+    miss, size = np.abs(worth - own[known]).max(initial=0.0), scale_of(found.balance)
+    if miss > LP_ACCURACY * np.abs(worth).max(initial=size) + _answer(report).bound:
+        raise ConvergenceError(
+            f"The solver called the linear program optimal, but its values are off by {miss:.3g}: "
+            "the model is too ill-conditioned for its tolerances. Try method 'auto'."
+        )
+    return report
+
+
+def _explain(options: Options, failure: str, bound: float) -> str:
+    goal = "full accuracy" if options.tol is None else f"tol={options.tol:g}"
+    advice = "Raise the limit, ask for a larger tol"
+    if "rounding" in failure:
+        advice = "Some policy may take too long to settle for double precision. Discount the model"
+        advice = advice if options.tol is None or bound == np.inf else "Ask for a larger tol"
+    other = "policy_iteration" if options.method == "auto" else "auto"
+    return (
+        f"Method {options.method!r} {failure} with an error bound of {bound:.3g}, short of {goal}. "
+        f"{advice} or try method {other!r}. This error's .solution holds the best policy so far."
+    )

@@ -1,5 +1,0 @@
-"""What-if studies: one model, solved over a grid of parameters."""
-
-from dpopt.studies.sweeping import sweep
-
-__all__ = ["sweep"]
