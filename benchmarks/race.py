@@ -117,8 +117,8 @@ def grid():
         results = []
         for size in (small, {}, large):
             work = family(**size)
-            for leak in np.array([10, 1, 0.1]) * (1 - work.discount):
-                case = work._replace(discount=round(1 - leak, 9))
+            for one_minus_discount in np.array([10, 1, 0.1]) * (1 - work.discount):
+                case = work._replace(discount=round(1 - one_minus_discount, 9))
                 name = f"{family.__name__} {case.discount}"
                 results.append(race(name, case, "discounted", rivals=rivals, limit=20))
         summarise(family.__name__, results)

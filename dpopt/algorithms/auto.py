@@ -19,10 +19,10 @@ from dpopt.algorithms.backward_induction import backward_induction
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES
 from dpopt.algorithms.driver import Settings, starting_value
-from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import RELATIVE, Problem, Step
 from dpopt.algorithms.equations.sweeper import Sweeper
-from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
@@ -36,7 +36,7 @@ RESTLESS = 0.01  # while this share of states changes action, no policy deserves
 
 
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
-    if isinstance(problem, Transient) and problem.acyclic:
+    if isinstance(problem, TotalRewardProblem) and problem.acyclic:
         yield from backward_induction(problem, settings)
     if problem.model.states <= DIRECT_STATES:
         yield from policy_iteration(problem, settings)
@@ -45,10 +45,10 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
             yield step._replace(provisional=True)
         settings = replace(settings, value=step.value)
     value = yield from _sweep_while_it_pays(problem, settings)
-    if isinstance(problem, Recurrent):
+    if isinstance(problem, AverageRewardProblem):
         value = yield from _lengthen_the_horizon(problem, value)
     settings = replace(settings, value=value, policy=None)
-    yield from policy_iteration(problem, settings, rough=problem.model.leak > 0)
+    yield from policy_iteration(problem, settings, rough=problem.model.one_minus_discount > 0)
 
 
 def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
@@ -57,12 +57,12 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
     few = model.states <= FEW_STATES  # solves are then cheap beside the overhead of a sweep
     patience = PATIENCE // 4 if few else PATIENCE
     for done in range(ROUNDS):
-        sweep = problem.backup(value)
-        value, span = problem.next_value(sweep), sweep.high - sweep.low
-        yield Step(value, sweep.policy, sweep, provisional=True)
+        backup = problem.backup(value)
+        value, span = problem.next_value(backup), backup.high - backup.low
+        yield Step(value, backup.policy, backup, provisional=True)
         # The fewer states changed their action, the longer this policy is likely to last.
-        changed, fresh = max(sweeper.start(sweep), fresh), False
-        needed = 0.5 * (settings.tol or RELATIVE * sweep.largest) / problem.horizon(sweep)
+        changed, fresh = max(sweeper.start(backup), fresh), False
+        needed = 0.5 * (settings.tol or RELATIVE * backup.largest) / problem.horizon(backup)
         goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol))
         restless = changed >= RESTLESS
         span, rate = _sweep(sweeper, span, goal, restless)
@@ -89,7 +89,9 @@ def _sweep(sweeper: Sweeper, span: float, goal: float, restless: bool) -> tuple[
     return span, min(span / before, 1.0) ** (1 / WINDOW) if before else 1.0
 
 
-def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, None, Floats]:
+def _lengthen_the_horizon(
+    problem: AverageRewardProblem, value: Floats
+) -> Generator[Step, None, Floats]:
     """Approach the average criterion through ever less discounted corrections.
 
     Discounting only the correction keeps each system tame, and leaves the fixed point alone. The
@@ -98,14 +100,14 @@ def _lengthen_the_horizon(problem: Recurrent, value: Floats) -> Generator[Step, 
     horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
     start, spread = value, np.ptp(problem.model.reward)
     while horizon < LONGEST_HORIZON:
-        sweep = problem.backup(value)
-        yield Step(value, sweep.policy, sweep, provisional=True)
-        span = sweep.high - sweep.low
+        backup = problem.backup(value)
+        yield Step(value, backup.policy, backup, provisional=True)
+        span = backup.high - backup.low
         if span > 100 * horizon * spread:  # diverging: no discounted value is this uneven
             return start
-        better = dyn.improved(problem.model, sweep, policy)
+        better = dyn.improved(problem.model, backup, policy)
         horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.25
         policy, previous = better, span
-        value = value + problem.correction(policy, sweep.backed_up - value, horizon, 0.02)
+        value = value + problem.correction(policy, backup.backed_up - value, horizon, 0.02)
         value -= value.max()
     return value

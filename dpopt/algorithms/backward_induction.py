@@ -10,12 +10,12 @@ import numpy as np
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Settings
 from dpopt.algorithms.equations.problem import Answer, Problem, Step
-from dpopt.algorithms.equations.total_reward import Transient
-from dpopt.algorithms.kernels.base import Dynamics, Floats
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
+from dpopt.algorithms.kernels.base import Floats, ModelArrays
 from dpopt.algorithms.kernels.sweeps import back_up_states
 
 
-def backward_pass(problem: Transient, last: Floats | None = None) -> Answer:
+def backward_pass(problem: TotalRewardProblem, last: Floats | None = None) -> Answer:
     """Solve a problem whose only cycles are self-loops; terminal states are worth `last`, or 0."""
     assert problem.acyclic is not None
     model, (order, longest) = problem.model, problem.acyclic
@@ -30,23 +30,25 @@ def _largest(value: Floats) -> float:
 
 
 def backward_induction(problem: Problem, settings: Settings) -> Iterator[Step]:
-    assert isinstance(problem, Transient)
+    assert isinstance(problem, TotalRewardProblem)
     value, policy, bound, _ = backward_pass(problem)
-    yield Step(value, policy, dyn.backup(problem.model, value), final=True, bound=bound)
+    yield Step(value, policy, dyn.backup(problem.model, value), final=True, error_bound=bound)
 
 
-def by_periods(stage: Callable[[int], Dynamics], periods: int, last: Floats) -> Answer:
+def by_periods(stage: Callable[[int], ModelArrays], periods: int, last: Floats) -> Answer:
     """Solve a finite horizon. The value has a row per period and one more, which is `last`."""
     value, policy = np.empty((periods + 1, len(last))), np.empty((periods, len(last)), np.int32)
     value[-1], error, bound, problem = last, 0.0, 0.0, None
     for period in reversed(range(periods)):
         model = stage(period)
         if problem is None or problem.model is not model:
-            problem = Transient(model)
+            problem = TotalRewardProblem(model)
         else:
             problem.backups.length = periods
-        sweep = problem.backups(value[period + 1], value[period], policy[period])
-        largest = sweep.largest if sweep.largest < np.inf else _largest(value[period : period + 2])
+        backup = problem.backups(value[period + 1], value[period], policy[period])
+        largest = (
+            backup.largest if backup.largest < np.inf else _largest(value[period : period + 2])
+        )
         error = model.discount * error + problem.rounding(largest)
         bound = max(bound, error)
     return Answer(value, policy, bound)

@@ -1,22 +1,17 @@
 """The one loop around every method: the stopping test, the limits and the progress bar."""
 
-import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.algorithms.chains.linear import Evaluation, NumericalError
+from dpopt.algorithms.budget import MAX_ITERATIONS, ROUNDED, Budget, Stop
+from dpopt.algorithms.chains.linear import LinearSolver, NumericalError
 from dpopt.algorithms.equations.problem import Answer, Problem, Step
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.errors import ConvergenceError
-
-MAX_ITERATIONS = 300_000
-QUIET_SECONDS = 2.0  # a shorter run shows no progress bar
 
 
 @dataclass(frozen=True)
@@ -29,7 +24,7 @@ class Settings:
     span: bool = True
     m: int = 20
     order: Ints | None = None
-    evaluation: Evaluation = "auto"
+    evaluation: LinearSolver = "auto"
     value: Floats | None = None
     policy: Ints | None = None
     progress: bool | None = None
@@ -48,52 +43,37 @@ class Report(NamedTuple):
     iteration: int
     step: Step
     answer: Answer | None = None
-    failure: str | None = None
+    failure: Stop | None = None
 
 
 def drive(problem: Problem, method: Method, settings: Settings) -> Iterator[Report]:
     """Report on each step until one is provably accurate or a limit is reached."""
-    started, next_examination, bar = time.perf_counter(), 1.0, None
-    with ExitStack() as stack:
+    next_examination = 1.0
+    with Budget(settings.time_limit, settings.max_iterations, settings.progress) as budget:
         for iteration, step in enumerate(method(problem, settings), 1):
-            if not np.isfinite(step.sweep.largest):
+            if not np.isfinite(step.backup.largest):
                 raise NumericalError
-            answer, failure = problem.glance(step, settings.tol, settings.span), None
-            seconds = time.perf_counter() - started
-            if iteration >= settings.max_iterations:
-                failure = f"reached its limit of {iteration:,} iterations"
-            elif seconds >= settings.time_limit:
-                failure = f"reached its time limit of {settings.time_limit:g} s"
+            answer = problem.quick_answer(step, settings.tol, settings.span)
+            failure = budget.ended(iteration)
             if answer is None and (step.final or failure or iteration >= next_examination):
                 next_examination = 1.05 * iteration
-                if verdict := problem.examine(step, settings.tol):
+                if verdict := problem.should_stop(step, settings.tol):
                     next_examination = 1.2 * iteration  # proofs are dear, so space them out
                     if verdict.accurate:
                         answer = verdict.answer
                     elif verdict.hopeless and not step.provisional:
-                        yield Report(iteration, step, verdict.answer, "was stopped by rounding")
+                        yield Report(iteration, step, verdict.answer, ROUNDED)
                         return
             if answer is not None:
                 yield Report(iteration, step, answer)
                 return
             if failure:
-                answer = problem.prove(step)
-                enough = settings.tol is not None and answer.bound <= settings.tol
+                answer = problem.certify(step)
+                enough = settings.tol is not None and answer.error_bound <= settings.tol
                 yield Report(iteration, step, answer, None if enough else failure)
                 return
-            if seconds > QUIET_SECONDS and settings.progress is not False:
-                if bar is None:
-                    bar = stack.enter_context(_progress_bar(settings, iteration - 1))
-                bar.set_postfix_str(f"residual {step.sweep.residual:.2g}", refresh=False)
-                bar.update()
+            budget.show(iteration, "residual", step.backup.residual)
             yield Report(iteration, step)
-
-
-def _progress_bar(settings: Settings, done: int) -> Any:
-    from tqdm import tqdm
-
-    watched = settings.progress or sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(desc="solving", initial=done, unit=" iterations", leave=False, disable=not watched)
 
 
 def accurate_answer(problem: Problem, method: Method, settings: Settings) -> Answer:
@@ -102,7 +82,7 @@ def accurate_answer(problem: Problem, method: Method, settings: Settings) -> Ans
     assert last.answer is not None
     if last.failure:
         raise ConvergenceError(
-            f"The calculation {last.failure}, at an error bound of {last.answer.bound:.3g}."
+            f"The calculation {last.failure}, at an error bound of {last.answer.error_bound:.3g}."
         )
     return last.answer
 

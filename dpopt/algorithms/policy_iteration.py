@@ -26,18 +26,20 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         policy = dyn.backup(model, value).policy
     elif policy is None:
         policy = dyn.best_pairs(model, model.reward)
-    large = model.states > FEW_STATES and model.leak > 0 and settings.evaluation == "auto"
+    large = (
+        model.states > FEW_STATES and model.one_minus_discount > 0 and settings.evaluation == "auto"
+    )
     policy, reduction = problem.complete(policy), 0.03 if rough else CLOSE * large
     seen: set[int] = set()
     while True:
         seen.add(hash(policy.tobytes()))
         valuation = problem.evaluate(policy, settings.evaluation, value, reduction)
         value = valuation.value
-        sweep = problem.backup(value)
-        better = problem.improve(policy, valuation, sweep)
+        backup = problem.backup(value)
+        better = problem.improve(policy, valuation, backup)
         repeated = hash(better.tobytes()) in seen
         final = repeated and not reduction
-        yield Step(value, policy, sweep, valuation.gain, final, not final, shiftable=rough)
+        yield Step(value, policy, backup, valuation.gain, final, not final, shiftable=rough)
         if reduction:
             changed = float((better != policy).mean())
             if (repeated and (changed or reduction < 1e-3)) or len(seen) > ROUGH_POLICIES:

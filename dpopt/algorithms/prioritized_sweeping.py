@@ -19,7 +19,7 @@ import scipy.sparse as sp
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Settings, starting_value
 from dpopt.algorithms.equations.problem import Problem, Step
-from dpopt.algorithms.kernels.base import EPSILON, Dynamics
+from dpopt.algorithms.kernels.base import EPSILON, ModelArrays
 from dpopt.algorithms.kernels.priority import Groups, Queue, link_groups, sweep_by_priority
 
 GROUPS = 512  # at most; a smaller model has one for each state
@@ -34,22 +34,22 @@ def prioritized_sweeping(problem: Problem, settings: Settings) -> Iterator[Step]
         value, (order, steps) = goals.floor, goals.outward()
         ordered = dyn.reordered(model, order)
     groups = _groups(ordered)
-    passes, sweep = (1 if groups.size == 1 else GROUPED_PASSES), dyn.backup(model, value)
+    passes, backup = (1 if groups.size == 1 else GROUPED_PASSES), dyn.backup(model, value)
     for done in count(0, passes):
-        residual, working = np.abs(sweep.backed_up - value)[order], value[order]
+        residual, working = np.abs(backup.backed_up - value)[order], value[order]
         residual[residual <= 2 * EPSILON * np.abs(working)] = 0.0  # rounding would fill the queue
         pending = np.maximum.reduceat(residual, np.arange(0, model.states, groups.size))
         handicap = steps[:: groups.size] * HALF_LIFE / (HALF_LIFE + done)
         queue = Queue(pending, handicap, pending.copy(), *np.empty((2, len(pending)), np.int32))
-        least = min((settings.tol or 0.0) / problem.horizon(sweep), pending.max()) / 2
+        least = min((settings.tol or 0.0) / problem.horizon(backup), pending.max()) / 2
         sweep_by_priority(ordered, groups, queue, least, passes * model.states, working)
         value = np.empty(model.states)
         value[order] = working
-        sweep = dyn.backup(model, value)
-        yield Step(value, sweep.policy, sweep)
+        backup = dyn.backup(model, value)
+        yield Step(value, backup.policy, backup)
 
 
-def _groups(model: Dynamics) -> Groups:
+def _groups(model: ModelArrays) -> Groups:
     size = -(-model.states // GROUPS)
     group = np.arange(model.states, dtype=np.int32) // size
     links = np.zeros((group[-1] + 1,) * 2)

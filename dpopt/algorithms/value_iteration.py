@@ -19,20 +19,20 @@ from dpopt.algorithms.kernels.sweeps import back_up_states
 def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
     value = starting_value(problem, settings)
     while True:
-        sweep = problem.backup(value)
-        value = problem.next_value(sweep)
-        yield Step(value, sweep.policy, sweep)
+        backup = problem.backup(value)
+        value = problem.next_value(backup)
+        yield Step(value, backup.policy, backup)
 
 
 def modified_policy_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
     """Apply each greedy policy m times. A policy that repeats is no reason to stop."""
     value, sweeper = starting_value(problem, settings), Sweeper(problem.model, problem.damping)
     while True:
-        sweep = problem.backup(value)
-        value = problem.next_value(sweep)
-        yield Step(value, sweep.policy, sweep)
+        backup = problem.backup(value)
+        value = problem.next_value(backup)
+        yield Step(value, backup.policy, backup)
         if settings.m > 1:
-            sweeper.start(sweep)
+            sweeper.start(backup)
             sweeper.sweep(settings.m - 1)
             value = sweeper.added_to(value)
 

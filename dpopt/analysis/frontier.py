@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.algorithms.budget import Budget
 from dpopt.core import labels
 from dpopt.core.constraints import Limit
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon
 from dpopt.core.parsing import as_limits, as_objective, as_quantity
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question, ask
 from dpopt.core.restated import restate
 from dpopt.core.rules import policy_rule
 from dpopt.errors import InfeasibleError, ModelError
-from dpopt.solvers.constrained.decomposition import Budget
-from dpopt.solvers.constrained.ledger import Ledger, linear
 from dpopt.solvers.constrained.optimum import Solver
+from dpopt.solvers.constrained.reduction import ConstrainedReduction, linear
 from dpopt.solvers.constrained.sensitivity import Curve, Point, chord
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.constrained.solution import Limited
@@ -29,7 +28,7 @@ from dpopt.solvers.constrained.solve import explained
 from dpopt.solvers.results.evaluation import evaluate_policy
 from dpopt.solvers.results.solution import Run
 from dpopt.solvers.results.summary import Summarised, Summary, number
-from dpopt.solvers.truncation import check_bounds
+from dpopt.solvers.truncation import check_truncations
 
 ROW = 1  # the metric's, in the ledger
 
@@ -99,22 +98,22 @@ def frontier(
         InfeasibleError: no policy meets `subject_to`, or brings the metric within `between`.
     """
     question = ask(mdp, criterion, start)
-    quantity, others = as_quantity(metric, mdp), as_limits(subject_to, mdp, horizon(criterion))
+    quantity, others = as_quantity(metric, mdp), as_limits(subject_to, mdp, criterion.horizon)
     window = _window(between)
     if not (isinstance(max_points, int | np.integer) and max_points >= 2):
         raise ModelError(f"max_points must be a whole number, 2 or more, not {max_points!r}.")
     question = restate(question, as_objective(objective, mdp))
-    ledger = Ledger(question, [Limit(quantity, "==", 0.0), *others])
-    if not (whole := ledger.fixed_whole(ROW)):
+    reduction = ConstrainedReduction(question, [Limit(quantity, "==", 0.0), *others])
+    if not (whole := reduction.fixed_whole(ROW)):
         raise ModelError(
             f"The denominator of {quantity} depends on the policy, so the curve is not made of "
             "straight pieces. Solve with a limit on it for each value of interest."
         )
-    solver, offset = Solver(ledger), linear(ledger.limits[0])[1]
-    ledger.goal = ledger.goal.bounding(ROW)
-    curve = Curve(solver, ledger.goal, ROW)
+    solver, offset = Solver(reduction), linear(reduction.limits[0])[1]
+    reduction.goal = reduction.goal.bounding(ROW)
+    curve = Curve(solver, reduction.goal, ROW)
     with explained(solver):
-        first, last = _ends(curve, ledger, window * whole + offset)
+        first, last = _ends(curve, reduction, window * whole + offset)
         points, gap = _trace(curve, first, last, max_points)
         policies = [_policy(solver, point) for point in points]
     table = pd.DataFrame(
@@ -127,7 +126,7 @@ def frontier(
             ],
         }
     )
-    if question.mdp.bounds:
+    if question.mdp.truncations:
         for policy in policies:
             _check_bounds(question, quantity, policy)
     column = np.empty(len(points), object)
@@ -141,10 +140,10 @@ def _check_bounds(question: Question, quantity: Any, policy: Policy) -> None:
     result = evaluate_policy(question, policy)
     limit = Limit(quantity, "==", result.measure(quantity))
     try:
-        check_bounds(Limited(result, [limit], Run("frontier", None, 0, 0.0), 0.0))
+        check_truncations(Limited(result, [limit], Run("frontier", None, 0, 0.0), 0.0))
     except ModelError as error:
         raise ModelError(
-            f"Where {quantity} is {limit.bound:.6g}: {error} Or leave out that part of the curve, "
+            f"Where {quantity} is {limit.rhs:.6g}: {error} Or leave out that part of the curve, "
             "with between=(low, high) (--from, --to)."
         ) from None
 
@@ -160,10 +159,10 @@ def _window(between: Any) -> np.ndarray:
     raise ModelError(f"between must be (low, high), with None for an open end, not {between!r}.")
 
 
-def _ends(curve: Curve, ledger: Ledger, window: np.ndarray) -> list[Point]:
+def _ends(curve: Curve, reduction: ConstrainedReduction, window: np.ndarray) -> list[Point]:
     ends = []
     for direction, edge, other in zip((-1.0, 1.0), window, window[::-1], strict=True):
-        quantity = ledger.limits[0].quantity
+        quantity = reduction.limits[0].quantity
         try:
             far = curve.furthest(direction)
             usage = far.usage if direction * far.usage < direction * edge else edge
@@ -175,7 +174,7 @@ def _ends(curve: Curve, ledger: Ledger, window: np.ndarray) -> list[Point]:
         if direction * (other - usage) > 1e-10 * abs(usage):
             side, nearest = (
                 "above" if direction > 0 else "below",
-                ledger.usage(ROW, far.outcome.totals),
+                reduction.usage(ROW, far.outcome.totals),
             )
             raise InfeasibleError(
                 f"That part of the curve is infeasible: {quantity} cannot go {side} {nearest:.9g}."
@@ -191,7 +190,7 @@ def _trace(curve: Curve, first: Point, last: Point, most: int) -> tuple[list[Poi
     points, order = [first, last], count()
     open_chords: list[tuple[float, int, Point, Point, Point]] = []
 
-    def examine(left: Point, right: Point) -> None:
+    def should_stop(left: Point, right: Point) -> None:
         if (middle := curve.above(left, right)) is not None and curve.apart(middle, right):
             height = middle.value - left.value - chord(left, right) * (middle.usage - left.usage)
             middle = middle._replace(
@@ -199,12 +198,12 @@ def _trace(curve: Curve, first: Point, last: Point, most: int) -> tuple[list[Poi
             )
             heapq.heappush(open_chords, (-height, next(order), left, middle, right))
 
-    examine(first, last)
+    should_stop(first, last)
     while open_chords and len(points) < most:
         _, _, left, middle, right = heapq.heappop(open_chords)
         points.append(middle)
-        examine(left, middle)
-        examine(middle, right)
+        should_stop(left, middle)
+        should_stop(middle, right)
     corners: list[Point] = []
     for point in sorted(points, key=lambda point: point.usage):
         while len(corners) > 1 and not curve.bends(corners[-2], corners[-1], point):
@@ -214,8 +213,8 @@ def _trace(curve: Curve, first: Point, last: Point, most: int) -> tuple[list[Poi
 
 
 def _policy(solver: Solver, point: Point) -> Policy:
-    ledger, parts = solver.ledger, point.outcome.parts
+    reduction, parts = solver.reduction, point.outcome.parts
     if len(parts) == 1:
-        return ledger.policy(solver.arena.weights(parts[0][1].choice))
-    goal = ledger.goal.bounding(ROW, point.usage, point.usage)
-    return ledger.mixture(solver.optimum(goal, None, Budget()).mixture)
+        return reduction.policy(solver.problem.weights(parts[0][1].choice))
+    goal = reduction.goal.bounding(ROW, point.usage, point.usage)
+    return reduction.mixture(solver.optimum(goal, None, Budget()).mixture)

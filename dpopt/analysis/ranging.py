@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from dpopt.core import labels
-from dpopt.core.measures import horizon
 from dpopt.errors import ModelError
 from dpopt.solvers.constrained.decomposition import Decomposition
 from dpopt.solvers.constrained.goals import Outcome
-from dpopt.solvers.constrained.ledger import Ledger
-from dpopt.solvers.constrained.sensitivity import Piece, piece
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
+from dpopt.solvers.constrained.sensitivity import Segment, piece
 from dpopt.solvers.constrained.solution import ConstrainedSolution, Limited
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.results.solution import Solution
@@ -40,21 +39,25 @@ def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
         raise ModelError("reward_ranges takes what dp.solve returns, without deterministic=True.")
     if not np.isfinite(solution.objective):
         raise ModelError("The objective is infinite, so no finite change of an amount matters.")
-    ledger = getattr(solution, "ledger", None) or Ledger(solution.question, [])
-    chosen, sign = _chosen(ledger, pairs), solution.mdp.sign
-    amounts = np.concatenate([stage.amounts for stage in ledger.stages])[chosen]
-    paid = [solution.criterion.per_occupancy(s, np.ones(s.dynamics.pairs)) for s in ledger.stages]
-    per_flow = np.concatenate(paid) * ledger.unit
-    flows = np.append(np.nan_to_num(solution.flows / ledger.unit, posinf=0.0), 0.0)[ledger.origin]
+    reduction = getattr(solution, "reduction", None) or ConstrainedReduction(solution.question, [])
+    chosen, sign = _chosen(reduction, pairs), solution.mdp.sign
+    amounts = np.concatenate([stage.amounts for stage in reduction.stages])[chosen]
+    paid = [
+        solution.criterion.per_occupancy(s, np.ones(s.dynamics.pairs)) for s in reduction.stages
+    ]
+    per_flow = np.concatenate(paid) * reduction.unit
+    flows = np.append(np.nan_to_num(solution.flows / reduction.unit, posinf=0.0), 0.0)[
+        reduction.origin
+    ]
     seeds, moves = [], []
     if isinstance(solution, ConstrainedSolution):
         seeds = [column for _, column in solution.optimum.outcome.parts]
     for pair in chosen:
-        arena = ledger.arena.with_row((ledger.origin == pair) * per_flow[pair])
-        row = arena.rows.shape[0] - 1
-        here = Outcome.of(arena, flows, np.zeros(row + 1))
-        goal = ledger.goal.extended().admitting(here.totals)
-        engine, goal = Decomposition(arena, seeds), goal.bounding(row, *here.totals[[row, row]])
+        problem = reduction.problem.with_row((reduction.origin == pair) * per_flow[pair])
+        row = problem.rows.shape[0] - 1
+        here = Outcome.of(problem, flows, np.zeros(row + 1))
+        goal = reduction.goal.extended().admitting(here.totals)
+        engine, goal = Decomposition(problem, seeds), goal.bounding(row, *here.totals[[row, row]])
         sides = (piece(engine, goal, here, row, way) for way in (-sign, sign))
         moves.append([-sign * _resolved(side, here, engine) for side in sides])
     lowest, highest = amounts + np.reshape(moves, (-1, 2)).T
@@ -65,29 +68,29 @@ def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
     return pd.DataFrame(columns, occupancy.index).assign(occupancy=occupancy.to_numpy())
 
 
-def _resolved(side: Piece, here: Outcome, engine: Decomposition) -> float:
+def _resolved(side: Segment, here: Outcome, engine: Decomposition) -> float:
     """The slope; NaN if its piece is too short for the objective to show it."""
-    size, width = typical(engine.arena.rows[[0]].data), abs(side.end - here.totals[-1])
+    size, width = typical(engine.problem.rows[[0]].data), abs(side.end - here.totals[-1])
     noise = 4 * engine.accuracy * (here.gross[0] + size)
     hidden = np.isfinite(side.slope) and noise > COARSEST * (abs(side.slope) + size) * width
     return np.nan if hidden else side.slope
 
 
-def _chosen(ledger: Ledger, pairs: Any) -> np.ndarray:
-    if pairs is None and len(ledger.time) > MAX_PAIRS:
+def _chosen(reduction: ConstrainedReduction, pairs: Any) -> np.ndarray:
+    if pairs is None and len(reduction.time) > MAX_PAIRS:
         raise ModelError(
-            f"Each range takes several solves, and there are {len(ledger.time):,} pairs, above "
+            f"Each range takes several solves, and there are {len(reduction.time):,} pairs, above "
             f"the limit of {MAX_PAIRS:,}. List those of interest: pairs=[(state, action), ...]."
         )
     if pairs is None:
-        return np.arange(len(ledger.time))
-    timed, found = horizon(ledger.question.criterion) is not None, []
+        return np.arange(len(reduction.time))
+    timed, found = reduction.question.criterion.horizon is not None, []
     for key in [pairs] if isinstance(pairs, tuple) else labels.one_or_many(pairs):
         fits = isinstance(key, tuple) and len(key) == 2 + timed
-        if not fits or (timed and key[0] not in range(len(ledger.stages))):
+        if not fits or (timed and key[0] not in range(len(reduction.stages))):
             raise ModelError(f"{key!r} is not a ({'period, ' * timed}state, action) of the model.")
         period = int(key[0]) if timed else 0
-        mdp = ledger.stages[period]
+        mdp = reduction.stages[period]
         owner = np.array([labels.position(mdp.states, key[-2])])
-        found.append(ledger.first_pair[period] + mdp.find_pairs(owner, [key[-1]])[0])
+        found.append(reduction.first_pair[period] + mdp.find_pairs(owner, [key[-1]])[0])
     return np.array(found, int)

@@ -9,7 +9,7 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.walks import Course, Diary, Walkers, walk
-from dpopt.core.criteria import Average, Discounted, FiniteHorizon, Total
+from dpopt.core.criteria import Criterion
 from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
@@ -53,21 +53,14 @@ class Runs:
         drawn = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
         for part, (_, policy) in enumerate(policies):
             runs = np.flatnonzero(drawn == part)
-            if isinstance(criterion, FiniteHorizon):
+            if criterion.horizon:
                 self._to_horizon(criterion, policy, runs)
-            elif isinstance(criterion, Average):
+            elif criterion.has_gain:
                 self._averaged(policy, runs)
-            elif isinstance(criterion, Total) and periods is None:
+            elif criterion.may_circle and periods is None:
                 self._to_the_end(criterion, policy, runs)
             else:
                 self._walk(policy, runs, periods or 2**62)
-
-    def _discount_rate(self) -> float:
-        criterion = self.question.criterion
-        if isinstance(criterion, Discounted) and criterion.rate is not None:
-            return float(criterion.rate)
-        with np.errstate(divide="ignore"):
-            return -float(np.log(getattr(criterion, "discount", 1.0))) + 0.0
 
     def _paid(self, model: MDP) -> Floats:
         if model not in self._amounts:
@@ -82,21 +75,21 @@ class Runs:
             policy.weights if policy.randomised else NONE,
             self._paid(model),
             NONE if model.durations is None else np.array(model.durations),
-            model.continuous or getattr(criterion, "durations", None) == "exponential",
+            model.continuous or criterion.durations == "exponential",
             model.continuous,
-            self._discount_rate(),
-            isinstance(criterion, Discounted) and self.periods is None,
+            criterion.discount_rate,
+            criterion.fades and self.periods is None,
         )
         walk(model.dynamics, course, self.walkers, runs, steps, self.diary)
         if len(self.diary.run) or not self._pages:
             self._pages.append((model, int(self.diary.used[0])))
 
-    def _to_horizon(self, criterion: FiniteHorizon, policy: Policy, runs: Ints) -> None:
-        walkers, mdp = self.walkers, self.question.mdp
-        for period in range(criterion.periods):
-            walkers.time[runs], walkers.weight[runs] = period, float(criterion.discount) ** period
+    def _to_horizon(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
+        walkers, mdp, periods = self.walkers, self.question.mdp, criterion.horizon or 0
+        for period in range(periods):
+            walkers.time[runs], walkers.weight[runs] = period, criterion.period_discount**period
             self._walk(policy.at(period), runs, 1)
-        last = mdp.sign * criterion.last_value(mdp) * float(criterion.discount) ** criterion.periods
+        last = mdp.sign * criterion.last_value(mdp) * criterion.period_discount**periods
         walkers.totals[runs, 0] += last[walkers.state[runs]]
 
     def _averaged(self, policy: Policy, runs: Ints) -> None:
@@ -107,7 +100,7 @@ class Runs:
         ended = policy.choice[walkers.state[runs]] < 0  # and earns nothing for ever
         walkers.totals[runs] /= np.where(ended, np.inf, walkers.time[runs] - began)[:, None]
 
-    def _to_the_end(self, criterion: Total, policy: Policy, runs: Ints) -> None:
+    def _to_the_end(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
         """A run ends on entering a class of states that the policy never leaves."""
         walkers, mdp = self.walkers, policy.mdp
         label = recurrent_classes(criterion.chain(policy))

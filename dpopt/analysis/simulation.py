@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from dpopt.analysis.runs import Runs
 from dpopt.core import labels
 from dpopt.core.counts import whole
-from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon
+from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.discounted import is_number
 from dpopt.core.mdp import MDP
 from dpopt.core.question import ask
@@ -91,7 +91,7 @@ class Simulation(Summarised):
         }
         if runs.warmup:
             facts["warm-up"] = f"the first {runs.warmup:,} decisions of each run are not counted"
-        if runs.periods and not isinstance(question.criterion, Average):
+        if runs.periods and not question.criterion.has_gain:
             facts["cut"] = f"nothing after decision {runs.periods:,} is counted"
         notes = [
             "Each decision is paid its expected amount, so runs do not show the real spread.",
@@ -142,15 +142,15 @@ def simulate(
     parts = [(chance, criterion.read_policy(mdp, part)) for chance, part in parts]
     if not (is_number(confidence) and 0 < confidence < 1):
         raise ModelError(f"confidence must lie between 0 and 1, not {confidence!r}.")
-    if warmup is not None and not isinstance(criterion, Average):
+    if warmup is not None and not criterion.has_gain:
         raise ModelError("Only dp.Average() has a warm-up; other criteria count from the start.")
-    if periods is not None and isinstance(criterion, FiniteHorizon):
+    if periods is not None and criterion.horizon:
         raise ModelError("A finite horizon has its own number of periods; leave periods= out.")
     if periods is not None:
         periods = whole(periods, "periods", 1, MAX_STEPS)
-    elif any(bound.distorts for bound in mdp.bounds.values()):
+    elif any(bound.distorts for bound in mdp.truncations.values()):
         evaluate(mdp, criterion, policy, start=start)  # refuses a policy that runs into one
-    if isinstance(criterion, Average):
+    if criterion.has_gain:
         periods, runs = periods or AVERAGE_PERIODS, AVERAGE_RUNS if runs is None else runs
         warmup = periods // 10 if warmup is None else whole(warmup, "warmup", 0, MAX_STEPS)
     length = (periods or _usual_length(mdp, criterion)) + (warmup or 0)
@@ -171,9 +171,9 @@ def simulate(
 
 def _usual_length(mdp: MDP, criterion: Criterion) -> float:
     """About how many decisions a run takes, if that is known."""
-    if isinstance(criterion, Discounted):
+    if criterion.fades:
         return 8 / float(np.mean(criterion.clock(mdp).lost))
-    return criterion.periods if isinstance(criterion, FiniteHorizon) else 1
+    return criterion.horizon if criterion.horizon else 1
 
 
 def _paths(runs: Runs) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from scipy import optimize
 
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.rules import NotAllowedError, Rule, from_function
-from dpopt.approximate.simulators import Table, simulator
+from dpopt.approximate.simulators import TabularSpace, simulator
 from dpopt.approximate.spaces import generator
 from dpopt.approximate.walks import returns
 from dpopt.core.builders.decisions import settings
@@ -54,7 +54,7 @@ def policy_search(
     began, space = perf_counter(), simulator(model, criterion)
     bounds, budget = _bounds(parameters), whole(evaluations, "evaluations")
     listed = [not isinstance(values, tuple) for values in parameters.values()]
-    if isinstance(space, Table) and (runs, periods) != (None, None):
+    if isinstance(space, TabularSpace) and (runs, periods) != (None, None):
         raise ModelError("A dp.MDP scores each candidate exactly: leave out runs= and periods=.")
     if not callable(rule):
         raise ModelError("rule must be a function of the state and the parameters.")
@@ -70,7 +70,7 @@ def policy_search(
     @cache
     def shortfall(*point: float) -> float:
         try:
-            if isinstance(space, Table):
+            if isinstance(space, TabularSpace):
                 return (
                     -space.sign * evaluate(model, criterion, candidate(point).on(model)).objective
                 )

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.approximate.simulators import Table
+from dpopt.approximate.simulators import TabularSpace
 from dpopt.approximate.spaces import Space, as_rows, check_room, distinct
 from dpopt.core import labels
 from dpopt.core.counts import whole
@@ -163,7 +163,7 @@ def aggregation(of: Callable[[Any], Any] | None = None, *, bins: int | None = No
 
 def prepared(space: Space, given: Any, sample: np.ndarray) -> OfStates:
     """Features in any of their forms, as a checked function from states to a matrix."""
-    sample = space.everywhere if isinstance(space, Table) else sample
+    sample = space.everywhere if isinstance(space, TabularSpace) else sample
     if given is polynomial or given is aggregation:
         raise ModelError(f"Call the helper, as in features={given.__name__}().")
     if isinstance(given, Recipe):
@@ -183,7 +183,7 @@ def prepared(space: Space, given: Any, sample: np.ndarray) -> OfStates:
     if not (width := checked(sample[:1]).shape[1]):
         raise ModelError("Give at least one feature.")
     check_room(width * len(sample), "The features", FEWER)
-    if isinstance(space, Table):
+    if isinstance(space, TabularSpace):
         table = np.ascontiguousarray(checked(sample))
         return lambda states: table[states[:, 0]]
     return lambda states: checked(states) if len(states) else np.empty((0, width))
@@ -195,13 +195,13 @@ def _from_array(space: Space, given: Any) -> OfStates:
     table = np.array(labels.numbers(given.toarray() if sp.issparse(given) else given, "features"))
     table, mdp = table[:, None] if table.ndim == 1 else table, space.exact
     named = isinstance(given, pd.DataFrame | pd.Series)
-    if table.ndim != 2 or (isinstance(space, Table) and len(table) != len(space.everywhere)):
+    if table.ndim != 2 or (isinstance(space, TabularSpace) and len(table) != len(space.everywhere)):
         rows = "states" if mdp is None else f"{len(mdp.states):,} states"
         raise ModelError(
             f"features has shape {table.shape}, but needs a row for each of the {rows} and a "
             "column for each feature. It may also be a function of the state."
         )
-    if isinstance(space, Table) and not named:
+    if isinstance(space, TabularSpace) and not named:
         return lambda states: table[states[:, 0]]
     index = given.index if named else pd.RangeIndex(len(table))
     if not named and mdp is not None and len(mdp.states) == len(table):

@@ -19,7 +19,7 @@ from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import Batch, greedy, lookahead, sampled
 from dpopt.approximate.features import prepared
 from dpopt.approximate.results import Approximation
-from dpopt.approximate.simulators import Table, simulator
+from dpopt.approximate.simulators import TabularSpace, simulator
 from dpopt.approximate.spaces import Space, generator
 from dpopt.approximate.walks import sample_states
 from dpopt.core import labels
@@ -33,7 +33,7 @@ PER_ROUND = 500  # constraints added at a time, or more if there are many featur
 SLACK = 1e-8  # a violation this small, relative to the terms of its constraint, is the solver's
 
 
-class UnboundedError(ConvergenceError):
+class UnboundedProgramError(ConvergenceError):
     """The constraints at hand do not hold the objective."""
 
 
@@ -79,7 +79,7 @@ def linear_program(
         hub = int(batch.owner[generation.active[flows.argmax()]])
         try:
             coefficients = generation.solve(objective - generation.here[hub], gain, exempt=hub)[0]
-        except (UnboundedError, InfeasibleError):  # some state never reaches the hub
+        except (UnboundedProgramError, InfeasibleError):  # some state never reaches the hub
             coefficients = proof
     else:
         coefficients = proof = generation.solve(objective)[0]
@@ -112,7 +112,7 @@ def _relevant(
     if weights is None:
         batch = sampled(space, sample_states(space, samples, base, rng))
         return batch, batch.state_weight / batch.state_weight.sum()
-    if not isinstance(space, Table) or base is not None:
+    if not isinstance(space, TabularSpace) or base is not None:
         raise ModelError("weights= needs a dp.MDP and no base=, whose runs set the relevance.")
     given = labels.by_state(space.model.states, weights, "weights")[~space.terminal]
     if not (given.min() >= 0 and 0 < given.sum() < np.inf):
@@ -162,7 +162,7 @@ class _Generation:
                 self.active, worst[np.argsort(-excess[worst])[: self.at_a_time]]
             )
         if floored:
-            raise UnboundedError(
+            raise UnboundedProgramError(
                 "The approximate program is unbounded: too few constraints hold the features. "
                 "Raise samples=, or use fewer features."
             )
@@ -195,7 +195,7 @@ class _Generation:
 
 def _verdict(space: Space, worth: Any, gain: float) -> tuple[float | None, str]:
     """Check every constraint on the model's own transitions. Rounding counts against the bound."""
-    if not isinstance(space, Table):
+    if not isinstance(space, TabularSpace):
         return None, "none, since only the constraints of sampled states were checked"
     model, value = space.dynamics, np.where(space.terminal, 0.0, worth(space.everywhere))
     gap, noise = dyn.advantages(model, value)
@@ -204,8 +204,10 @@ def _verdict(space: Space, worth: Any, gain: float) -> tuple[float | None, str]:
         return None, f"none, since {broken:,} of all {model.pairs:,} constraints are violated"
     if space.average:
         best = float((gap + noise).max())
-    elif model.leak:
-        best = float(space.question.start @ value + max((gap + noise).max(), 0.0) / model.leak)
+    elif model.one_minus_discount:
+        best = float(
+            space.question.start @ value + max((gap + noise).max(), 0.0) / model.one_minus_discount
+        )
     else:
         return None, "none, since without discounting even rounding in a constraint can add up"
     side = "most" if space.sign > 0 else "least"

@@ -10,7 +10,7 @@ import pandas as pd
 
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.rules import ModelRule, Rule
-from dpopt.approximate.simulators import Table
+from dpopt.approximate.simulators import TabularSpace
 from dpopt.approximate.spaces import Space
 from dpopt.approximate.walks import simulate
 from dpopt.core.builders.decisions import chunks
@@ -88,7 +88,9 @@ class Approximation(Summarised):
         """A function of states at each state of the exact model; 0 where it is terminal."""
         mdp, space = self.mdp, self.space
         acting = np.flatnonzero(np.diff(mdp.dynamics.offsets))
-        states = acting[:, None] if isinstance(space, Table) else space.encode(mdp.states[acting])
+        states = (
+            acting[:, None] if isinstance(space, TabularSpace) else space.encode(mdp.states[acting])
+        )
         found = np.concatenate([function(states[at]) for at in chunks(len(states), 4096)])
         table = np.zeros((len(mdp.states), *found.shape[1:]))
         table[acting] = found

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.features import OfStates, StateFunction
-from dpopt.approximate.simulators import Table
+from dpopt.approximate.simulators import TabularSpace
 from dpopt.approximate.spaces import Noise, Space
 from dpopt.core import labels
 from dpopt.core.builders.decisions import chunks
@@ -85,8 +85,8 @@ class Rule:
 
     def on(self, mdp: MDP) -> Policy:
         """The policy as a table over a model's states."""
-        table = self.space if mdp is self.space.model else Table(mdp, self.space.criterion)
-        assert isinstance(table, Table)
+        table = self.space if mdp is self.space.model else TabularSpace(mdp, self.space.criterion)
+        assert isinstance(table, TabularSpace)
         rule, acting = self.over(table), table.everywhere[~table.terminal]
         weights = np.zeros(mdp.dynamics.pairs)
         for at in chunks(len(acting), rule.batch):
@@ -181,12 +181,12 @@ def as_rule(space: Space, given: Any, exploration: float = 0.0) -> Rule:
 
 
 def _read(space: Space, given: Any) -> Rule:
-    listed = isinstance(given, ModelRule) and isinstance(space, Table) and not given.slow
+    listed = isinstance(given, ModelRule) and isinstance(space, TabularSpace) and not given.slow
     if isinstance(given, Rule) and not listed:
         return given.over(space)
-    if not isinstance(space, Table):
+    if not isinstance(space, TabularSpace):
         if isinstance(given, Policy):
-            return _read(Table(given.mdp, space.criterion), given).over(space)
+            return _read(TabularSpace(given.mdp, space.criterion), given).over(space)
         return from_function(
             space, given.__getitem__ if isinstance(given, Mapping | pd.Series) else given
         )

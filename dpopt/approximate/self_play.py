@@ -16,7 +16,7 @@ from dpopt.approximate.regression import fitter, usual_features
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.rollouts import Rollouts
 from dpopt.approximate.rules import Rule, as_rule
-from dpopt.approximate.simulators import Table, simulator
+from dpopt.approximate.simulators import TabularSpace, simulator
 from dpopt.approximate.spaces import distinct, generator
 from dpopt.approximate.trees import Search
 from dpopt.approximate.walks import sample_states
@@ -54,7 +54,7 @@ def alpha_zero(
     history: list[Approximation] = []
 
     def draw() -> tuple[np.ndarray, Floats]:
-        playing = None if samples is None and isinstance(space, Table) else prior
+        playing = None if samples is None and isinstance(space, TabularSpace) else prior
         states, position = distinct(sample_states(space, samples, playing, rng))
         return states, np.bincount(position).astype(float)
 

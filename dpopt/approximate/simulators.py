@@ -13,7 +13,15 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.approximate.spaces import EPISODE, Move, Noise, Space, as_rows, check_room, distinct
+from dpopt.approximate.spaces import (
+    EPISODE,
+    Noise,
+    Space,
+    Transition,
+    as_rows,
+    check_room,
+    distinct,
+)
 from dpopt.core import labels
 from dpopt.core.builders.decisions import Scope, off_grid
 from dpopt.core.builders.system import SystemEquation
@@ -27,7 +35,7 @@ FITTING_STATES, FITTING_TRANSITIONS = 500_000, 50_000_000  # a system this small
 NO_AVERAGE = "A process that ends has an average of 0. Use dp.Total() or dp.Discounted."
 
 
-class Table(Space):
+class TabularSpace(Space):
     """An MDP. A state is its position; a model with durations is uniformised."""
 
     kind = "a table"
@@ -70,13 +78,13 @@ class Table(Space):
     def start(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(len(self.pair), (count, 1), p=self.question.start)
 
-    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Move:
+    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Transition:
         model, pair = self.dynamics, self.pair[states[:, 0], actions]
         row = model.row_of_pair[pair]
         drawn = self._cumulative[model.indptr[row]] + noise.random(len(row))
         entry = np.minimum(self._cumulative.searchsorted(drawn, "right"), model.indptr[row + 1])
         after = model.indices[entry - 1].astype(np.int64)
-        return Move(after[:, None], model.reward[pair], self.terminal[after])
+        return Transition(after[:, None], model.reward[pair], self.terminal[after])
 
     def outcomes(
         self, states: np.ndarray, actions: Ints
@@ -89,7 +97,7 @@ class Table(Space):
         return model.reward[pair], row, moves, self.everywhere[reached]
 
 
-class Equation(Space):
+class EquationSpace(Space):
     """A `SystemEquation`. A state is the values of its variables."""
 
     kind = "a system equation"
@@ -159,9 +167,9 @@ class Equation(Space):
             raise ModelError(f"A {self.amount_name} in {place} is {amounts[finite.argmin()]}.")
         return self.sign * amounts
 
-    def step(self, states: np.ndarray, actions: Ints, noise: Any) -> Move:
+    def step(self, states: np.ndarray, actions: Ints, noise: Any) -> Transition:
         after, amounts, _ = self.system.step(states, actions, noise)
-        return Move(after, self._rewards(amounts, states), self.ended(after))
+        return Transition(after, self._rewards(amounts, states), self.ended(after))
 
     def outcomes(
         self, states: np.ndarray, actions: Ints
@@ -226,22 +234,22 @@ class Environment(Space):
         seeds = enumerate(rng.integers(2**62, size=count).tolist())
         return self._observed([self.copies[run].reset(seed=seed)[0] for run, seed in seeds])
 
-    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Move:
+    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Transition:
         chosen = zip(noise.lanes.tolist(), (self.actions[0] + actions).tolist(), strict=True)
         steps = [self.copies[run].step(action) for run, action in chosen]
         after, reward, ended, cut, _ = zip(*steps, strict=True)
         if self.average and any(ended):
             raise ModelError(NO_AVERAGE)
         flags = np.array(ended, bool), np.array(cut, bool)
-        return Move(self._observed(after), np.array(reward, float), *flags)
+        return Transition(self._observed(after), np.array(reward, float), *flags)
 
 
 def simulator(model: Any, criterion: Criterion, *, anywhere: bool = False) -> Space:
     """Open a model. With `anywhere`, it must be one that can be put in any state."""
     if isinstance(model, MDP):
-        return Table(model, criterion)
+        return TabularSpace(model, criterion)
     if isinstance(model, SystemEquation):
-        return Equation(model, criterion)
+        return EquationSpace(model, criterion)
     if not hasattr(model, "action_space"):
         advice = " For a log, see estimate_model." * isinstance(model, pd.DataFrame)
         raise ModelError(

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.counts import whole
-from dpopt.core.criteria import Average, Criterion, Discounted, Total
+from dpopt.core.criteria import Criterion
 from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
@@ -35,7 +35,7 @@ class Noise:
         return self.draw()[self.lanes]
 
 
-class Move(NamedTuple):
+class Transition(NamedTuple):
     after: np.ndarray
     reward: Floats
     ended: Mask  # in a terminal state
@@ -54,7 +54,7 @@ class Space:
     def __init__(
         self, model: Any, criterion: Criterion, names: Sequence[Any], actions: pd.Index, sense: str
     ) -> None:
-        if not isinstance(criterion, Discounted | Average | Total):
+        if not isinstance(criterion, Criterion) or criterion.horizon:
             raise ModelError(
                 "Approximate methods take dp.Discounted(0.95), dp.Average() or dp.Total(), not "
                 f"{criterion!r}. For a finite horizon, make the period a state variable."
@@ -62,10 +62,7 @@ class Space:
         self.model, self.criterion, self.actions = model, criterion, actions
         self.names = [str(name) for name in names]
         self.sign, self.amount_name = (1.0, "reward") if sense == "max" else (-1.0, "cost")
-        self.average, self.discount = isinstance(criterion, Average), 1.0
-        if isinstance(criterion, Discounted):
-            rate = criterion.rate
-            self.discount = float(np.exp(-rate) if rate else criterion.discount or 0.0)
+        self.average, self.discount = criterion.has_gain, criterion.period_discount
         self._record: Any = namedtuple("State", self.names, rename=True)  # type: ignore[misc]
 
     @cached_property
@@ -117,7 +114,7 @@ class Space:
     def start(self, count: int, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
 
-    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Move:
+    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Transition:
         raise NotImplementedError
 
     def outcomes(

@@ -18,7 +18,7 @@ from dpopt.algorithms.kernels import learning
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.learning import STEPS, Learner
 from dpopt.approximate.results import Approximation
-from dpopt.approximate.simulators import Environment, Equation, Table, simulator
+from dpopt.approximate.simulators import Environment, EquationSpace, TabularSpace, simulator
 from dpopt.approximate.spaces import Noise, Space, check_room, generator
 from dpopt.approximate.walks import episodes, share
 from dpopt.core.counts import whole
@@ -37,7 +37,7 @@ class _Memory:
     ) -> None:
         self.space, self.rng = space, rng
         self.rows: dict[tuple[Any, ...], int] = {}
-        table = isinstance(space, Table)
+        table = isinstance(space, TabularSpace)
         offsets = (space.model.dynamics.offsets if table else np.zeros(2)).astype(np.int64)
         self.action = space.model.action_codes if table else np.zeros(0, np.int32)
         self.learner = Learner(
@@ -58,7 +58,7 @@ class _Memory:
 
     def find(self, states: np.ndarray) -> Ints:
         """Each state's row; 0 if it has none."""
-        if isinstance(self.space, Table):
+        if isinstance(self.space, TabularSpace):
             return states[:, 0]
         return np.array([self.rows.get(key, 0) for key in map(tuple, states.tolist())], np.int64)
 
@@ -93,7 +93,7 @@ class _Memory:
 
     def practise(self) -> None:
         space, learner = self.space, self.learner
-        if not isinstance(space, Table):
+        if not isinstance(space, TabularSpace):
             return self._practise_in_step()
         # Half the episodes start anywhere, so that every state is learnt.
         chances = (space.question.start + 1 / len(space.terminal)) * ~space.terminal
@@ -118,7 +118,7 @@ class _Memory:
                 after = np.zeros(len(rows), np.int64)
                 after[~step.ended] = self._enter(step.after[~step.ended])
                 reward = step.reward
-                if isinstance(self.space, Equation):  # its mean is known, and has no noise
+                if isinstance(self.space, EquationSpace):  # its mean is known, and has no noise
                     reward = self.space.expected(step.states, step.actions)
                 learning.learn_each(self.learner, rows, planned, reward, after)
                 rows, planned = after[step.going], planned[step.going]

@@ -11,7 +11,7 @@ from scipy import stats
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import as_rule
-from dpopt.approximate.simulators import Table, simulator
+from dpopt.approximate.simulators import TabularSpace, simulator
 from dpopt.approximate.spaces import Noise, Space, check_room, generator
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.counts import whole
@@ -83,7 +83,7 @@ def experience(space: Space, act: Act, steps: int, rng: np.random.Generator) -> 
 
 def sample_states(space: Space, samples: Any, base: Any, rng: np.random.Generator) -> np.ndarray:
     """States to fit on: by default all of a table's, else a start and what `base` visits."""
-    if isinstance(space, Table) and base is None:
+    if isinstance(space, TabularSpace) and base is None:
         acting = space.everywhere[~space.terminal]
         return acting if samples is None else rng.choice(acting, whole(samples, "samples"))
     count = whole(SAMPLES if samples is None else samples, "samples")

@@ -44,7 +44,7 @@ def check(
         for name, path in files.items()
         if path
     }
-    if gain is not None and (value or not isinstance(asked.criterion, dp.Average)):
+    if gain is not None and (value or not asked.criterion.has_gain):
         raise dp.ModelError("--gain goes with --average, and takes the place of --value.")
     if method and len(kinds := {name.endswith("_lp") for name in method}) == 1:
         method = [*method, "policy_iteration" if True in kinds else "dual_lp"]  # one of each kind

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from dpopt.core.builders.parts import MAX_AMOUNT
+from dpopt.core.builders.data import MAX_AMOUNT
 from dpopt.core.labels import one_or_many, show, suggestion
 from dpopt.errors import LabelError, ModelError
 
@@ -45,26 +45,26 @@ class Quantity:
     __pandas_priority__ = 5000
     __hash__ = None  # type: ignore[assignment]
 
-    def __le__(self, bound: Any) -> "Limit":
-        return self._limit("<=", bound)
+    def __le__(self, rhs: Any) -> "Limit":
+        return self._limit("<=", rhs)
 
-    def __ge__(self, bound: Any) -> "Limit":
-        return self._limit(">=", bound)
+    def __ge__(self, rhs: Any) -> "Limit":
+        return self._limit(">=", rhs)
 
-    def __eq__(self, bound: Any) -> "Limit":  # type: ignore[override]
-        return self._limit("==", bound)
+    def __eq__(self, rhs: Any) -> "Limit":  # type: ignore[override]
+        return self._limit("==", rhs)
 
-    def __lt__(self, bound: Any) -> NoReturn:
+    def __lt__(self, rhs: Any) -> NoReturn:
         raise ModelError("A limit uses <=, >= or ==: under a strict one, no policy need be best.")
 
     __gt__ = __ne__ = __lt__
 
-    def _limit(self, relation: Relation, bound: Any) -> "Limit":
-        if isinstance(bound, Quantity):
-            if not (isinstance(self, Expression) and isinstance(bound, Expression)):
+    def _limit(self, relation: Relation, rhs: Any) -> "Limit":
+        if isinstance(rhs, Quantity):
+            if not (isinstance(self, Expression) and isinstance(rhs, Expression)):
                 raise ModelError("A ratio can only be compared with a number.")
-            return Limit(self - bound, relation, 0.0)
-        return Limit(self, relation, _number(bound, f"The limit on {self}"))
+            return Limit(self - rhs, relation, 0.0)
+        return Limit(self, relation, _number(rhs, f"The limit on {self}"))
 
     def at(self, period: int) -> "Quantity":
         raise NotImplementedError
@@ -189,17 +189,17 @@ class EachPeriod(Quantity):
 
     __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __add__
 
-    def _limit(self, relation: Relation, bound: Any) -> "Limit":
+    def _limit(self, relation: Relation, rhs: Any) -> "Limit":
         role = f"The limit on {self.quantity} in each period"
-        if isinstance(bound, Quantity):
-            return replace(self.quantity._limit(relation, bound), each_period=True)
-        if isinstance(bound, Real):
-            return Limit(self.quantity, relation, _number(bound, role), True)
-        if hasattr(bound, "items"):
-            bound = {period: _number(value, role) for period, value in bound.items()}
+        if isinstance(rhs, Quantity):
+            return replace(self.quantity._limit(relation, rhs), each_period=True)
+        if isinstance(rhs, Real):
+            return Limit(self.quantity, relation, _number(rhs, role), True)
+        if hasattr(rhs, "items"):
+            rhs = {period: _number(value, role) for period, value in rhs.items()}
         else:
-            bound = tuple(_number(value, role) for value in one_or_many(bound))
-        return Limit(self.quantity, relation, bound, True)
+            rhs = tuple(_number(value, role) for value in one_or_many(rhs))
+        return Limit(self.quantity, relation, rhs, True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -208,7 +208,7 @@ class Limit:
 
     quantity: Quantity
     relation: Relation
-    bound: Any  # a number; with `each_period`, also a tuple or a dict of numbers
+    rhs: Any  # a number; with `each_period`, also a tuple or a dict of numbers
     each_period: bool = False
     period: int | None = field(default=None, kw_only=True)  # set by `by_period`
 
@@ -223,7 +223,7 @@ class Limit:
             return [self]
         if periods is None:
             raise ModelError(f"The limit {self} needs dp.FiniteHorizon (--horizon).")
-        bounds = self.bound if isinstance(self.bound, Sized) else (self.bound,) * periods
+        bounds = self.rhs if isinstance(self.rhs, Sized) else (self.rhs,) * periods
         if isinstance(bounds, tuple) and len(bounds) != periods:
             raise ModelError(
                 f"There are {len(bounds):,} limits on {self.quantity}, but {periods:,} periods."
@@ -238,8 +238,8 @@ class Limit:
         )
 
     def __repr__(self) -> str:
-        bound = "..." if isinstance(self.bound, Sized) else f"{self.bound:.12g}"
-        return f"{self.quantity} {self.relation} {bound}" + " each period" * self.each_period
+        rhs = "..." if isinstance(self.rhs, Sized) else f"{self.rhs:.12g}"
+        return f"{self.quantity} {self.relation} {rhs}" + " each period" * self.each_period
 
 
 @dataclass(frozen=True, eq=False, repr=False)

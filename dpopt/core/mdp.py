@@ -13,8 +13,8 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
 from dpopt.core.builders import arrays, equation, events, functions, graphs, rates, tables
-from dpopt.core.builders.parts import Parts, check_amounts, per_pair, sense_of
-from dpopt.core.builders.periods import Periods, by_period
+from dpopt.core.builders.data import ModelData, check_amounts, per_pair, sense_of
+from dpopt.core.builders.periods import PeriodData, by_period
 from dpopt.core.constraints import Expression
 from dpopt.core.labels import show
 from dpopt.errors import LabelError, ModelError
@@ -22,14 +22,14 @@ from dpopt.errors import LabelError, ModelError
 Arguments = ParamSpec("Arguments")
 
 
-def _as_model(parts: Parts) -> "MDP":
+def _as_model(parts: ModelData) -> "MDP":
     fields = {name: getattr(parts, name) for name in parts.__dataclass_fields__}
     models = {period: _as_model(period) for period in set(fields.get("periods", ()))}
     fields["periods"] = tuple(models[period] for period in fields.get("periods", ()))
     return MDP(**fields)
 
 
-def _constructor(build: Callable[Arguments, Parts]) -> Callable[Arguments, "MDP"]:
+def _constructor(build: Callable[Arguments, ModelData]) -> Callable[Arguments, "MDP"]:
     """Offer a builder, with its signature and docstring, as a way to make a model."""
 
     @wraps(build)
@@ -41,7 +41,7 @@ def _constructor(build: Callable[Arguments, Parts]) -> Callable[Arguments, "MDP"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MDP(Periods):
+class MDP(PeriodData):
     """An immutable, validated Markov decision process. Make one with a `from_...` constructor.
 
     Its unit is the state-action pair, so states may have different actions. Arrays such as
@@ -119,6 +119,9 @@ class MDP(Periods):
             )
         return found
 
+    def describe_state(self, position: int) -> str:
+        return show(self.states[position])
+
     def describe_pair(self, pair: int) -> str:
         action, state = self.action_labels[self.action_codes[pair]], self.states[self.owner[pair]]
         return f"action {show(action)} in state {show(state)}"
@@ -159,9 +162,9 @@ class MDP(Periods):
             amounts = amounts * self.durations
         check_amounts(amounts, word, self.describe_pair)
         reward = amounts * (1.0 if sense == "max" else -1.0)
-        bounds = {name: bound._replace(safe_for=()) for name, bound in self.bounds.items()}
+        bounds = {name: bound._replace(safe_for=()) for name, bound in self.truncations.items()}
         dynamics = self.dynamics._replace(reward=reward)
-        return replace(self, sense=sense, dynamics=dynamics, bounds=bounds)
+        return replace(self, sense=sense, dynamics=dynamics, truncations=bounds)
 
     def to_frame(self) -> pd.DataFrame:
         """The table that `from_table` reads; each amount is its pair's expectation."""

@@ -9,7 +9,7 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Mask
 from dpopt.core import labels
 from dpopt.core.constraints import Expression, Term
-from dpopt.core.criteria import Average, Criterion, FiniteHorizon
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 
@@ -18,10 +18,6 @@ class Rates(NamedTuple):
     period: int  # 0 unless the horizon is finite
     by_pair: Floats
     resting: Floats  # by state; it counts in terminal states, and only if time goes on there
-
-
-def horizon(criterion: Criterion) -> int | None:
-    return criterion.periods if isinstance(criterion, FiniteHorizon) else None
 
 
 def is_own_amount(term: Term, mdp: MDP) -> bool:
@@ -38,7 +34,7 @@ def rates(
     """
     for term, weight in expression.terms.items():
         counted = _counted_states(term, mdp, criterion)
-        periods = range(horizon(criterion) or 1)
+        periods = range(criterion.horizon or 1)
         if term.period is not None:
             weight /= _discount_in(term, criterion)
             periods = periods[term.period : term.period + 1]
@@ -51,20 +47,22 @@ def rates(
                 by_pair = criterion.per_occupancy(stage, amounts)
             yield Rates(period, weight * by_pair, weight * counted)
         closes = ending and term.period is None and is_own_amount(term, mdp)
-        if closes and isinstance(criterion, FiniteHorizon):
-            last = weight * mdp.sign * criterion.discount * criterion.last_value(mdp)
+        if closes and criterion.horizon:
+            last = weight * mdp.sign * criterion.period_discount * criterion.last_value(mdp)
             model = mdp.at(periods[-1]).dynamics
             yield Rates(periods[-1], dyn.expected_by_row(model, last)[model.row_of_pair], last)
 
 
 def _discount_in(term: Term, criterion: Criterion) -> float:
-    if not isinstance(criterion, FiniteHorizon):
+    if criterion.horizon is None:
         raise ModelError(f"{term} names a period, which needs dp.FiniteHorizon (--horizon).")
     assert term.period is not None
-    if term.period >= criterion.periods:
-        raise ModelError(f"There is no {term}: the periods are 0 to {criterion.periods - 1}.")
-    if (discount := float(criterion.discount) ** term.period) < 1e-100:
-        raise ModelError(f"At a discount of {criterion.discount}, {term} counts for nothing.")
+    if term.period >= criterion.horizon:
+        raise ModelError(f"There is no {term}: the periods are 0 to {criterion.horizon - 1}.")
+    if (discount := criterion.period_discount**term.period) < 1e-100:
+        raise ModelError(
+            f"At a discount of {criterion.period_discount}, {term} counts for nothing."
+        )
     return discount
 
 
@@ -77,7 +75,7 @@ def _counted_states(term: Term, mdp: MDP, criterion: Criterion) -> Mask:
     elif term.states is not None:
         counted[labels.positions(mdp.states, term.states)] = True
         ended = counted & dyn.terminals(mdp.dynamics)
-        if ended.any() and not isinstance(criterion, Average | FiniteHorizon):
+        if ended.any() and not criterion.counts_rest:
             raise ModelError(
                 f"No time is spent in state {labels.show(mdp.states[int(ended.argmax())])}: the "
                 "process ends there. To limit the chance of that, give the model a metric of 1 on "

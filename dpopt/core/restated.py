@@ -6,9 +6,8 @@ import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.core.constraints import Objective
-from dpopt.core.criteria import Average, FiniteHorizon
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon, is_own_amount, rates
+from dpopt.core.measures import is_own_amount, rates
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
 
@@ -32,12 +31,12 @@ def restate(question: Question, objective: Objective | None) -> Question:
     if objective is None:
         return question
     mdp, criterion, expression = question.mdp, question.criterion, objective.expression
-    stages = [mdp.at(period) for period in range(horizon(criterion) or 1)]
+    stages = criterion.models(mdp)
     amounts = [np.zeros(stage.dynamics.pairs) for stage in stages]
     for period, by_pair, resting in rates(expression, mdp, criterion, ending=False):
         stage = stages[period]
         ended = resting[dyn.terminals(stage.dynamics)].any()
-        if ended and isinstance(criterion, Average | FiniteHorizon):
+        if ended and criterion.counts_rest:
             raise ModelError(
                 f"The objective, {expression}, counts time in a terminal state, which pays "
                 "nothing. Count the time in the other states instead."
@@ -48,10 +47,10 @@ def restate(question: Question, objective: Objective | None) -> Question:
         replace(stage, periods=()).with_amounts(**{word: each}, per="decision")
         for stage, each in zip(stages, amounts, strict=True)
     ]
-    if isinstance(criterion, FiniteHorizon):
+    if criterion.horizon:
         terms = expression.terms.items()
         own = sum(w for term, w in terms if is_own_amount(term, mdp) and term.period is None)
-        criterion = replace(criterion, terminal_value=own * mdp.sign * criterion.last_value(mdp))
+        criterion = criterion.with_last_value(own * mdp.sign * criterion.last_value(mdp))
     changing = mdp.periods or any(term.period is not None for term in expression.terms)
     model = replace(paid[0], periods=tuple(paid), repeat=mdp.repeat) if changing else paid[0]
     restated = Restated(model, criterion, question.start, question.start_description)

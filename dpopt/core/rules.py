@@ -12,7 +12,7 @@ from dpopt.algorithms.kernels.base import Mask
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.shapes import (
     Choices,
-    Rule,
+    RuleText,
     nearly_order_up_to,
     order_up_to,
     priority,
@@ -28,10 +28,10 @@ MOST_PAIRS = 5_000_000  # over all periods; beyond it only the first is read
 MOST_PHASES = 6
 LONGEST_SEQUENCE = 64
 
-Shape = Callable[[Choices], Rule | None]
+Shape = Callable[[Choices], RuleText | None]
 
 
-def policy_rule(policy: Any) -> Rule | None:
+def policy_rule(policy: Any) -> RuleText | None:
     """The policy in words, if it is an (s, S), base-stock, threshold, switching or priority rule.
 
     The rule is checked in every state that has a choice. If it holds only away from a queue's
@@ -69,16 +69,16 @@ def _variables(policy: Policy) -> dict[str, np.ndarray]:
     return {name: level.to_numpy() + 0 for name, level in zip(names, levels, strict=True)}
 
 
-def _first(choices: Choices, shapes: list[Shape], scope: str = "") -> Rule | None:
+def _first(choices: Choices, shapes: list[Shape], scope: str = "") -> RuleText | None:
     rule = next(filter(None, (s(choices) for s in shapes)), None) if len(choices.states) else None
-    return Rule(f"{rule} ({scope})", rule.kind, **rule.parameters) if rule and scope else rule
+    return RuleText(f"{rule} ({scope})", rule.kind, **rule.parameters) if rule and scope else rule
 
 
-def _stationary(policy: Policy) -> Rule | None:
+def _stationary(policy: Policy) -> RuleText | None:
     variables = _variables(policy)
     everywhere = Choices(policy, variables, np.ones(len(policy), bool))
 
-    def inside(*shapes: Shape) -> Rule | None:
+    def inside(*shapes: Shape) -> RuleText | None:
         rules = (
             _first(everywhere.within(among), list(shapes), scope)
             for among, scope in _inner_boxes(policy, variables)
@@ -106,13 +106,13 @@ def _inner_boxes(policy: Policy, variables: dict[str, np.ndarray]) -> Iterator[t
         yield among, "while " + " and ".join(f"{name} <= {top}" for name, top in limits.items())
 
 
-def _from_start(policy: Policy) -> Rule | None:
+def _from_start(policy: Policy) -> RuleText | None:
     mdp = policy.mdp
     if mdp.start is None:
         return None
     actions = path(policy, mdp.start, LONGEST_SEQUENCE) or []
     if len(actions) == len(set(actions)) > 1:
-        return Rule(
+        return RuleText(
             f"from the start: {', then '.join(map(str, actions))}", "sequence", order=actions
         )
     if len(variables := _variables(policy)) != 1:
@@ -141,7 +141,7 @@ def path(policy: Policy, start: np.ndarray, longest: int) -> list[Any] | None:
     return policy.actions_at(np.array(states[:-1], int))
 
 
-def _by_period(policy: TimedPolicy) -> Rule | None:
+def _by_period(policy: TimedPolicy) -> RuleText | None:
     periods = len(policy.rules)
     if (first := _stationary(policy.at(0))) is None:
         return None
@@ -155,13 +155,13 @@ def _by_period(policy: TimedPolicy) -> Rule | None:
                 f"period {t[0]}" if len(t) == 1 else f"periods {t[0]}-{t[-1]}" for _, t in phases
             )
             texts = (f"in {span}, {rule}" for span, (rule, _) in zip(spans, phases, strict=True))
-            return Rule("; ".join(texts), "by period", rules=rules)
-    return Rule(f"in period 0, {first}", "by period", rules=[first])
+            return RuleText("; ".join(texts), "by period", rules=rules)
+    return RuleText(f"in period 0, {first}", "by period", rules=[first])
 
 
-def _mixture(policy: MixedPolicy) -> Rule | None:
+def _mixture(policy: MixedPolicy) -> RuleText | None:
     rules = [(chance, policy_rule(part)) for chance, part in policy.components]
     if not all(rule for _, rule in rules):
         return None
     text = " or ".join(f"[{rule}] with probability {chance:.3g}" for chance, rule in rules)
-    return Rule(f"draw once: {text}", "mixture", components=rules)
+    return RuleText(f"draw once: {text}", "mixture", components=rules)

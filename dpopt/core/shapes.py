@@ -16,7 +16,7 @@ LARGEST_GRID = 4_000_000
 POINTS_SHOWN = 8
 
 
-class Rule(str):
+class RuleText(str):
     """A policy in words.
 
     Attributes:
@@ -28,7 +28,7 @@ class Rule(str):
     kind: str
     parameters: dict[str, Any]
 
-    def __new__(cls, text: str, kind: str = "", **parameters: Any) -> "Rule":
+    def __new__(cls, text: str, kind: str = "", **parameters: Any) -> "RuleText":
         rule = super().__new__(cls, text)
         rule.kind, rule.parameters = kind, parameters
         return rule
@@ -75,7 +75,7 @@ def _plain(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def order_up_to(choices: Choices) -> Rule | None:
+def order_up_to(choices: Choices) -> RuleText | None:
     """(s, S) or base-stock in the sum of the state's variables, as far as a state allows."""
     mdp, variables, named = choices.mdp, choices.variables, "order" in choices.verb
     if mdp.action_labels.dtype.kind not in "iu" or not choices.certain:
@@ -102,12 +102,12 @@ def order_up_to(choices: Choices) -> Rule | None:
     name = next(iter(variables)) if len(variables) == 1 else "the inventory position"
     near = ", or as near as allowed," * limited
     if point == level - 1:
-        return Rule(f"order up to {level}{near} when {name} is below it", "base-stock", S=level)
+        return RuleText(f"order up to {level}{near} when {name} is below it", "base-stock", S=level)
     text = f"order up to {level}{near} when {name} is {point} or less"
-    return Rule(text, "(s, S)", s=point, S=level)
+    return RuleText(text, "(s, S)", s=point, S=level)
 
 
-def nearly_order_up_to(choices: Choices) -> Rule | None:
+def nearly_order_up_to(choices: Choices) -> RuleText | None:
     """As `order_up_to`, but for one or two states that randomise, as a limit makes them."""
     unsure = np.flatnonzero(choices.chance < 1)
     if not 1 <= len(unsure) <= 2 or len(choices.variables) != 1:
@@ -120,10 +120,10 @@ def nearly_order_up_to(choices: Choices) -> Rule | None:
     for at, action in zip(unsure, choices.policy.actions_at(choices.states[unsure]), strict=True):
         odds = (f"{choices.say(one)} with probability {_odds(p)}" for one, p in action.items())
         parts.append(f"at {stock[at]} {' or '.join(odds)}")
-    return Rule("; but ".join(parts), rule.kind, **rule.parameters)
+    return RuleText("; but ".join(parts), rule.kind, **rule.parameters)
 
 
-def priority(choices: Choices) -> Rule | None:
+def priority(choices: Choices) -> RuleText | None:
     """A ranking of the actions, of which each state takes the first that it has."""
     mdp, width = choices.mdp, len(choices.mdp.action_labels)
     chosen = np.where(choices.among, choices.policy.choice, -1)
@@ -132,7 +132,7 @@ def priority(choices: Choices) -> Rule | None:
         return None
     if len(used) == 1 and choices.among.all():
         action = choices.label(used[0])
-        return Rule(f"always {choices.say(action)}", "constant", action=action)
+        return RuleText(f"always {choices.say(action)}", "constant", action=action)
     if not 1 < len(used) <= len(choices.states) // 2 or width > MOST_RANKED:
         return None
     taken = np.where(chosen >= 0, mdp.action_codes[chosen], width)
@@ -145,10 +145,10 @@ def priority(choices: Choices) -> Rule | None:
     except CycleError:
         return None
     text = f"{choices.verb or 'choose'} by priority: {', then '.join(map(_plain, order))}"
-    return Rule(text, "priority", order=order)
+    return RuleText(text, "priority", order=order)
 
 
-def threshold(choices: Choices) -> Rule | None:
+def threshold(choices: Choices) -> RuleText | None:
     """One action for each interval of one variable, perhaps randomising between intervals."""
     # A state that randomises is an interval of its own.
     codes = np.where(choices.chance < 1, -1 - np.arange(len(choices.states)), choices.codes)
@@ -161,7 +161,7 @@ def threshold(choices: Choices) -> Rule | None:
         if (high[:-1] < low[1:]).all():
             actions = choices.policy.actions_at(choices.states[example])
             text = _intervals(choices, name, actions, low)
-            return Rule(
+            return RuleText(
                 text, "threshold", variable=name, actions=actions, thresholds=low[1:].tolist()
             )
     return None
@@ -190,7 +190,7 @@ def _odds(chance: float) -> str:
     )
 
 
-def switching_curve(choices: Choices) -> Rule | None:
+def switching_curve(choices: Choices) -> RuleText | None:
     """Two actions, parted by a boundary that is monotone in every variable."""
     used = pd.unique(choices.codes)
     if len(used) != 2 or len(choices.varying) < 2 or not choices.certain:
@@ -220,14 +220,16 @@ def switching_curve(choices: Choices) -> Rule | None:
     if len(moving) > 2:
         ends = (f"{names[k]} is {'high' if slopes[k] > 0 else 'low'}" for k in moving)
         text = f"{choices.say(high)} beyond a monotone boundary, where {' and '.join(ends)}"
-        return Rule(f"{text}; otherwise {choices.say(low)}", "switching curve", actions=[low, high])
+        return RuleText(
+            f"{text}; otherwise {choices.say(low)}", "switching curve", actions=[low, high]
+        )
     x, y = moving
     taken = (side != 0) & region
     plane: Ints = taken.any(tuple(set(range(side.ndim)) - {x, y}))
     curve = pd.Series(values[x][plane.argmax(0)], pd.Index(values[y], name=names[y]), name=names[x])
     curve = curve[plane.any(0)]
     text = f"{choices.say(high)} when {_boundary(curve)}; otherwise {choices.say(low)}"
-    return Rule(text, "switching curve", actions=[low, high], curve=curve)
+    return RuleText(text, "switching curve", actions=[low, high], curve=curve)
 
 
 def _boundary(curve: pd.Series) -> str:

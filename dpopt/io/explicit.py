@@ -13,7 +13,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.core.builders.parts import MAX_AMOUNT
+from dpopt.core.builders.data import MAX_AMOUNT
 from dpopt.core.files import text_of
 from dpopt.core.labels import show, suggestion
 from dpopt.core.mdp import MDP

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from dpopt.algorithms.equations.problem import Answer
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.core import labels
-from dpopt.core.builders.parts import MAX_AMOUNT, ROW_SUM_SLACK
+from dpopt.core.builders.data import MAX_AMOUNT, ROW_SUM_SLACK
 from dpopt.core.constraints import Expression, Limit, Objective, Ratio, Term
 from dpopt.core.criteria import Average, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
@@ -38,7 +38,6 @@ MODEL = (
     "start",
     "periods",
     "repeat",
-    "bounds",
 )
 RUN = ("method", "tol", "iterations", "seconds", "polishing", "converged")
 
@@ -59,8 +58,8 @@ def _amounts(array: Floats, size: int, what: str, least: float = -MAX_AMOUNT) ->
 
 
 def _model(**fields: Any) -> MDP:
-    model = Dynamics(**{name: fields.pop(name) for name in ARRAYS})
-    mdp = MDP(dynamics=model, **fields)
+    model = ModelArrays(**{name: fields.pop(name) for name in ARRAYS})
+    mdp = MDP(dynamics=model, truncations=fields.pop("bounds", {}), **fields)
     for starts, count, end, step in (
         (model.offsets, len(mdp.states), model.pairs, 0),
         (model.indptr, model.rows, len(model.data), 1),
@@ -80,7 +79,7 @@ def _model(**fields: Any) -> MDP:
     if mdp.durations is not None:
         mdp.durations.flags.writeable = False
         _amounts(mdp.durations, model.pairs, "durations", np.finfo(float).tiny)
-    for bound in mdp.bounds.values():
+    for bound in mdp.truncations.values():
         _require(bound.pairs.shape == (model.pairs,) and bound.pairs.dtype == bool, "bounds")
     if mdp.start is not None:
         _amounts(mdp.start, model.states, "start", 0.0)
@@ -104,8 +103,8 @@ def _policy(mdp: MDP, choice: Ints, weights: Floats | None) -> Policy:
 
 def _question_fields(question: Question) -> dict[str, Any]:
     mdp, criterion = question.mdp, question.criterion
-    if isinstance(criterion, FiniteHorizon) and not isinstance(criterion.terminal_value, Real):
-        criterion = replace(criterion, terminal_value=mdp.sign * criterion.last_value(mdp))
+    if not isinstance(criterion.terminal_value, Real):
+        criterion = criterion.with_last_value(mdp.sign * criterion.last_value(mdp))
     fields = question._asdict() | {"criterion": criterion}
     if isinstance(question, Restated):
         objective, original = question.objective, question.original
@@ -137,8 +136,8 @@ def _resolved(quantity: Any, mdp: MDP) -> Any:
 
 def _checked(question: Question, answer: Answer) -> tuple[Question, Answer]:
     mdp, criterion, states = question.mdp, question.criterion, len(question.mdp.states)
-    timed = isinstance(criterion, FiniteHorizon)
-    shape = (criterion.periods + 1, states) if isinstance(criterion, FiniteHorizon) else (states,)
+    timed = bool(criterion.horizon)
+    shape = (criterion.horizon + 1, states) if criterion.horizon else (states,)
     _require(answer.value.shape == answer.worth.shape == shape, "values")
     for period, choice in enumerate(answer.policy if timed else [answer.policy]):
         _check_choice(mdp.at(period), choice)
@@ -202,19 +201,29 @@ def _limited(
     return solution
 
 
-def _simple(kind: type, *names: str) -> Kind:
-    return Kind(kind, attributes(*names), kind)
+def _model_fields(mdp: MDP) -> dict[str, Any]:
+    return attributes(*MODEL)(mdp) | {"bounds": mdp.truncations} | attributes(*ARRAYS)(mdp.dynamics)
+
+
+def _simple(kind: type, *names: str, **renamed: str) -> Kind:
+    """`renamed` gives the attribute behind each field that has another name in the file."""
+    held = dict(zip(names, names, strict=True)) | renamed
+    return Kind(
+        kind,
+        lambda item: {field: getattr(item, name) for field, name in held.items()},
+        lambda **fields: kind(**{held[field]: value for field, value in fields.items()}),
+    )
 
 
 # A subclass comes before its base.
 KINDS = {
-    "model": Kind(MDP, lambda m: attributes(*MODEL)(m) | attributes(*ARRAYS)(m.dynamics), _model),
+    "model": Kind(MDP, _model_fields, _model),
     "discounted": _simple(Discounted, "discount", "rate", "durations"),
     "average": _simple(Average),
     "total": _simple(Total, "must_stop"),
     "finite_horizon": _simple(FiniteHorizon, "periods", "discount", "terminal_value"),
     "question": Kind(Question, _question_fields, _question),
-    "answer": _simple(Answer, "value", "policy", "bound", "gain"),
+    "answer": _simple(Answer, "value", "policy", "gain", bound="error_bound"),
     "run": Kind(
         Run,
         attributes(*RUN, "history"),
@@ -244,6 +253,6 @@ KINDS = {
     "term": _simple(Term, "metric", "states", "period"),
     "expression": _simple(Expression, "terms", "constant"),
     "ratio": _simple(Ratio, "numerator", "denominator"),
-    "limit": _simple(Limit, "quantity", "relation", "bound", "each_period", "period"),
+    "limit": _simple(Limit, "quantity", "relation", "each_period", "period", bound="rhs"),
     "objective": _simple(Objective, "expression", "sense"),
 }

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.core.criteria import FiniteHorizon
 from dpopt.core.labels import numbers
 from dpopt.core.mdp import MDP
 from dpopt.core.rules import path
@@ -216,7 +215,7 @@ def stochastic_jobs(
 
 def sequence(solution: Evaluation) -> list[Any]:
     """The actions taken from the start, in a model where nothing is left to chance."""
-    policy, timed = solution.policy, isinstance(solution.criterion, FiniteHorizon)
+    policy, timed = solution.policy, bool(solution.criterion.horizon)
     actions = None if timed else path(policy, solution.question.start, len(policy))
     if actions is None:
         raise ModelError("This policy follows no single path to an end. Try dp.simulate.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import ceil, log
 
-from dpopt.core.builders.parts import Bound
+from dpopt.core.builders.data import Truncation
 from dpopt.core.criteria import Average, Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
@@ -24,10 +24,10 @@ def by_default(
     """Turn the metric `at_NAME` of each bound that we chose into a mark that `solve` checks."""
     metrics = dict(mdp.metrics)
     ours = {
-        name: Bound(size, metrics.pop(f"at_{name}") > 0, safe_for, distorts)
+        name: Truncation(size, metrics.pop(f"at_{name}") > 0, safe_for, distorts)
         for name, size in sizes.items()
     }
-    return replace(mdp, metrics=metrics, bounds={**mdp.bounds, **ours})
+    return replace(mdp, metrics=metrics, truncations={**mdp.truncations, **ours})
 
 
 def widened(
@@ -44,14 +44,14 @@ def widened(
     """
     criterion, mdp = criterion or Average(), build(size)
     finding = "cannot be checked"
-    optimum = solve(replace(mdp, bounds={}), criterion).objective if _affordable(mdp) else 0.0
+    optimum = solve(replace(mdp, truncations={}), criterion).objective if _affordable(mdp) else 0.0
     for _ in range(MOST_WIDENINGS):
         if not _affordable(mdp):
             break
         size, previous = ceil(size * GROWTH), optimum
         mdp = build(size)
         solution = solve(
-            replace(mdp, bounds={}), criterion, tol=SETTLED * abs(previous) / 10 or None
+            replace(mdp, truncations={}), criterion, tol=SETTLED * abs(previous) / 10 or None
         )
         optimum = solution.objective
         if abs(optimum - previous) <= SETTLED * abs(optimum) + 2 * solution.error_bound:

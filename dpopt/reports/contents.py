@@ -8,10 +8,9 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from dpopt.analysis.checking.claims import of_solution
-from dpopt.analysis.checking.equations import Equations
+from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.report import CrossCheck, condition_table
 from dpopt.core import labels
-from dpopt.core.criteria import Average, FiniteHorizon
 from dpopt.io.cells import unindexed
 from dpopt.solvers.constrained.solution import Limited
 from dpopt.solvers.results.evaluation import Evaluation
@@ -67,7 +66,7 @@ def _with_variables(table: pd.DataFrame, states: pd.Index, at: np.ndarray) -> pd
 
 def _by_state(result: Evaluation) -> dict[str, np.ndarray]:
     columns = [result.value]
-    if isinstance(result.criterion, Average):
+    if result.criterion.has_gain:
         columns += [result.bias, result.stationary_distribution]
     return {str(column.name): column.to_numpy() for column in columns}
 
@@ -85,7 +84,7 @@ def policy(result: Evaluation) -> pd.DataFrame:
         ending = pd.DataFrame({"state": labels.flat(ends)})
         table = pd.concat([table.astype({"action": object}), ending], ignore_index=True)
     at = labels.positions(states, table["state"].to_numpy())
-    if isinstance(result.criterion, FiniteHorizon):
+    if result.criterion.horizon:
         table["value"] = result.value_by_period.to_numpy()[table["period"], at]
     else:
         table = table.assign(**{name: column[at] for name, column in _by_state(result).items()})
@@ -105,7 +104,7 @@ def certificate(result: Evaluation | CrossCheck) -> pd.DataFrame:
     if isinstance(result, CrossCheck):
         return result.conditions.reset_index()
     if isinstance(result, Solution) and result.converged and not isinstance(result, Limited):
-        met = of_solution(Equations(result.question), result).conditions()
+        met = of_solution(ModelRows(result.question), result).conditions()
         table = condition_table({name: (condition, "") for name, condition in met.items()})
         return table.drop(columns="measured_on").reset_index()
     return pd.DataFrame()

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from dpopt.analysis.checking.report import CrossCheck
-from dpopt.core.criteria import Average
 from dpopt.core.rules import policy_rule
 from dpopt.errors import ModelError
 from dpopt.io.cells import unindexed
@@ -60,7 +59,7 @@ def solution_json(solution: Evaluation) -> str:
         str(solution.value.name): solution.value,
         "policy": solution.policy.to_frame(),
     }
-    if isinstance(solution.criterion, Average):
+    if solution.criterion.has_gain:
         document["bias"] = solution.bias
         document["stationary_distribution"] = solution.stationary_distribution
         document["recurrent_classes"] = solution.recurrent_classes

@@ -12,7 +12,6 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from dpopt.analysis.checking.report import CrossCheck
-from dpopt.core.criteria import Average
 from dpopt.core.policy import Policy
 from dpopt.core.rules import policy_rule
 from dpopt.reports import contents
@@ -200,7 +199,7 @@ def _prices(solution: Solution) -> Iterator[str]:
 def _certificate(result: Evaluation | CrossCheck, solved: Evaluation | None) -> Iterator[str]:
     yield _tag("h2", "Certificate")
     if solved:
-        worth = "long-run average" if isinstance(solved.criterion, Average) else "value"
+        worth = "long-run average" if solved.criterion.has_gain else "value"
         claim = f"No state's {worth} is further than {{}} from the policy's true one."
         if isinstance(solved, Solution):
             claim = f"No state's {worth} is further than {{}} from the best possible."

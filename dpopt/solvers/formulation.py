@@ -16,23 +16,22 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.constraints import Limit, Ratio
-from dpopt.core.criteria import Criterion, Total
-from dpopt.core.criteria.balance import Balance, Block, per_unit
+from dpopt.core.criteria import Criterion
+from dpopt.core.criteria.lp_data import LPBlock, LPData, per_unit
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon
 from dpopt.core.parsing import as_limits, as_objective, as_quantity
 from dpopt.core.question import Question, ask
 from dpopt.core.restated import restate
 from dpopt.errors import LabelError, ModelError
 from dpopt.solvers.constrained import whole
-from dpopt.solvers.constrained.ledger import Ledger
 from dpopt.solvers.constrained.open import solve_open
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.solve import solve_constrained
 from dpopt.solvers.lp import export, programs
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.options import Options
 from dpopt.solvers.results.solution import Solution
-from dpopt.solvers.truncation import check_bounds
+from dpopt.solvers.truncation import check_truncations
 from dpopt.solvers.unconstrained import solve_unconstrained
 
 
@@ -57,23 +56,23 @@ class Formulation:
         mdp, count = question.mdp, len(limits)
         self.question, self.limits = question, limits
         self.weights = question.start if weights is None else weights
-        endless = limits and isinstance(question.criterion, Total)
-        self.balance = self._stopping() if endless else question.criterion.balance(mdp)
-        self.matrix, self.amounts = self.balance.matrix, mdp.sign * self.balance.reward + 0.0
-        self.supply = self.balance.supply @ self.weights
+        endless = limits and question.criterion.may_circle
+        self.lp_data = self._stopping() if endless else question.criterion.lp_data(mdp)
+        self.matrix, self.amounts = self.lp_data.matrix, mdp.sign * self.lp_data.reward + 0.0
+        self.supply = self.lp_data.supply @ self.weights
         if not len(self.supply):
             raise ModelError("No state has a finite value, so there is no linear program to write.")
         self.usage, self.bounds = sp.csr_array((0, len(self.amounts))), np.zeros(0)
         if limits:
-            goal, rows = self._ledger.goal, slice(1, 1 + count)
-            self.usage = self._ledger.arena.rows[rows] @ self._to_flows
+            goal, rows = self._reduction.goal, slice(1, 1 + count)
+            self.usage = self._reduction.problem.rows[rows] @ self._to_flows
             self.bounds = np.where(np.isfinite(goal.upper), goal.upper, goal.lower)[rows]
         self._signs = np.array([mdp.sign * limit.side for limit in limits])
         self._priced = sp.hstack([self.matrix, self.usage.T], format="csr")
         maximise, payments = mdp.sense == "max", np.append(self.supply, self.bounds)
-        priced = replace(self.balance, matrix=self._priced)
+        priced = replace(self.lp_data, matrix=self._priced)
         self.primal, self.value = programs.primal(priced, self.amounts, payments, maximise)
-        self.dual, self.occupancy = programs.dual(self.balance, self.amounts, self.supply, maximise)
+        self.dual, self.occupancy = programs.dual(self.lp_data, self.amounts, self.supply, maximise)
         self.prices = None
         if limits:
             self.value, self.prices = self.value[:-count], self.value[-count:]
@@ -96,37 +95,37 @@ class Formulation:
         )
 
     @cached_property
-    def _ledger(self) -> Ledger:
-        return Ledger(self.question, self.limits)
+    def _reduction(self) -> ConstrainedReduction:
+        return ConstrainedReduction(self.question, self.limits)
 
-    def _stopping(self) -> Balance:
+    def _stopping(self) -> LPData:
         """Under limits, which cycles are free, and which totals finite, depends on them too."""
-        ledger, arena = self._ledger, self._ledger.arena
-        kept, system = arena.in_reach | ~arena.circling, whole.balance(arena)
-        time = np.append(ledger.time, 1.0)[ledger.origin]
-        return Balance(
+        reduction, problem = self._reduction, self._reduction.problem
+        kept, system = problem.in_reach | ~problem.circling, whole.lp_data(problem)
+        time = np.append(reduction.time, 1.0)[reduction.origin]
+        return LPData(
             per_unit(system.matrix, time)[kept],
-            (arena.rows[[0]].toarray()[0] / time)[kept],
+            (problem.rows[[0]].toarray()[0] / time)[kept],
             system.supply[:, :-1],
-            [Block("occupancy", ledger.owner[kept], ledger.origin[kept])],
+            [LPBlock("occupancy", reduction.owner[kept], reduction.origin[kept])],
             system.columns,
         )
 
     @cached_property
     def _to_flows(self) -> sp.csr_array:
         """The arena's flows from `occupancy`, whose first entries are its pairs unless it stops."""
-        ledger, block = self._ledger, self.balance.rows[0]
-        entry = np.arange(len(ledger.origin))
-        if isinstance(self.question.criterion, Total):
+        reduction, block = self._reduction, self.lp_data.rows[0]
+        entry = np.arange(len(reduction.origin))
+        if self.question.criterion.may_circle:
             assert block.pair is not None
-            own = np.where(ledger.origin < 0, -1 - ledger.owner, ledger.origin)
+            own = np.where(reduction.origin < 0, -1 - reduction.owner, reduction.origin)
             entry = pd.Index(np.where(block.pair < 0, -1 - block.state, block.pair)).get_indexer(
                 own
             )
-        per_occupancy = (entry >= 0) / np.append(ledger.unit, 1.0)[ledger.origin]
+        per_occupancy = (entry >= 0) / np.append(reduction.unit, 1.0)[reduction.origin]
         return dyn.selector(np.maximum(entry, 0), len(self.amounts), per_occupancy)
 
-    def _labels(self, blocks: list[Block]) -> pd.DataFrame:
+    def _labels(self, blocks: list[LPBlock]) -> pd.DataFrame:
         frames = []
         for block in blocks:
             mdp = self.question.mdp.at(block.period or 0)
@@ -144,19 +143,19 @@ class Formulation:
     @cached_property
     def rows(self) -> pd.DataFrame:
         """Kind, state and action of each entry of `occupancy`; action None rests for ever."""
-        return self._labels(self.balance.rows)
+        return self._labels(self.lp_data.rows)
 
     @cached_property
     def columns(self) -> pd.DataFrame:
         """Kind and state of each entry of `value`; state None is the gain that all states share."""
-        return self._labels(self.balance.columns)
+        return self._labels(self.lp_data.columns)
 
     def coefficients(self, metric: Any) -> Floats:
         """What a unit of each entry of `occupancy` adds to a metric, an expression or its text."""
         quantity = as_quantity(metric, self.question.as_asked.mdp)
         if isinstance(quantity, Ratio):
             raise ModelError(f"{quantity} is not linear: multiply the constraint out.")
-        return (self._ledger.row(quantity) @ self._to_flows).toarray()[0]
+        return (self._reduction.row(quantity) @ self._to_flows).toarray()[0]
 
     def total(self, metric: Any) -> Any:
         """A metric, in the criterion's own terms, as a cvxpy expression."""
@@ -199,7 +198,7 @@ class Formulation:
         _check_form(form)
         single = isinstance(subject_to, cp.Constraint)
         extra = [subject_to] if single else labels.one_or_many(subject_to)
-        check_bounds(solution := self._solve(form, solver, extra, objective))
+        check_truncations(solution := self._solve(form, solver, extra, objective))
         return solution
 
     def _solve(self, form: str, solver: str | None, extra: list[Any], objective: Any) -> Solution:
@@ -225,8 +224,8 @@ class Formulation:
             objective = self.dual.objective * (1 / scale)
         if not isinstance(objective, cp.Maximize | cp.Minimize):
             raise ModelError("Here the objective is a cvxpy.Maximize or a cvxpy.Minimize.")
-        problem = programs.Program(objective, [*self.dual.constraints, *extra])
-        return solve_open(self._ledger, problem, self.occupancy, self._to_flows, solver, scale)
+        program = programs.Program(objective, [*self.dual.constraints, *extra])
+        return solve_open(self._reduction, program, self.occupancy, self._to_flows, solver, scale)
 
     def write(self, path: str | os.PathLike[str], form: str = "dual") -> Path:
         """Export the "dual" or the "primal" as an .lp or an .mps file, named by the labels.
@@ -248,11 +247,11 @@ class Formulation:
         if dual:
             relations = ["=="] * len(self.supply) + [limit.relation for limit in self.limits]
             program = self.amounts, self._priced.T.tocsr(), relations, payments, np.ones(len(pairs))
-            return export.write(export.Sheet(maximise, *program, values, pairs), path)
+            return export.write(export.ProgramFile(maximise, *program, values, pairs), path)
         relations = [">=" if maximise else "<="] * len(pairs)
         signs = np.append(0 * self.supply, self._signs)
         program = payments, self._priced, relations, self.amounts, signs
-        return export.write(export.Sheet(not maximise, *program, pairs, values), path)
+        return export.write(export.ProgramFile(not maximise, *program, pairs, values), path)
 
     def __repr__(self) -> str:
         rows, columns = self._priced.shape
@@ -311,4 +310,4 @@ def formulate(
     """
     question, weights = weighted(mdp, criterion, start, weights)
     question = restate(question, as_objective(objective, mdp))
-    return Formulation(question, as_limits(subject_to, mdp, horizon(criterion)), weights)
+    return Formulation(question, as_limits(subject_to, mdp, criterion.horizon), weights)

@@ -7,10 +7,12 @@ import numpy as np
 
 from dpopt.algorithms.auto import auto
 from dpopt.algorithms.backward_induction import backward_induction
+from dpopt.algorithms.budget import MAX_ITERATIONS
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.driver import MAX_ITERATIONS, Method, Settings
+from dpopt.algorithms.driver import Method, Settings
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
+from dpopt.algorithms.reductions import Reduction
 from dpopt.algorithms.value_iteration import (
     gauss_seidel,
     modified_policy_iteration,
@@ -18,7 +20,6 @@ from dpopt.algorithms.value_iteration import (
 )
 from dpopt.core import labels
 from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
-from dpopt.core.criteria.criterion import Reduction
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
 from dpopt.solvers.results.evaluation import checked_tolerance
@@ -28,22 +29,22 @@ TOTALS = (Discounted, Total, FiniteHorizon)
 WARM = ("initial_value", "initial_policy", "max_iterations", "history")
 
 
-class Entry(NamedTuple):
+class MethodEntry(NamedTuple):
     steps: Method | None  # None for a linear program
     criteria: tuple[type[Criterion], ...]
     options: tuple[str, ...]
 
 
 METHODS = {
-    "auto": Entry(auto, EVERY, WARM),
-    "value_iteration": Entry(value_iteration, EVERY, (*WARM, "stop")),
-    "gauss_seidel": Entry(gauss_seidel, TOTALS, (*WARM, "order")),
-    "prioritized_sweeping": Entry(prioritized_sweeping, TOTALS, WARM),
-    "policy_iteration": Entry(policy_iteration, EVERY, (*WARM, "evaluation")),
-    "modified_policy_iteration": Entry(modified_policy_iteration, EVERY, (*WARM, "m")),
-    "primal_lp": Entry(None, EVERY, ("solver",)),
-    "dual_lp": Entry(None, EVERY, ("solver",)),
-    "backward_induction": Entry(backward_induction, TOTALS, ("history",)),
+    "auto": MethodEntry(auto, EVERY, WARM),
+    "value_iteration": MethodEntry(value_iteration, EVERY, (*WARM, "stop")),
+    "gauss_seidel": MethodEntry(gauss_seidel, TOTALS, (*WARM, "order")),
+    "prioritized_sweeping": MethodEntry(prioritized_sweeping, TOTALS, WARM),
+    "policy_iteration": MethodEntry(policy_iteration, EVERY, (*WARM, "evaluation")),
+    "modified_policy_iteration": MethodEntry(modified_policy_iteration, EVERY, (*WARM, "m")),
+    "primal_lp": MethodEntry(None, EVERY, ("solver",)),
+    "dual_lp": MethodEntry(None, EVERY, ("solver",)),
+    "backward_induction": MethodEntry(backward_induction, TOTALS, ("history",)),
 }
 
 
@@ -102,7 +103,7 @@ class Options:
         ):
             if getattr(self, name) not in (None, *allowed):
                 raise ModelError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
-        if self.stop == "classical" and not isinstance(criterion, Discounted):
+        if self.stop == "classical" and not criterion.fades:
             raise ModelError("The classical stopping rule needs dp.Discounted.")
 
     def settings(self, question: Question, reduction: Reduction) -> Settings:

@@ -5,14 +5,13 @@ from typing import Any
 
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon
 from dpopt.core.parsing import as_limits, as_objective
 from dpopt.core.question import ask
 from dpopt.core.restated import restate
 from dpopt.solvers.options import Options
 from dpopt.solvers.results import evaluation
 from dpopt.solvers.results.solution import Solution
-from dpopt.solvers.truncation import check_bounds, naming_bounds
+from dpopt.solvers.truncation import check_truncations, naming_bounds
 from dpopt.solvers.unconstrained import solve_unconstrained
 
 
@@ -65,7 +64,7 @@ def solve(
     with naming_bounds(mdp):
         question = ask(mdp, criterion, start)
     question = restate(question, as_objective(objective, mdp))
-    if not (limits := as_limits(subject_to, mdp, horizon(criterion))):
+    if not (limits := as_limits(subject_to, mdp, criterion.horizon)):
         solution = solve_unconstrained(question, Options.checked(criterion, method, tol, options))
     else:
         from dpopt.solvers.constrained.solve import checked_options, solve_constrained
@@ -73,7 +72,7 @@ def solve(
         checked = checked_options(criterion, method, tol, options)
         with naming_bounds(mdp):
             solution = solve_constrained(question, limits, method, checked, bool(deterministic))
-    check_bounds(solution)
+    check_truncations(solution)
     return solution
 
 
@@ -83,5 +82,5 @@ def evaluate(
 ) -> evaluation.Evaluation:
     with naming_bounds(mdp):
         result = evaluation.evaluate(mdp, criterion, policy, start=start, tol=tol)
-    check_bounds(result)
+    check_truncations(result)
     return result

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Mask
-from dpopt.core.criteria import FiniteHorizon
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon
 from dpopt.errors import InfeasibleError, LabelError, ModelError
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.solution import Solution
@@ -16,14 +14,14 @@ from dpopt.solvers.results.solution import Solution
 NOTICEABLE = 1e-6  # a share of time
 
 
-def check_bounds(result: Evaluation) -> None:
+def check_truncations(result: Evaluation) -> None:
     """Raise if the result sits on a default bound that is not known to be harmless to it."""
     mdp, criterion = result.mdp, result.criterion
-    if not mdp.bounds or not np.isfinite(result.objective):
+    if not mdp.truncations or not np.isfinite(result.objective):
         return
-    stages = [mdp.at(period) for period in range(horizon(criterion) or 1)]
+    stages = criterion.models(mdp)
     share = 0.0
-    for name, bound in mdp.bounds.items():
+    for name, bound in mdp.truncations.items():
         if isinstance(result, Solution):
             harmless = type(criterion).__name__ in bound.safe_for and _is_plain(result)
         else:
@@ -39,13 +37,17 @@ def check_bounds(result: Evaluation) -> None:
 
 
 def _on_bound(mdp: MDP, name: str) -> Mask:
-    return mdp.bounds[name].pairs if name in mdp.bounds else np.zeros(mdp.dynamics.pairs, bool)
+    return (
+        mdp.truncations[name].pairs
+        if name in mdp.truncations
+        else np.zeros(mdp.dynamics.pairs, bool)
+    )
 
 
 def _is_plain(solution: Solution) -> bool:
     """Whether this is the optimum that the model's bounds were chosen for."""
     mdp, criterion = solution.mdp, solution.criterion
-    ending = isinstance(criterion, FiniteHorizon) and criterion.last_value(mdp).any()
+    ending = bool(criterion.horizon) and criterion.last_value(mdp).any()
     limits = solution.constraints
     limited = ((limits["slack"] <= 0) | (limits["shadow_price"] != 0)).any()
     return not (ending or limited or mdp.periods)
@@ -57,15 +59,15 @@ def naming_bounds(mdp: MDP) -> Iterator[None]:
     try:
         yield
     except (InfeasibleError, LabelError) as error:
-        if isinstance(mdp, MDP) and mdp.bounds:
+        if isinstance(mdp, MDP) and mdp.truncations:
             error.args = (f"{error}\nA bound may be the cause. {_advice(mdp)}",)
         raise
 
 
 def _advice(mdp: MDP) -> str:
-    chosen = " and ".join(f"{name}={bound.size}" for name, bound in mdp.bounds.items())
+    chosen = " and ".join(f"{name}={bound.size}" for name, bound in mdp.truncations.items())
     return (
         f"The model chose {chosen} for its plain optimum from its own start. Build it with "
-        f"{'larger values' if len(mdp.bounds) > 1 else 'a larger value'}, and see that the "
+        f"{'larger values' if len(mdp.truncations) > 1 else 'a larger value'}, and see that the "
         "result stops moving."
     )

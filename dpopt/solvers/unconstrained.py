@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.budget import ROUNDED, Budget, Stop
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.driver import Report, Settings, drive
-from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import Answer, Problem, Step
-from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import Ints
 from dpopt.algorithms.policy_iteration import policy_iteration
-from dpopt.core.criteria import Criterion, FiniteHorizon
-from dpopt.core.criteria.criterion import Reduction
+from dpopt.algorithms.reductions import Reduction
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.question import Question, ask
 from dpopt.errors import ConvergenceError, ModelError
@@ -75,17 +76,17 @@ def _run(
 ) -> Generator[Iterate, None, Solution]:
     started, run = time.perf_counter(), Run(options.method, options.tol)
     mdp, criterion, steps = question.mdp, question.criterion, METHODS[options.method].steps
-    if isinstance(criterion, FiniteHorizon) and options.method in BACKWARDS:
-        answer, run.iterations = criterion.solve_backwards(mdp), criterion.periods
+    if criterion.horizon and options.method in BACKWARDS:
+        answer, run.iterations = criterion.solve_backwards(mdp), criterion.horizon
         run.engine = "backward induction"
-        failure = "was stopped by rounding" if answer.bound > (options.tol or np.inf) else None
+        failure = ROUNDED if answer.error_bound > (options.tol or np.inf) else None
         if watched:
             yield Iterate(question, answer, run.iterations, 0.0)
     else:
         reduction = criterion.reduce(mdp)
         problem, settings = reduction.problem, options.settings(question, reduction)
         if options.method == "backward_induction" and not (
-            isinstance(problem, Transient) and problem.acyclic
+            isinstance(problem, TotalRewardProblem) and problem.acyclic
         ):
             raise ModelError(
                 "Method 'backward_induction' needs a finite horizon or a model without cycles. "
@@ -98,8 +99,8 @@ def _run(
         else:
             for report in drive(problem, steps, settings):
                 if watched:
-                    estimate = reduction.lift(problem.estimate(report.step))
-                    yield Iterate(question, estimate, report.iteration, report.step.sweep.residual)
+                    estimate = reduction.lift(problem.quick_bound(report.step))
+                    yield Iterate(question, estimate, report.iteration, report.step.backup.residual)
             run.iterations = report.iteration
             if _needs_bias(problem, report):
                 run.engine += " + policy iteration"
@@ -108,7 +109,7 @@ def _run(
     run.seconds, run.converged = time.perf_counter() - started, failure is None
     solution = Solution(question, answer, run)
     if failure:
-        raise ConvergenceError(_explain(options, failure, answer.bound), solution)
+        raise ConvergenceError(_explain(options, failure, answer.error_bound), solution)
     return solution
 
 
@@ -119,7 +120,7 @@ def _answer(report: Report) -> Answer:
 
 def _needs_bias(problem: Problem, report: Report) -> bool:
     """With several recurrent classes, only policy iteration ends greedy for the policy's bias."""
-    if not isinstance(problem, Recurrent) or report.failure or report.step.final:
+    if not isinstance(problem, AverageRewardProblem) or report.failure or report.step.final:
         return False
     return bool(recurrent_classes(dyn.follow(problem.model, _answer(report).policy)).max() > 0)
 
@@ -129,14 +130,14 @@ def _polish(problem: Problem, policy: Ints, settings: Settings, run: Run) -> Rep
 
     def last_step(problem: Problem, settings: Settings) -> Iterator[Step]:
         for step in policy_iteration(problem, settings):
-            if step.final or time.perf_counter() > deadline:
+            if step.final or not budget.left:
                 yield step
             run.polishing += 1
 
-    deadline = time.perf_counter() + settings.time_limit
+    budget = Budget(settings.time_limit)
     report = next(drive(problem, last_step, Settings(settings.tol, 1, policy=policy)))
     if report.failure and not report.step.final:
-        return report._replace(failure=f"reached its time limit of {settings.time_limit:g} s")
+        return report._replace(failure=budget.ended())
     return report
 
 
@@ -146,11 +147,11 @@ def _linear_program(
     from dpopt.solvers.lp import solvers  # cvxpy takes half a second to import
 
     deadline = time.perf_counter() + settings.time_limit
-    balance, named = question.criterion.smallest_balance(question.mdp), options.solver
-    *quick, robust = [solvers.Engine(named, named, {})] if named else solvers.engines_for(balance)
+    lp_data, named = question.criterion.smallest_lp_data(question.mdp), options.solver
+    *quick, robust = [solvers.Engine(named, named, {})] if named else solvers.engines_for(lp_data)
 
     def attempt(engine: solvers.Engine) -> Report:
-        found = solvers.solve_program(balance, options.method, engine, deadline)
+        found = solvers.solve_program(lp_data, options.method, engine, deadline)
         return _polished(found, reduction, settings, run)
 
     for engine in quick:
@@ -164,11 +165,11 @@ def _polished(found: SolverAnswer, reduction: Reduction, settings: Settings, run
     from dpopt.solvers.lp.solvers import scale_of
 
     run.iterations, run.polishing, own = found.iterations, 0, found.worth
-    policy = reduction.policy(found.balance.choice(found.flow))
+    policy = reduction.policy(found.lp_data.choice(found.flow))
     report, known = _polish(reduction.problem, policy, settings, run), ~np.isnan(own)
     worth = reduction.lift(_answer(report)).worth.ravel()[: len(own)][known]
-    miss, size = np.abs(worth - own[known]).max(initial=0.0), scale_of(found.balance)
-    if miss > LP_ACCURACY * np.abs(worth).max(initial=size) + _answer(report).bound:
+    miss, size = np.abs(worth - own[known]).max(initial=0.0), scale_of(found.lp_data)
+    if miss > LP_ACCURACY * np.abs(worth).max(initial=size) + _answer(report).error_bound:
         raise ConvergenceError(
             f"The solver called the linear program optimal, but its values are off by {miss:.3g}: "
             "the model is too ill-conditioned for its tolerances. Try method 'auto'."
@@ -176,10 +177,10 @@ def _polished(found: SolverAnswer, reduction: Reduction, settings: Settings, run
     return report
 
 
-def _explain(options: Options, failure: str, bound: float) -> str:
+def _explain(options: Options, failure: Stop, bound: float) -> str:
     goal = "full accuracy" if options.tol is None else f"tol={options.tol:g}"
     advice = "Raise the limit, ask for a larger tol"
-    if "rounding" in failure:
+    if failure.by_rounding:
         advice = "Some policy may take too long to settle for double precision. Discount the model"
         advice = advice if options.tol is None or bound == np.inf else "Ask for a larger tol"
     other = "policy_iteration" if options.method == "auto" else "auto"

@@ -42,7 +42,7 @@ class Slackness(Page):
         each = zip(program.limits, solution.shadow_prices, solution.denominators, strict=True)
         for limit, price, whole in each:
             slack = Fraction(0) if limit.relation == "==" else next(spare) / (whole or 1)
-            used = fraction(float(limit.bound)) + (slack if limit.relation == ">=" else -slack)
+            used = fraction(float(limit.rhs)) + (slack if limit.relation == ">=" else -slack)
             rows.append((str(limit), used, price, slack, price * slack))
         return pd.DataFrame(rows, columns=["limit", "used", "price", "slack", "product"])
 

@@ -11,7 +11,6 @@ import numpy as np
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import Graph, recurrent_classes
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.core.criteria import Total
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 from dpopt.solvers.unconstrained import iterate
@@ -23,12 +22,12 @@ from dpopt.teaching.moves import (
     Size,
     require_small,
 )
-from dpopt.teaching.program import Program
+from dpopt.teaching.program import WrittenProgram
 from dpopt.teaching.rationals import fraction, fractions
 from dpopt.teaching.simplex import Sparse, Standard
 
 
-class ExactProgram(Program, ExactModel):
+class ExactProgram(WrittenProgram, ExactModel):
     """Rewards are maximised here, as everywhere inside the package."""
 
     def __init__(
@@ -37,14 +36,10 @@ class ExactProgram(Program, ExactModel):
         super().__init__(question, weights, subject_to)
         require_small("values and limits", self.width + len(self.sides), SOLVED.values)
         require_small("state-action pairs", self.height, SOLVED.pairs)
-        require_small("transitions", self.balance.matrix.nnz, MAX_TRANSITIONS)
+        require_small("transitions", self.lp_data.matrix.nnz, MAX_TRANSITIONS)
         self.rows = [self.row(at) for at in range(self.height)]
         pairs = [row.pair for row in self.rows]
-        if (
-            self.sides
-            and isinstance(self.criterion, Total)
-            and pairs != [*range(len(self.mdp.owner))]
-        ):
+        if self.sides and self.criterion.may_circle and pairs != [*range(len(self.mdp.owner))]:
             raise NoExactAnswerError(
                 "Under dp.Total, limits are solved exactly only if every value is finite and no "
                 "cycle is free or out of reach. dp.solve takes them in any case."

@@ -29,15 +29,17 @@ class Symbol(NamedTuple):
         return (r"\lambda" if self.letter == "price" else self.letter) + below
 
 
-class Term(NamedTuple):
+class Monomial(NamedTuple):
     sign: str  # "+", "-", a relation, or nothing
     size: str  # a decimal or a fraction; empty for 1; "..." for terms that are left out
     symbol: Symbol | None = None
 
     @staticmethod
-    def of(number: str, symbol: Symbol | None = None) -> "Term":
+    def of(number: str, symbol: Symbol | None = None) -> "Monomial":
         size = number.removeprefix("-")
-        return Term("+" if size == number else "-", "" if symbol and size == "1" else size, symbol)
+        return Monomial(
+            "+" if size == number else "-", "" if symbol and size == "1" else size, symbol
+        )
 
     def text(self) -> str:
         return " ".join(filter(None, (self.sign, self.size, str(self.symbol or ""))))
@@ -65,25 +67,25 @@ class Line(NamedTuple):
     """Words, a sum, and its relation to a number plus another sum; any of them may be missing."""
 
     words: str = ""
-    terms: tuple[Term, ...] = ()
+    terms: tuple[Monomial, ...] = ()
     relation: str = ""  # or "free"
     number: str = ""
-    right: tuple[Term, ...] = ()
+    right: tuple[Monomial, ...] = ()
 
-    def _parts(self) -> list[Term]:
+    def _parts(self) -> list[Monomial]:
         """What must not be broken across lines."""
         left, right = list(self.terms), list(self.right)
         if left and left[0].sign == "+":
             left[0] = left[0]._replace(sign="")
         if self.number:
-            right.insert(0, Term(self.relation, self.number))
+            right.insert(0, Monomial(self.relation, self.number))
         elif right:  # a sum of next values, which starts with a plus
             right[0] = right[0]._replace(sign=self.relation)
         return left + right
 
-    def _rows(self, width: int) -> Iterator[tuple[str, list[Term], str]]:
+    def _rows(self, width: int) -> Iterator[tuple[str, list[Monomial], str]]:
         """Broken to a width: the words before, the terms, and the word after."""
-        parts = [Term("", self.words), *self._parts()]
+        parts = [Monomial("", self.words), *self._parts()]
         first = next(packed(parts, lambda t: len(t.text()) + bool(t.text()), width + 1))
         later = packed(parts[len(first) :], lambda t: len(t.text()) + 1, width - 3)
         yield self.words, first[1:], "free" * (self.relation == "free")
@@ -91,14 +93,14 @@ class Line(NamedTuple):
 
     def text(self, width: int) -> list[str]:
         return [
-            "    " * bool(k) + " ".join(filter(None, (words, *map(Term.text, terms), after)))
+            "    " * bool(k) + " ".join(filter(None, (words, *map(Monomial.text, terms), after)))
             for k, (words, terms, after) in enumerate(self._rows(width))
         ]
 
     def html(self) -> str:
         parts = (
             escape(self.words),
-            *map(Term.html, self._parts()),
+            *map(Monomial.html, self._parts()),
             "free" * (self.relation == "free"),
         )
         return " ".join(filter(None, parts))

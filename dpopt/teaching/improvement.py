@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.core.criteria import Criterion, Total
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
 from dpopt.solvers.formulation import weighted
 from dpopt.solvers.results.iterate import NotDefinedError
 from dpopt.solvers.solve import solve
-from dpopt.teaching.formulas import Equations, Line, Term
+from dpopt.teaching.formulas import Equations, Line, Monomial
 from dpopt.teaching.moves import ROUNDED, SHARES, ZERO, ExactModel
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix
 from dpopt.teaching.policy_step import Equation, Number, PolicyStep, Sum
@@ -76,7 +76,7 @@ class ExactEvaluation(Page):
     @cached_property
     def optimal(self) -> bool:
         """From every state. Under `Total`, a policy that no single action improves need not be."""
-        if self.step.changes or not isinstance(self.model.criterion, Total):
+        if self.step.changes or not self.model.criterion.may_circle:
             return not self.step.changes
         best = solve(self.mdp, self.model.criterion)
         return np.allclose(self.value.astype(float), best.value, 1e-12, 2 * best.error_bound)
@@ -101,8 +101,10 @@ class ExactEvaluation(Page):
         yield self._tests()
         yield Paragraph(self._verdict())
 
-    def _terms(self, terms: Sum) -> tuple[Term, ...]:
-        return tuple(Term.of(coefficient(c), self.model.symbol(e)) for e, c in terms.items() if c)
+    def _terms(self, terms: Sum) -> tuple[Monomial, ...]:
+        return tuple(
+            Monomial.of(coefficient(c), self.model.symbol(e)) for e, c in terms.items() if c
+        )
 
     def _line(self, equation: Equation) -> Line:
         amount = coefficient(self.model.sign * equation.reward)

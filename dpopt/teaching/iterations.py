@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.structure import Graph, recurrent_classes
+from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.driver import starting_value
-from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import Answer, Step
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
-from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
+from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.criterion import uniformised
-from dpopt.core.criteria.cycles import analyse
 from dpopt.core.mdp import MDP
 from dpopt.core.question import Question, ask
 from dpopt.errors import ModelError
@@ -38,8 +37,8 @@ CAPTIONS = {
     "other": "Row k holds the values, v, and the actions, a, after k iterations.",
 }
 DAMPED = (
-    f"Each backup is damped: v keeps {Recurrent.damping} of its old value. Every optimal gain lies "
-    "between the two bounds."
+    f"Each backup is damped: v keeps {AverageRewardProblem.damping} of its old value. Every "
+    "optimal gain lies between the two bounds."
 )
 MULTICHAIN = (
     "Some policy has several recurrent classes, so each state has its own gain, g, and v is the "
@@ -134,9 +133,9 @@ def tabulate(
     mdp, criterion = question.mdp, question.criterion
     checked, average = (
         Options.checked(criterion, method, None, options),
-        isinstance(criterion, Average),
+        criterion.has_gain,
     )
-    if method in ("value_iteration", "backward_induction") and isinstance(criterion, FiniteHorizon):
+    if method in ("value_iteration", "backward_induction") and criterion.horizon:
         return _backwards(mdp, criterion, iterations)
     if method == "value_iteration" and average:
         return _undamped(question, iterations, checked)
@@ -154,15 +153,15 @@ def tabulate(
         values = [value - value[-1] for value in values]
         caption.append("Values are relative to the last state.")
     if average and method != "policy_iteration":
-        progress = [_gain_bounds(mdp, step.sweep) for step in sweeps]
+        progress = [_gain_bounds(mdp, step.backup) for step in sweeps]
         caption.append(DAMPED)
-    elif average and any(recurrent_classes(criterion.chain(s.policy)).max() for s in steps):  # type: ignore[attr-defined]
+    elif average and any(recurrent_classes(criterion.chain(s.policy)).max() for s in steps):
         names = [f"g({name(state)})" for state in labels.flat(mdp.states)[:MAX_STATES]]
         progress = [dict(zip(names, step.gain, strict=False)) for step in steps]
         caption.append(MULTICHAIN)
     elif average:
         progress = [{"gain": step.gain.iloc[0]} for step in steps]
-    elif isinstance(criterion, Discounted) and mdp.durations is None:
+    elif criterion.fades and mdp.durations is None:
         progress = [
             row | {"error bound": s.error_bound} for row, s in zip(progress, steps, strict=True)
         ]
@@ -172,7 +171,7 @@ def tabulate(
             row | {"error": _error(v, best)} for row, v in zip(progress, values, strict=True)
         ]
         caption.append("The error is the largest distance from an optimal value.")
-    caption += ["All this is for period 0."] * isinstance(criterion, FiniteHorizon)
+    caption += ["All this is for period 0."] * bool(criterion.horizon)
     caption.append("The method goes on." if len(shown) > iterations else "The last row is final.")
     rows = zip(values, (step.policy.at(0) for step in steps), progress, strict=True)
     title = method.replace("_", " ").capitalize()
@@ -194,7 +193,7 @@ def _error(values: Floats, best: Solution) -> float:
 def _on_one_clock(question: Question) -> Question:
     """Under Total, each state has its own clock. A table needs one rate that it can state."""
     mdp, criterion = question.mdp, question.criterion
-    if not (isinstance(criterion, Total) and mdp.continuous and mdp.durations is not None):
+    if not (criterion.may_circle and mdp.continuous and mdp.durations is not None):
         return question
     ticks = np.full_like(mdp.durations, mdp.durations.min())
     model = uniformised(
@@ -214,14 +213,13 @@ def _on_backups(question: Question) -> Iterator[str]:
         yield f"{word} per unit of time, adds each rate times the value that it leads to, and"
         also = ", which includes the discount rate" * bool(rate)
         yield f"divides by {coefficient(fastest + rate)}{also}."
-    elif mdp.durations is not None and not isinstance(criterion, Total):
+    elif mdp.durations is not None and not criterion.may_circle:
         step, kind = fraction(criterion.clock(mdp).time.min().item()), "discounted " * bool(rate)
         yield f"The model is uniformised at rate {coefficient(1 / step)}, so that a step lasts"
         yield f"{coefficient(step)}, the shortest {kind}duration. For an action of"
         yield f"{kind}duration d, a backup moves v only {coefficient(step)} / d of the way to the"
         yield f"{word} plus the expected {kind}value of the next state."
-    if isinstance(criterion, Total):
-        cycles = analyse(Graph(mdp.dynamics), mdp.states, criterion.must_stop)
+    if cycles := criterion.cycles(mdp):
         if cycles.infinite.any():
             yield "States of infinite value are found beforehand, from the graph."
         if cycles.inside.any():
@@ -229,8 +227,8 @@ def _on_backups(question: Question) -> Iterator[str]:
             yield f"The states of a free cycle share one value: that of their best way out{stay}."
 
 
-def _gain_bounds(mdp: MDP, sweep: dyn.Sweep) -> dict[str, float]:
-    low, high = sorted((mdp.sign * sweep.low, mdp.sign * sweep.high))
+def _gain_bounds(mdp: MDP, backup: dyn.Backup) -> dict[str, float]:
+    low, high = sorted((mdp.sign * backup.low, mdp.sign * backup.high))
     return {"gain from": low, "gain to": high}
 
 
@@ -244,14 +242,14 @@ def _iterates(question: Question, options: Options) -> Iterator[tuple[Iterate, S
     reduction = question.criterion.reduce(question.mdp)
     problem = reduction.problem
     for count, step in enumerate(steps(problem, options.settings(question, reduction)), 1):
-        answer = reduction.lift(problem.estimate(step))
-        yield Iterate(question, answer, count, step.sweep.residual), step
-        if step.final or not step.sweep.residual:
+        answer = reduction.lift(problem.quick_bound(step))
+        yield Iterate(question, answer, count, step.backup.residual), step
+        if step.final or not step.backup.residual:
             return
 
 
-def _backwards(mdp: MDP, criterion: FiniteHorizon, iterations: int) -> IterationTable:
-    solution, last = solve(mdp, criterion), criterion.periods
+def _backwards(mdp: MDP, criterion: Criterion, iterations: int) -> IterationTable:
+    solution, last = solve(mdp, criterion), criterion.horizon or 0
     values = solution.value_by_period.to_numpy()
     rows: dict[int, Any] = {0: (values[last], None, {"period": last})}
     for k in range(1, min(iterations, last) + 1):
@@ -265,10 +263,10 @@ def _undamped(question: Question, iterations: int, options: Options) -> Iteratio
     reduction = criterion.reduce(mdp)
     value = starting_value(reduction.problem, options.settings(question, reduction))
     for k in range(1, iterations + 1):
-        sweep = dyn.backup(reduction.problem.model, value)
-        answer = reduction.lift(Answer(value := sweep.backed_up, sweep.policy, np.inf))
+        backup = dyn.backup(reduction.problem.model, value)
+        answer = reduction.lift(Answer(value := backup.backed_up, backup.policy, np.inf))
         policy = criterion.make_policy(mdp, answer.policy)
-        rows[k] = mdp.sign * answer.value, policy, _gain_bounds(mdp, sweep)
+        rows[k] = mdp.sign * answer.value, policy, _gain_bounds(mdp, backup)
     caption = [
         CAPTIONS["value_iteration"],
         *_on_backups(question),

@@ -19,7 +19,7 @@ from dpopt.teaching.moves import SOLVED, ExactModel, NoExactAnswerError, Size, r
 from dpopt.teaching.optimum import Exact
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, listing
 from dpopt.teaching.pivoting import RULES, NotABasisError, Trace
-from dpopt.teaching.program import Program
+from dpopt.teaching.program import WrittenProgram
 from dpopt.teaching.writing import write
 
 ITERATIONS = 8
@@ -47,7 +47,7 @@ def explain(
     """
     question, weights = weighted(mdp, criterion, start, weights)
     given = None if policy is None else criterion.read_policy(mdp, policy)
-    program = Program(question, weights, subject_to)
+    program = WrittenProgram(question, weights, subject_to)
     blocks = [*write(program).blocks()]
     try:
         solution = Exact(ExactProgram(question, weights, subject_to))

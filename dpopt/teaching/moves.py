@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.core.criteria import Discounted, FiniteHorizon
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
 from dpopt.teaching.program import Entry, Names, Place
@@ -80,7 +79,7 @@ class ExactModel(Names):
     def irrational(self) -> bool:
         """Whether the discount brings in an exponential or a logarithm, which must be rounded."""
         criterion = self.criterion
-        return isinstance(criterion, Discounted) and (
+        return criterion.fades and (
             (criterion.rate is None) != (self.mdp.durations is None)
             or (criterion.durations == "fixed" and self.mdp.durations is not None)
         )
@@ -137,7 +136,7 @@ class ExactModel(Names):
         if durations is None:  # the factor tells 99/101 better, and its complement 1 - 1e-15
             typed = fraction(clock.carry)
             return typed if 1 < typed.denominator < 10**6 else 1 - fraction(clock.lost), ONE
-        if getattr(self.criterion, "durations", None) == "fixed":
+        if self.criterion.durations == "fixed":
             lost = fraction(clock.lost.item(pair))
             return 1 - lost, lost / rate
         duration = fraction(durations.item(pair))
@@ -151,5 +150,4 @@ class ExactModel(Names):
 
     @cached_property
     def _terminal_values(self) -> list[Fraction]:
-        assert isinstance(self.criterion, FiniteHorizon)
         return list(map(fraction, self.criterion.last_value(self.mdp).tolist()))

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.algorithms.chains.structure import Graph
-from dpopt.core.criteria import Criterion, Total
-from dpopt.core.criteria.cycles import analyse
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy
 from dpopt.errors import ConvergenceError, InfeasibleError
@@ -59,7 +57,7 @@ class Exact(Page):
         program, (mdp, criterion, start, _) = self.program, self.program.question
         copies = float(sum(program.start))
         limits = [
-            limit if side.denominator is not None else replace(limit, bound=limit.bound / copies)
+            limit if side.denominator is not None else replace(limit, rhs=limit.rhs / copies)
             for limit, side in zip(program.limits, program.sides, strict=True)
         ]
         try:
@@ -154,10 +152,8 @@ class Exact(Page):
 
     @cached_property
     def _infinite(self) -> np.ndarray:
-        mdp, criterion = self.program.mdp, self.program.criterion
-        if not isinstance(criterion, Total):
-            return np.zeros(len(mdp.states))
-        return self.sign * analyse(Graph(mdp.dynamics), mdp.states, criterion.must_stop).infinite
+        cycles = self.program.criterion.cycles(self.mdp)
+        return self.sign * cycles.infinite if cycles else np.zeros(len(self.mdp.states))
 
     def price(self, key: Any) -> Fraction:
         """A variable of the primal; one that the program leaves out is 0."""

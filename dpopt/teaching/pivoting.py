@@ -37,7 +37,7 @@ class NotABasisError(ModelError):
     """Howard's rule met a policy with several recurrent classes."""
 
 
-class Step(NamedTuple):
+class PivotStep(NamedTuple):
     pivots: list[Pivot]
     basic: list[int]
     prices: list[Fraction]
@@ -50,16 +50,16 @@ class Trace(Page):
         program.size.require(TRACED, "to trace pivot by pivot")
         self.program, self.mdp, self.rule, self._sign = program, program.mdp, rule, program.sign
         basis = Basis.feasible(program.standard, program.first_policy(initial_policy))
-        self._steps = [Step([], list(basis.basic), basis.prices())]
+        self._steps = [PivotStep([], list(basis.basic), basis.prices())]
         if rule == "howard":
             self._steps += self._howard(basis)
         else:
             self._steps += (
-                Step([p], list(basis.basic), basis.prices()) for p in basis.pivots(rule)
+                PivotStep([p], list(basis.basic), basis.prices()) for p in basis.pivots(rule)
             )
         self.steps = len(self._steps) - 1
 
-    def _howard(self, basis: Basis) -> Iterator[Step]:
+    def _howard(self, basis: Basis) -> Iterator[PivotStep]:
         groups = basis.program.groups
         while not self.program.two_blocks and ARTIFICIAL not in basis.basic:
             if not (gains := basis.advantages()):
@@ -68,7 +68,7 @@ class Trace(Page):
             best = {groups[j]: j for j in sorted(gains, key=lambda j: (gains[j], -j))}
             block = [Pivot(j, policy[groups[j]], gains[j]) for j in sorted(best.values())]
             basis = basis.after(block)
-            yield Step(block, list(basis.basic), basis.prices())
+            yield PivotStep(block, list(basis.basic), basis.prices())
         raise NotABasisError(
             "Howard's rule is a block pivot only while each policy has one recurrent class, and "
             "this model has a policy with several. Use rule 'dantzig' or 'bland', or see the "

@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpopt.algorithms.chains.structure import recurrent_classes
-from dpopt.core.criteria import Total
-from dpopt.core.criteria.criterion import Stationary
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
 from dpopt.solvers.results.evaluation import evaluate_policy
@@ -96,7 +94,7 @@ class PolicyStep:
 
     def _classes(self) -> list[list[int]]:
         criterion = self.model.criterion
-        if not isinstance(criterion, Stationary) or self.model.discounted:
+        if criterion.horizon or self.model.discounted:
             return []
         label = recurrent_classes(criterion.chain(self.policy))
         return sorted(np.flatnonzero(label == k).tolist() for k in range(label.max() + 1))
@@ -107,7 +105,7 @@ class PolicyStep:
         if model.average:
             last = [c[-1] for c in self.classes] if self.multichain else [len(model.states) - 1]
             return {self.value_of((None, state)): ZERO for state in last}
-        if not isinstance(model.criterion, Total):
+        if not model.criterion.may_circle:
             return {}
         totals = evaluate_policy(model.question, self.policy).answer.value.tolist()
         circling = {state for members in self.classes for state in members}

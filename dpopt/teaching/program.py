@@ -13,12 +13,10 @@ import scipy.sparse as sp
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.constraints import Ratio
-from dpopt.core.criteria import Average, Discounted, FiniteHorizon
-from dpopt.core.criteria.balance import Block
-from dpopt.core.measures import horizon
+from dpopt.core.criteria.lp_data import LPBlock
 from dpopt.core.parsing import as_limits
 from dpopt.core.question import Question
-from dpopt.solvers.constrained.ledger import linear
+from dpopt.solvers.constrained.reduction import linear
 from dpopt.solvers.formulation import Formulation
 from dpopt.teaching.formulas import Symbol
 from dpopt.teaching.page import name
@@ -31,7 +29,7 @@ Place = tuple[int | None, int]  # a period, if there are periods, and a state
 
 
 class Entry(NamedTuple):
-    """What a row or a column of M stands for; see `Block`."""
+    """What a row or a column of M stands for; see `LPBlock`."""
 
     kind: str
     period: int | None
@@ -56,7 +54,7 @@ class Names:
     def __init__(self, question: Question, weights: Floats | None = None) -> None:
         self.question, self.mdp, self.criterion = question, question.mdp, question.criterion
         self.weights, self.sign = weights, int(self.mdp.sign)
-        self.average, periods = isinstance(self.criterion, Average), horizon(self.criterion)
+        self.average, periods = self.criterion.has_gain, self.criterion.horizon
         self.timed = periods is not None
         self.periods: Sequence[int | None] = range(periods) if periods else [None]
 
@@ -67,10 +65,7 @@ class Names:
     @cached_property
     def discount_rate(self) -> Fraction:
         """Per unit of time, in a model with rates or durations; otherwise 0."""
-        criterion = self.criterion
-        if not isinstance(criterion, Discounted) or self.mdp.durations is None:
-            return Fraction(0)
-        return fraction(float(criterion.rate or -np.log(float(criterion.discount or 0))))
+        return fraction(0.0 if self.mdp.durations is None else self.criterion.discount_rate)
 
     @property
     def discounted(self) -> bool:
@@ -95,7 +90,7 @@ class Names:
             yield f"The coefficients are rates, and the {word}s are per unit of time."
             if rate := self.discount_rate:
                 yield f"A state's own coefficient includes the discount rate, {coefficient(rate)}."
-        if isinstance(criterion, FiniteHorizon) and criterion.last_value(self.mdp).any():
+        if criterion.horizon and criterion.last_value(self.mdp).any():
             yield f"The last period's {word}s include the terminal value."
 
     def action(self, row: Entry) -> Any:
@@ -127,16 +122,16 @@ class Names:
         return self.index([row[1:3] for row in rows], action=list(map(self.action, rows)))
 
 
-class Program(Names):
+class WrittenProgram(Names):
     """The dual has a variable for each row of M, and a constraint for each column and side."""
 
     def __init__(
         self, question: Question, weights: Floats | None = None, subject_to: Any = ()
     ) -> None:
         super().__init__(question, weights)
-        self.limits = as_limits(subject_to, self.mdp, horizon(self.criterion))
+        self.limits = as_limits(subject_to, self.mdp, self.criterion.horizon)
         lp = Formulation(question, self.limits, weights)
-        self.balance, self.supply = lp.balance, np.append(lp.supply, lp.bounds)
+        self.lp_data, self.supply = lp.lp_data, np.append(lp.supply, lp.bounds)
         self.height, self.width = lp.matrix.shape
         self.matrix = sp.hstack([lp.matrix, lp.usage.T], format="csr")  # a column for each limit
         self.sides = []
@@ -147,13 +142,13 @@ class Program(Names):
             self.sides.append(
                 Side(str(limit), str(linear(limit)[0]), usage, relation, bound, whole)
             )
-        self.two_blocks = self.balance.rows[-1].kind == "transient"
+        self.two_blocks = self.lp_data.rows[-1].kind == "transient"
 
     def row(self, at: int) -> Entry:
-        return _entry(self.balance.rows, at)
+        return _entry(self.lp_data.rows, at)
 
     def column(self, at: int) -> Entry:
-        return _entry(self.balance.columns, at)
+        return _entry(self.lp_data.columns, at)
 
     def dual_symbol(self, at: int) -> Symbol:
         return self.symbol(self.row(at))
@@ -164,7 +159,7 @@ class Program(Names):
         return Symbol("price", (str(at - self.width + 1),) * (len(self.sides) > 1))
 
 
-def _entry(blocks: list[Block], at: int) -> Entry:
+def _entry(blocks: list[LPBlock], at: int) -> Entry:
     for kind, states, pairs, period in blocks:
         if at < len(states):
             return Entry(kind, period, int(states[at]), None if pairs is None else int(pairs[at]))

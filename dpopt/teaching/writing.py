@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.core.criteria import Criterion, Total
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.solvers.formulation import weighted
-from dpopt.teaching.formulas import Line, SideBySide, Symbol, Term
+from dpopt.teaching.formulas import Line, Monomial, SideBySide, Symbol
 from dpopt.teaching.page import Heading, Page, Paragraph, listing, name
-from dpopt.teaching.program import REST, Program
+from dpopt.teaching.program import REST, WrittenProgram
 from dpopt.teaching.rationals import coefficient, typical
 
 LIMIT = 24
@@ -37,12 +37,12 @@ def programs(
     """
     if limit is not None and not (isinstance(limit, int) and limit >= 2):
         raise ModelError(f"limit must be a whole number, 2 or more, or None; not {limit!r}.")
-    return write(Program(*weighted(mdp, criterion, start, weights), subject_to), limit)
+    return write(WrittenProgram(*weighted(mdp, criterion, start, weights), subject_to), limit)
 
 
-def write(program: Program, limit: int | None = LIMIT) -> Page:
+def write(program: WrittenProgram, limit: int | None = LIMIT) -> Page:
     mdp, matrix, supply = program.mdp, program.matrix, program.supply
-    paid, rewards = mdp.sign * program.balance.reward, mdp.sense == "max"
+    paid, rewards = mdp.sign * program.lp_data.reward, mdp.sense == "max"
     typed = partial(coefficient, size=typical(paid))
     primal, dual, transposed = program.primal_symbol, program.dual_symbol, matrix.T.tocsr()
 
@@ -54,10 +54,12 @@ def write(program: Program, limit: int | None = LIMIT) -> Page:
     def total(numbers: Floats, symbol: Callable[[int], Symbol], spell: Any = coefficient) -> Any:
         used = np.flatnonzero(numbers)
         terms = tuple(
-            Term("+", "...") if k is None else Term.of(spell(numbers[used[k]]), symbol(used[k]))
+            Monomial("+", "...")
+            if k is None
+            else Monomial.of(spell(numbers[used[k]]), symbol(used[k]))
             for k in abridged(len(used))
         )
-        return terms or (Term.of("0"),)
+        return terms or (Monomial.of("0"),)
 
     def pairs(count: int, pair: Callable[[int], tuple[Line, Line]]) -> Iterator[tuple[Line, Line]]:
         shown = abridged(count)
@@ -65,7 +67,7 @@ def write(program: Program, limit: int | None = LIMIT) -> Page:
         return ((gap, gap) if at is None else pair(at) for at in shown)
 
     def alone(symbol: Symbol, relation: str) -> Line:
-        return Line("", (Term("+", "", symbol),), relation, "0" * (relation != "free"))
+        return Line("", (Monomial("+", "", symbol),), relation, "0" * (relation != "free"))
 
     def of_row(at: int) -> tuple[Line, Line]:
         terms = total(matrix[[at]].toarray()[0], primal)
@@ -92,7 +94,7 @@ def write(program: Program, limit: int | None = LIMIT) -> Page:
     )
 
 
-def _key(program: Program) -> Iterator[str]:
+def _key(program: WrittenProgram) -> Iterator[str]:
     """What the symbols mean."""
     mdp, criterion, word = program.mdp, program.criterion, program.mdp.amount_name
     yield f"The objective is the {program.goal}."
@@ -124,9 +126,9 @@ def _key(program: Program) -> Iterator[str]:
     if not np.diff((program.matrix != 0).indptr).all():
         yield "Where an action never leaves its state, the terms cancel and 0 is left."
     if not (program.timed or program.average) and program.width < len(mdp.states):
-        also = ", or one of infinite value," * isinstance(criterion, Total)
+        also = ", or one of infinite value," * criterion.may_circle
         yield f"A terminal state{also} has no variable."
-    if any(block.pair is not None and (block.pair < 0).any() for block in program.balance.rows):
+    if any(block.pair is not None and (block.pair < 0).any() for block in program.lp_data.rows):
         yield f"The action {REST} stands for going on at no {word}."
     if program.sides:
         limits = listing(side.name for side in program.sides)

@@ -10,7 +10,7 @@ import dpopt as dp
 from benchmarks import workloads
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Settings
-from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.policy_iteration import policy_iteration
 from tests import oracle
 
@@ -182,7 +182,7 @@ def test_a_certain_win_that_a_tied_action_would_put_off_for_ever():
 
 
 def test_rough_evaluations_cannot_cycle(monkeypatch):
-    evaluate, noise = Transient.evaluate, np.random.default_rng(0).normal(size=(2, 400))
+    evaluate, noise = TotalRewardProblem.evaluate, np.random.default_rng(0).normal(size=(2, 400))
     calls = []
 
     def unsteady(self, policy, how, guess=None, reduction=0.0):
@@ -190,7 +190,7 @@ def test_rough_evaluations_cannot_cycle(monkeypatch):
         exact = evaluate(self, policy, how)
         return exact._replace(value=exact.value + bool(reduction) * noise[len(calls) % 2] / 10)
 
-    monkeypatch.setattr(Transient, "evaluate", unsteady)
+    monkeypatch.setattr(TotalRewardProblem, "evaluate", unsteady)
     problem = dp.Discounted(0.99).reduce(build(WORK["garnet"]())).problem
     assert any(step.final for step in islice(policy_iteration(problem, Settings(), True), 50))
 

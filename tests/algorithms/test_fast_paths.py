@@ -12,7 +12,7 @@ from benchmarks import workloads
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.equations.bands import banded
 from dpopt.algorithms.equations.sweeper import Sweeper
-from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels import base
 from tests import oracle
 from tests.algorithms.test_auto import build, check
@@ -56,18 +56,18 @@ def test_a_series_of_backups(kind, seed, threads):
     mdp = lattice(seed) if kind == "banded" else build(work, terminal=[seed], rows=rows)
     model, rng = dp.Discounted(0.95).dynamics(mdp), np.random.default_rng(seed)
     assert (banded(model) is not None) == (kind == "banded")
-    problem, value = Transient(model), rng.normal(size=model.states) * seed
+    problem, value = TotalRewardProblem(model), rng.normal(size=model.states) * seed
     for step in range(40):
-        (best, q), sweep = greedy(model, value), problem.backup(value)
-        assert oracle.error(sweep.backed_up, best) <= problem.rounding(sweep.largest)
-        assert np.array_equal(sweep.policy < 0, dyn.terminals(model))
+        (best, q), backup = greedy(model, value), problem.backup(value)
+        assert oracle.error(backup.backed_up, best) <= problem.rounding(backup.largest)
+        assert np.array_equal(backup.policy < 0, dyn.terminals(model))
         assert np.array_equal(
-            dyn.owners(model)[sweep.policy[sweep.policy >= 0]], np.flatnonzero(sweep.policy >= 0)
+            dyn.owners(model)[backup.policy[backup.policy >= 0]], np.flatnonzero(backup.policy >= 0)
         )
         np.testing.assert_allclose(
-            q[sweep.policy][sweep.policy >= 0], best[sweep.policy >= 0], atol=1e-13
+            q[backup.policy][backup.policy >= 0], best[backup.policy >= 0], atol=1e-13
         )
-        assert (sweep.low, sweep.high) == pytest.approx([f(best - value) for f in (min, max)])
+        assert (backup.low, backup.high) == pytest.approx([f(best - value) for f in (min, max)])
         value = best + rng.normal(0, 0.5**step, model.states)
     assert (problem.backups._rise != 0) == (kind != "banded"), "the last backup skipped no action"
 
@@ -86,13 +86,13 @@ def test_sweeps_of_changing_policies(kind, damping, unit, threads):
     sweeper = Sweeper(model, damping)
     assert bool(sweeper.bands) == (kind == "bands")
     for times in (1, 7, 2, 1, 1, 19, 3):
-        sweep = dyn.backup(model, value)
-        chain, plain = dyn.follow(model, sweep.policy), [value]
+        backup = dyn.backup(model, value)
+        chain, plain = dyn.follow(model, backup.policy), [value]
         for _ in range(times + 1):
             plain.append(damping * plain[-1] + (1 - damping) * greedy(chain, plain[-1])[0])
-        sweeper.start(sweep)
+        sweeper.start(backup)
         span, value = sweeper.sweep(times), sweeper.added_to(plain[1])
-        slack = (1e-11 if kind == "small" else 2e-5) * sweep.residual
+        slack = (1e-11 if kind == "small" else 2e-5) * backup.residual
         assert oracle.error(value, plain[-1]) <= slack
         assert abs(span - np.ptp(plain[-1] - plain[-2])) <= slack
 
@@ -224,7 +224,7 @@ def test_closed_actions_stay_closed_in_a_series_of_backups(kind):
     for shut in (0.3, 1.0):  # some actions of any state, then all those of one
         closed = rng.random(model.pairs) < shut if shut < 1 else dyn.owners(model) == 9
         closed[model.offsets[:-1][~dyn.terminals(model)]] &= shut == 1
-        problem = Transient(model._replace(reward=np.where(closed, -np.inf, model.reward)))
+        problem = TotalRewardProblem(model._replace(reward=np.where(closed, -np.inf, model.reward)))
         value = np.zeros(model.states)
         for _ in range(30):
             plain, value = dyn.backup(problem.model, value), problem.backup(value).backed_up

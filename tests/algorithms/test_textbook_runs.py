@@ -136,7 +136,7 @@ def test_both_evaluations(tandem, evaluation):
 
 
 def test_a_long_run_shows_progress(tandem, monkeypatch, capsys):
-    monkeypatch.setattr("dpopt.algorithms.driver.QUIET_SECONDS", 0)
+    monkeypatch.setattr("dpopt.algorithms.budget.QUIET_SECONDS", 0)
     dp.solve(*tandem[:2], "value_iteration")
     assert not capsys.readouterr().err  # not in a pipe
     dp.solve(*tandem[:2], "value_iteration", progress=True)

@@ -36,7 +36,11 @@ def again(tmp_path):
 
 
 def test_every_field_of_a_model_is_saved():
-    assert {field.name for field in dataclasses.fields(dp.MDP)} == {*records.MODEL, "dynamics"}
+    assert {field.name for field in dataclasses.fields(dp.MDP)} == {
+        *records.MODEL,
+        "dynamics",
+        "truncations",
+    }
 
 
 @pytest.mark.parametrize(

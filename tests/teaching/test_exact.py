@@ -31,7 +31,7 @@ def small_models(case, count=10):
     criterion, options = CASES[case]
     for seed in range(count):
         mdp = oracle.random_model(seed, **options)
-        if criterion.balance(mdp).matrix.shape[1]:
+        if criterion.lp_data(mdp).matrix.shape[1]:
             yield mdp, criterion, 0 if seed % 2 else None
 
 
@@ -42,7 +42,7 @@ def test_the_exact_program_is_the_one_that_the_solvers_get(case):
         columns, reward, supply, _ = program.standard
         matrix = [[float(column.get(k, 0)) for k in range(program.width)] for column in columns]
         assert matrix == pytest.approx(program.matrix.toarray(), abs=1e-12)
-        assert np.array(reward, float) == pytest.approx(program.balance.reward)
+        assert np.array(reward, float) == pytest.approx(program.lp_data.reward)
         assert np.array(supply, float) == pytest.approx(program.supply)
 
 

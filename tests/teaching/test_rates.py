@@ -93,7 +93,7 @@ def test_value_iteration_follows_from_the_stated_rate(criterion, fast):
     state, ends = np.array([0, 0, 1, 1, 2, 2, 3, 3, 0])[: len(costs)], len(mdp.terminal)
     table = iteration_table(mdp, criterion, iterations=4)
     rate = float(F(table.caption.split("uniformised at rate ")[1].split(",")[0]))
-    value, discount = np.zeros(4), getattr(criterion, "rate", 0)
+    value, discount = np.zeros(4), criterion.rate or 0
     for row in table.values.to_numpy():
         q = (costs + rates @ value + (rate - rates.sum(axis=1)) * value[state]) / (rate + discount)
         value = np.array([q[state == s].min() for s in range(4 - ends)] + [0] * ends)

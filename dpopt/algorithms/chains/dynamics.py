@@ -6,14 +6,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.algorithms.kernels import chains, residuals, sweeps
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask, threaded
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, threaded
 from dpopt.algorithms.kernels.rows import renumber
 
 SAMPLE = 100  # pairs that are looked at to choose a way of working
 _NONE = np.empty(0)
 
 
-class Sweep(NamedTuple):
+class Backup(NamedTuple):
     """One Bellman backup of `value`."""
 
     value: Floats
@@ -30,7 +30,7 @@ class Sweep(NamedTuple):
 
 def from_matrix(
     offsets: Ints, rows: sp.sparray, reward: Floats, row_of_pair: Ints | None = None
-) -> Dynamics:
+) -> ModelArrays:
     """Undiscounted dynamics that take over `rows`, which has a row per pair unless told."""
     rows = sp.csr_array(rows)
     rows.sum_duplicates()
@@ -39,15 +39,15 @@ def from_matrix(
         row_of_pair = np.arange(len(reward))
     indices = (offsets, row_of_pair, rows.indptr, rows.indices)
     offsets, row_of_pair, indptr, columns = (np.ascontiguousarray(a, np.int32) for a in indices)
-    return Dynamics(offsets, row_of_pair, indptr, columns, rows.data.astype(float), reward)
+    return ModelArrays(offsets, row_of_pair, indptr, columns, rows.data.astype(float), reward)
 
 
-def row_matrix(model: Dynamics) -> sp.csr_array:
+def row_matrix(model: ModelArrays) -> sp.csr_array:
     """The distinct rows, sharing the model's memory."""
     return sp.csr_array((model.data, model.indices, model.indptr), (model.rows, model.states))
 
 
-def pair_matrix(model: Dynamics) -> sp.csr_array:
+def pair_matrix(model: ModelArrays) -> sp.csr_array:
     """A fresh matrix with a row for each pair."""
     return row_matrix(model)[model.row_of_pair]
 
@@ -58,7 +58,7 @@ def selector(columns: Ints, width: int, weights: Floats | None = None) -> sp.csr
     return sp.csr_array((weights, columns, np.arange(len(columns) + 1)), (len(columns), width))
 
 
-def owners(model: Dynamics) -> Ints:
+def owners(model: ModelArrays) -> Ints:
     """The state of each pair."""
     return np.repeat(np.arange(model.states, dtype=np.int32), np.diff(model.offsets))
 
@@ -70,11 +70,11 @@ def offsets_of(owner: Ints, states: int) -> Ints:
     return offsets
 
 
-def terminals(model: Dynamics) -> Mask:
+def terminals(model: ModelArrays) -> Mask:
     return model.offsets[1:] == model.offsets[:-1]
 
 
-def is_deterministic(model: Dynamics) -> bool:
+def is_deterministic(model: ModelArrays) -> bool:
     return len(model.data) == model.rows
 
 
@@ -85,27 +85,27 @@ def of_policy(by_pair: Floats, policy: Ints) -> Floats:
     )
 
 
-def sample_pairs(model: Dynamics) -> tuple[Ints, Ints]:
+def sample_pairs(model: ModelArrays) -> tuple[Ints, Ints]:
     """Pairs spread evenly over the model, and in step with no period of it; and their states."""
     pairs = (np.arange(SAMPLE) * 0.6180339887 % 1 * model.pairs).astype(np.int32)
     return pairs, model.offsets.searchsorted(pairs, "right") - 1
 
 
-def expected_by_row(model: Dynamics, value: Floats, out: Floats = _NONE) -> Floats:
+def expected_by_row(model: ModelArrays, value: Floats, out: Floats = _NONE) -> Floats:
     out = out if len(out) else np.empty(model.rows)
     threaded(sweeps.expect_rows, model.indptr, len(model.data), *model[2:5], value, out)
     return out
 
 
-def backup(model: Dynamics, value: Floats) -> Sweep:
+def backup(model: ModelArrays, value: Floats) -> Backup:
     """Apply the Bellman operator."""
     out, policy = np.empty(model.states), np.empty(model.states, np.int32)
     back_up(model, value, out, policy)
-    return sweep_of(value, out, policy)
+    return backup_of(value, out, policy)
 
 
 def back_up(
-    model: Dynamics, value: Floats, out: Floats, policy: Ints, expected: Floats = _NONE
+    model: ModelArrays, value: Floats, out: Floats, policy: Ints, expected: Floats = _NONE
 ) -> None:
     """A backup into these arrays. `expected`, if given, gets each row's expectation."""
     if len(expected) or model.rows < model.pairs:
@@ -114,19 +114,19 @@ def back_up(
     threaded(sweeps.maximise, model.offsets, work, model, value, expected, out, policy)
 
 
-def sweep_of(value: Floats, backed_up: Floats, policy: Ints) -> Sweep:
+def backup_of(value: Floats, backed_up: Floats, policy: Ints) -> Backup:
     low, high, size = sweeps.extremes(backed_up, value)
-    return Sweep(value, backed_up, policy, low, high, size + max(-low, high))
+    return Backup(value, backed_up, policy, low, high, size + max(-low, high))
 
 
-def best_pairs(model: Dynamics, score: Floats) -> Ints:
+def best_pairs(model: ModelArrays, score: Floats) -> Ints:
     """Each state's first pair of highest score; -1 where none scores above -inf."""
     policy = np.empty(model.states, np.int32)
     threaded(sweeps.first_best, model.offsets, model.pairs // 2, model.offsets, score, policy)
     return policy
 
 
-def advantages(model: Dynamics, value: Floats) -> tuple[Floats, Floats]:
+def advantages(model: ModelArrays, value: Floats) -> tuple[Floats, Floats]:
     """Each pair's r + γPv - v, and a bound on its rounding error."""
     centred, gap, noise = np.empty((model.rows, 3)), np.empty(model.pairs), np.empty(model.pairs)
     threaded(residuals.centre_rows, model.indptr, len(model.data), model, value, centred)
@@ -134,38 +134,41 @@ def advantages(model: Dynamics, value: Floats) -> tuple[Floats, Floats]:
     return gap, noise
 
 
-def rounding_by_state(model: Dynamics, sweep: Sweep) -> Floats:
+def rounding_by_state(model: ModelArrays, backup: Backup) -> Floats:
     """The residual that each state may show from rounding alone."""
     rounding = np.empty(model.states)
-    residuals.backup_rounding(model, sweep.policy, np.abs(sweep.value), rounding)
+    residuals.backup_rounding(model, backup.policy, np.abs(backup.value), rounding)
     return rounding
 
 
-def improved(model: Dynamics, sweep: Sweep, current: Ints) -> Ints:
+def improved(model: ModelArrays, backup: Backup, current: Ints) -> Ints:
     """The sweep's greedy policy, except that the current pair stays on a tie."""
-    greedy = sweep.policy.copy()
-    residuals.keep_on_ties(model, sweep.value, np.abs(sweep.value), current, greedy)
+    greedy = backup.policy.copy()
+    residuals.keep_on_ties(model, backup.value, np.abs(backup.value), current, greedy)
     return greedy
 
 
-def follow(model: Dynamics, policy: Ints) -> Dynamics:
+def follow(model: ModelArrays, policy: Ints) -> ModelArrays:
     """The policy's chain: one pair and one row for each state, a free self-loop where it is -1."""
     return chosen_rows(model, policy, float)._replace(reward=of_policy(model.reward, policy))
 
 
-def chosen_rows(model: Dynamics, pairs: Ints, precision: type) -> Dynamics:
+def chosen_rows(model: ModelArrays, pairs: Ints, precision: type) -> ModelArrays:
     """A copy of these pairs' rows, without rewards."""
     starts = np.empty(len(pairs) + 1, np.int32)
     chains.measure_chain(model, pairs, starts)
     each, size = np.arange(len(starts), dtype=np.int32), int(starts[-1])
     weights: Floats = np.empty(size, precision)
     arrays = each, each[:-1], starts, np.empty(size, np.int32), weights, _NONE
-    chain, cramped = Dynamics(*arrays, model.discount, model.leak), np.empty(len(pairs), bool)
+    chain, cramped = (
+        ModelArrays(*arrays, model.discount, model.one_minus_discount),
+        np.empty(len(pairs), bool),
+    )
     threaded(chains.fill_chain, starts, 2 * size, model, pairs, each, chain, cramped)
     return chain
 
 
-def reordered(model: Dynamics, order: Ints) -> Dynamics:
+def reordered(model: ModelArrays, order: Ints) -> ModelArrays:
     """A copy in which state `order[i]` is state i, for sweeps only: its columns are not sorted."""
     counts, offsets = np.diff(model.offsets)[order], np.zeros_like(model.offsets)
     np.cumsum(counts, out=offsets[1:])
@@ -184,7 +187,7 @@ def reordered(model: Dynamics, order: Ints) -> Dynamics:
     )
 
 
-def mix(model: Dynamics, weights: Floats) -> Dynamics:
+def mix(model: ModelArrays, weights: Floats) -> ModelArrays:
     """The model with one pair in each state that has any: its pairs, blended by weight."""
     acting, used = ~terminals(model), np.flatnonzero(weights)
     blend = sp.csr_array(
@@ -193,17 +196,17 @@ def mix(model: Dynamics, weights: Floats) -> Dynamics:
     reward = np.bincount(owners(model), weights * model.reward, model.states)[acting]
     offsets = offsets_of(np.flatnonzero(acting), model.states)
     mixed = from_matrix(offsets, blend @ row_matrix(model), reward.astype(float))
-    return mixed._replace(discount=model.discount, leak=model.leak)
+    return mixed._replace(discount=model.discount, one_minus_discount=model.one_minus_discount)
 
 
-def only_policy(model: Dynamics) -> Ints:
+def only_policy(model: ModelArrays) -> Ints:
     """Each state's first pair."""
     return np.where(terminals(model), np.int32(-1), model.offsets[:-1])
 
 
 def rearrange(
-    model: Dynamics, pairs: Ints, owner: Ints, reward: Floats, image: Ints, states: int
-) -> tuple[Dynamics, Ints]:
+    model: ModelArrays, pairs: Ints, owner: Ints, reward: Floats, image: Ints, states: int
+) -> tuple[ModelArrays, Ints]:
     """A model made of chosen pairs, in which state s has become `image[s]`.
 
     `pairs[i]` belongs to the new state `owner[i]` and pays `reward[i]`; a pair of -1 moves to the
@@ -218,10 +221,10 @@ def rearrange(
     used[wanted] = True
     row_of_pair = (np.cumsum(used) - 1)[wanted]
     new = from_matrix(offsets_of(owner, states), rows.tocsr()[used], reward[order], row_of_pair)
-    return new._replace(discount=model.discount, leak=model.leak), order
+    return new._replace(discount=model.discount, one_minus_discount=model.one_minus_discount), order
 
 
-def with_rests(model: Dynamics) -> tuple[Dynamics, Ints]:
+def with_rests(model: ModelArrays) -> tuple[ModelArrays, Ints]:
     """Give each terminal state a free self-loop. Also returns each pair's origin, -1 for those."""
     resting = np.flatnonzero(terminals(model))
     if not len(resting):
@@ -234,4 +237,6 @@ def with_rests(model: Dynamics) -> tuple[Dynamics, Ints]:
         np.insert(model.row_of_pair, at, model.rows + np.arange(len(resting))),
     )
     origin = np.insert(np.arange(model.pairs), at, -1)
-    return rested._replace(discount=model.discount, leak=model.leak), origin
+    return rested._replace(
+        discount=model.discount, one_minus_discount=model.one_minus_discount
+    ), origin

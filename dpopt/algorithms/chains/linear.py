@@ -13,11 +13,11 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains import multigrid
 from dpopt.algorithms.chains.multigrid import DENSE_STATES, Level
 from dpopt.algorithms.kernels import chains, residuals
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.algorithms.kernels.sparse import Matrix
 from dpopt.errors import ConvergenceError
 
-Evaluation = Literal["auto", "direct", "iterative"]
+LinearSolver = Literal["auto", "direct", "iterative"]
 
 DIRECT_STATES = 200  # up to here an LU is the quickest of all
 FEW_STATES = 3_000  # up to here it is still quicker than multigrid
@@ -36,13 +36,17 @@ class NumericalError(ConvergenceError):
         )
 
 
-def _along_paths(chain: Dynamics, b: Floats, transposed: bool) -> Floats:
+def _along_paths(chain: ModelArrays, b: Floats, transposed: bool) -> Floats:
     """The sum of (γP)ᵏb where each state has one successor, doubling the terms at each step."""
     x, ahead, carry, steps = b.copy(), chain.indices.astype(np.intp), chain.discount, 1.0
     while carry > 0:
         x += carry * (np.bincount(ahead, x, len(x)) if transposed else x.take(ahead))
         ahead, steps = ahead.take(ahead), 2 * steps
-        carry = chain.discount**steps if chain.leak > 0.5 else exp(steps * log1p(-chain.leak))
+        carry = (
+            chain.discount**steps
+            if chain.one_minus_discount > 0.5
+            else exp(steps * log1p(-chain.one_minus_discount))
+        )
     return x
 
 
@@ -53,11 +57,16 @@ class System:
     class's gain, and x is a relative value.
     """
 
-    def __init__(self, chain: Dynamics, how: Evaluation = "auto", anchor: Ints | None = None):
+    def __init__(self, chain: ModelArrays, how: LinearSolver = "auto", anchor: Ints | None = None):
         self.chain, self.how, self.anchor = chain, how, anchor
         self.size = size = chain.states
         large = how == "auto" and size > DIRECT_STATES
-        self._certain = large and anchor is None and chain.leak > 0 and dyn.is_deterministic(chain)
+        self._certain = (
+            large
+            and anchor is None
+            and chain.one_minus_discount > 0
+            and dyn.is_deterministic(chain)
+        )
         self.direct = how != "iterative" and (self._certain or not large)
         self._anchored = np.zeros(size, bool) if anchor is None else anchor >= 0
         indptr, pivots = np.empty(size + 1, np.int32), np.empty(size, np.int32)
@@ -132,7 +141,7 @@ class System:
         with np.errstate(all="ignore"):
             x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
             if relative:
-                x += (b - apply(x)).mean() / (1 + self.chain.leak)
+                x += (b - apply(x)).mean() / (1 + self.chain.one_minus_discount)
         return x * scale if missed <= max(2 * reduction, 1e-6) else None
 
     def solve(self, b: Floats, *, transposed: bool = False, reduction: float = 1e-9) -> Floats:
@@ -165,7 +174,9 @@ class System:
         """Solve the transposed system, whose solution is never negative."""
         chain = self.chain
         stays = (self._matrix.indptr[1:] - self._matrix.indptr[:-1]) == 1
-        holding = stays & ~self._anchored & (chain.leak == 0)  # such a state counts what enters it
+        holding = (
+            stays & ~self._anchored & (chain.one_minus_discount == 0)
+        )  # such a state counts what enters it
 
         def residual(flow: Floats) -> Floats:
             total = inflow - holding * flow - self._anchoring(flow, True)
@@ -178,7 +189,7 @@ class System:
     def _refine(self, residual: Callable[[Floats], Floats], x: Floats, transposed: bool) -> Floats:
         """Iterative refinement: careful residuals make up for the digits that a solve loses."""
         # Discounting limits how much error a small residual can hide, which saves a last solve.
-        previous, enough = np.inf, 1e-6 if self.chain.leak > 1e-6 else 1e-15
+        previous, enough = np.inf, 1e-6 if self.chain.one_minus_discount > 1e-6 else 1e-15
         for _ in range(REFINEMENTS):
             correction = self.solve(residual(x), transposed=transposed, reduction=1e-7)
             x, size = x + correction, np.abs(correction)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.linear import Evaluation, System
+from dpopt.algorithms.chains.linear import LinearSolver, System
 from dpopt.algorithms.chains.structure import recurrent_classes
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Mask
+from dpopt.algorithms.kernels.base import Floats, Mask, ModelArrays
 
 
 class Valuation(NamedTuple):
@@ -19,13 +19,13 @@ class Valuation(NamedTuple):
 
 
 class LongRun:
-    def __init__(self, chain: Dynamics, how: Evaluation = "auto") -> None:
+    def __init__(self, chain: ModelArrays, how: LinearSolver = "auto") -> None:
         self.chain, self.how = chain, how
         self.label = recurrent_classes(chain)
         self.recurrent = self.label >= 0
         self.classes = int(self.label.max()) + 1
 
-    def _part(self, states: Mask) -> Dynamics:
+    def _part(self, states: Mask) -> ModelArrays:
         return dyn.follow(self.chain, np.where(states, self.chain.row_of_pair, np.int32(-1)))
 
     def _by_class(self, by_state: Floats) -> Floats:

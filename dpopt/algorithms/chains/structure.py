@@ -8,17 +8,17 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels import graphs
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 
 
-def backward_order(model: Dynamics) -> tuple[Ints, int] | None:
+def backward_order(model: ModelArrays) -> tuple[Ints, int] | None:
     """States with successors first, and the longest path; None if a cycle has several states."""
     order, depth = np.empty(model.states, np.int32), np.full(model.states, -1, np.int32)
     longest = graphs.order_backwards(model, order, depth, np.empty((model.states, 4), np.int32))
     return None if longest < 0 else (order, longest)
 
 
-def recurrent_classes(chain: Dynamics) -> Ints:
+def recurrent_classes(chain: ModelArrays) -> Ints:
     """Each state's recurrent class, numbered from 0, or -1 if it is transient."""
     count, label = connected_components(dyn.row_matrix(chain), connection="strong")
     source = np.repeat(label, np.diff(chain.indptr))
@@ -27,7 +27,7 @@ def recurrent_classes(chain: Dynamics) -> Ints:
     return np.where(closed[label], (np.cumsum(closed) - 1)[label], -1)
 
 
-def reachable(chain: Dynamics, start: Floats) -> Mask:
+def reachable(chain: ModelArrays, start: Floats) -> Mask:
     """The states that the chain can get to from a start distribution."""
     steps = dijkstra(dyn.row_matrix(chain), indices=np.flatnonzero(start), min_only=True)
     return np.isfinite(steps)
@@ -42,7 +42,7 @@ def _transposed(starts: Ints, columns: Ints, width: int) -> tuple[Ints, Ints]:
 class Graph:
     """Searches over a model's pairs. `usable` always says which of them a policy may take."""
 
-    def __init__(self, model: Dynamics) -> None:
+    def __init__(self, model: ModelArrays) -> None:
         self.model = model
 
     @cached_property

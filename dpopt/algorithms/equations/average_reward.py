@@ -12,23 +12,23 @@ from functools import cached_property
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.dynamics import Sweep
-from dpopt.algorithms.chains.linear import Evaluation, NumericalError, System
+from dpopt.algorithms.chains.dynamics import Backup
+from dpopt.algorithms.chains.linear import LinearSolver, NumericalError, System
 from dpopt.algorithms.chains.long_run import LongRun, Valuation
 from dpopt.algorithms.chains.structure import merge_components
 from dpopt.algorithms.equations.certificate import corrected_advantages, error_bounds
 from dpopt.algorithms.equations.problem import RELATIVE, Answer, Problem, Step, Verdict
-from dpopt.algorithms.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
+from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArrays
 
 TAME_HORIZON = 1e8
 
 
-class Recurrent(Problem):
+class AverageRewardProblem(Problem):
     """Every state needs a pair; `dynamics.with_rests` gives terminal states one."""
 
     damping = 0.1  # makes every chain aperiodic, and changes neither gain nor bias
 
-    def __init__(self, model: Dynamics) -> None:
+    def __init__(self, model: ModelArrays) -> None:
         super().__init__(model)
         self._previous_change = np.full(model.states, np.inf)
 
@@ -41,8 +41,8 @@ class Recurrent(Problem):
         """Whether the structure alone makes the optimal gain the same in every state."""
         return bool(self.components[0].max() == 0)
 
-    def next_value(self, sweep: Sweep) -> Floats:
-        value = sweep.backed_up + self.damping * (sweep.value - sweep.backed_up)
+    def next_value(self, backup: Backup) -> Floats:
+        value = backup.backed_up + self.damping * (backup.value - backup.backed_up)
         return value - value.max()
 
     def complete(self, policy: Ints) -> Ints:
@@ -52,7 +52,7 @@ class Recurrent(Problem):
         return super().complete(policy)
 
     def evaluate(
-        self, policy: Ints, how: Evaluation, guess: Floats | None = None, reduction: float = 0.0
+        self, policy: Ints, how: LinearSolver, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
         """Always in full, unless the policy keeps the chain from settling for 1e12 steps or more.
 
@@ -71,14 +71,16 @@ class Recurrent(Problem):
 
     def correction(self, policy: Ints, gap: Floats, horizon: float, reduction: float) -> Floats:
         """The relative value of receiving `gap` at each step, discounted over this horizon."""
-        chain = dyn.follow(self.model, policy)._replace(discount=1 - 1 / horizon, leak=1 / horizon)
+        chain = dyn.follow(self.model, policy)._replace(
+            discount=1 - 1 / horizon, one_minus_discount=1 / horizon
+        )
         return System(chain, anchor=np.zeros(chain.states, int)).solve(gap, reduction=reduction)
 
-    def improve(self, policy: Ints, valuation: Valuation, sweep: Sweep) -> Ints:
+    def improve(self, policy: Ints, valuation: Valuation, backup: Backup) -> Ints:
         """Improve the gain if any state can; if none can, the bias, at no loss of gain."""
         model, gain = self.model, valuation.gain
         if gain is None or gain.min() == gain.max():
-            return dyn.improved(model, sweep, policy)
+            return dyn.improved(model, backup, policy)
         drift, slack = gain_drift(model, gain, model.reward[policy])
         rising = dyn.best_pairs(model, np.where(drift > slack, drift, -np.inf))
         if (rising >= 0).any():
@@ -90,42 +92,44 @@ class Recurrent(Problem):
 
     def _bracket(self, step: Step) -> tuple[float, float]:
         """A gain, and its distance from the far end of the range that holds all optimal gains."""
-        sweep = step.sweep
-        gain = (sweep.low + sweep.high) / 2 if step.gain is None else float(step.gain[0])
-        return gain, max(gain - sweep.low, sweep.high - gain) + self.rounding(sweep.largest)
+        backup = step.backup
+        gain = (backup.low + backup.high) / 2 if step.gain is None else float(step.gain[0])
+        return gain, max(gain - backup.low, backup.high - gain) + self.rounding(backup.largest)
 
-    def glance(self, step: Step, tol: float | None, span: bool) -> Answer | None:
+    def quick_answer(self, step: Step, tol: float | None, span: bool) -> Answer | None:
         gain, bound = self._bracket(step)
         if bound > (tol or RELATIVE * abs(gain)):
             return None
-        return Answer(step.sweep.value, step.best_policy, bound, np.full(self.model.states, gain))
+        return Answer(step.backup.value, step.best_policy, bound, np.full(self.model.states, gain))
 
-    def estimate(self, step: Step) -> Answer:
-        sweep = step.sweep
+    def quick_bound(self, step: Step) -> Answer:
+        backup = step.backup
         level = np.full(self.model.states, self._bracket(step)[0])
         gain = level if step.gain is None else step.gain
-        bound = max(gain.max() - sweep.low, sweep.high - gain.min()) + self.rounding(sweep.largest)
+        bound = max(gain.max() - backup.low, backup.high - gain.min()) + self.rounding(
+            backup.largest
+        )
         return Answer(step.value, step.policy, float(bound), gain)
 
     def _gain(self, step: Step) -> Floats:
         if step.gain is not None:
             return step.gain
-        change = step.sweep.backed_up - step.sweep.value
+        change = step.backup.backed_up - step.backup.value
         if not self.one_gain:
             return change
-        rounding = dyn.rounding_by_state(self.model, step.sweep)
+        rounding = dyn.rounding_by_state(self.model, step.backup)
         return np.full_like(change, ((change - rounding).max() + (change + rounding).min()) / 2)
 
     def _errors(self, step: Step) -> tuple[Answer, Floats]:
-        model, sweep, policy, gain = self.model, step.sweep, step.best_policy, self._gain(step)
-        errors = np.maximum(gain - sweep.low, sweep.high - gain) + self.rounding(sweep.largest)
+        model, backup, policy, gain = self.model, step.backup, step.best_policy, self._gain(step)
+        errors = np.maximum(gain - backup.low, backup.high - gain) + self.rounding(backup.largest)
         chain = dyn.follow(model, policy)
-        run, (own, noise) = LongRun(chain), dyn.advantages(chain, sweep.value)
+        run, (own, noise) = LongRun(chain), dyn.advantages(chain, backup.value)
 
         def extreme(sign: int) -> Floats:
             """δ at its worst. The correction takes up the noise of rarely visited states."""
             correction = run.evaluate(own + 2 * sign * noise).value
-            gap, error = corrected_advantages(model, sweep.value, correction)
+            gap, error = corrected_advantages(model, backup.value, correction)
             return gap + sign * error
 
         with suppress(NumericalError):
@@ -133,33 +137,37 @@ class Recurrent(Problem):
             above = _distance(model, *self.components, highest, gain, np.maximum)
             below = _distance(chain, run.label, run.recurrent, lowest, gain, np.minimum)
             errors = np.minimum(errors, np.maximum(above, below))
-        return Answer(sweep.value, policy, float(errors.max()), gain), errors
+        return Answer(backup.value, policy, float(errors.max()), gain), errors
 
-    def prove(self, step: Step) -> Answer:
+    def certify(self, step: Step) -> Answer:
         return self._errors(step)[0]
 
-    def examine(self, step: Step, tol: float | None) -> Verdict | None:
-        sweep = step.sweep
-        change, previous = sweep.backed_up - sweep.value, self._previous_change
+    def should_stop(self, step: Step, tol: float | None) -> Verdict | None:
+        backup = step.backup
+        change, previous = backup.backed_up - backup.value, self._previous_change
         self._previous_change = change
-        rounding = 4 * self.rounding(sweep.largest)
+        rounding = 4 * self.rounding(backup.largest)
         if not step.final:
             drift = np.abs(change - previous).max()
-            if drift > max(tol or RELATIVE * sweep.residual, rounding, EPSILON * self.least_reward):
+            if drift > max(
+                tol or RELATIVE * backup.residual, rounding, EPSILON * self.least_reward
+            ):
                 return None
-            if self.one_gain and sweep.high - sweep.low > rounding + EPSILON * self.least_reward:
+            if self.one_gain and backup.high - backup.low > rounding + EPSILON * self.least_reward:
                 return None
         answer, errors = self._errors(step)
         # A gain near zero is measured against the rewards, since a bias may be arbitrarily large.
         paid = np.abs(self.model.reward[answer.policy])
         floor = max(RELATIVE / 100 * self.least_reward, 1e-12 * float(np.median(paid)))
         if step.final:
-            floor = max(floor, min(256 * EPSILON * (sweep.largest + paid.max()), 1e-9 * paid.max()))
+            floor = max(
+                floor, min(256 * EPSILON * (backup.largest + paid.max()), 1e-9 * paid.max())
+            )
         allowed = tol or RELATIVE * np.abs(answer.worth) * (10 if step.final else 1) + floor
         return Verdict(answer, bool((errors <= allowed).all()), step.final)
 
 
-def gain_drift(model: Dynamics, gain: Floats, rewards: Floats) -> tuple[Floats, Floats]:
+def gain_drift(model: ModelArrays, gain: Floats, rewards: Floats) -> tuple[Floats, Floats]:
     """Each pair's Pg - g, and how much of that may be rounding in gains made of these rewards."""
     drift, noise = dyn.advantages(model._replace(reward=np.zeros(model.pairs)), gain)
     size = np.abs(gain) + np.median(np.abs(rewards))
@@ -167,7 +175,7 @@ def gain_drift(model: Dynamics, gain: Floats, rewards: Floats) -> tuple[Floats, 
 
 
 def _distance(
-    model: Dynamics, component: Ints, inside: Mask, rate: Floats, gain: Floats, pick: np.ufunc
+    model: ModelArrays, component: Ints, inside: Mask, rate: Floats, gain: Floats, pick: np.ufunc
 ) -> Floats:
     """How far `gain` is from the best expected payoff of settling in a component.
 

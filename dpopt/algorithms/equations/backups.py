@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.dynamics import Sweep
+from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.equations.bands import BandedModel, banded
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, threaded
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
 from dpopt.algorithms.kernels.screening import maximise_screened
 from dpopt.algorithms.kernels.sweeps import extremes
 
@@ -24,16 +24,16 @@ LONG_ROW = 5  # nonzeros; on shorter rows, the test costs as much as it saves
 BATCH = 1024  # pairs that are screened at a time
 
 
-class Backups:
-    def __init__(self, model: Dynamics, rounding: float) -> None:
+class BellmanOperator:
+    def __init__(self, model: ModelArrays, rounding: float) -> None:
         """`rounding` is the most that it can add to a backup, as a share of the largest value."""
         self.model, self.rounding = model, rounding
         self.length = 0  # so far; a caller who knows that more will come may add them
         screens = len(model.data) >= LONG_ROW * model.rows and model.rows > SCATTERED * model.states
         self._ceiling, self._rise = np.zeros(model.rows * screens), 0.0
-        self._last: Sweep | None = None
+        self._last: Backup | None = None
 
-    def __call__(self, value: Floats, out: Floats, policy: Ints) -> Sweep:
+    def __call__(self, value: Floats, out: Floats, policy: Ints) -> Backup:
         model, last = self.model, self._last
         if last is None and not value.any():
             policy[:] = dyn.best_pairs(model, model.reward)
@@ -42,10 +42,10 @@ class Backups:
         elif last is None or not self._shortcut(value, out, policy, last):
             dyn.back_up(model, value, out, policy, self._ceiling)
             self._rise = 0.0
-        self._last, self.length = dyn.sweep_of(value, out, policy), self.length + 1
+        self._last, self.length = dyn.backup_of(value, out, policy), self.length + 1
         return self._last
 
-    def _shortcut(self, value: Floats, out: Floats, policy: Ints, last: Sweep) -> bool:
+    def _shortcut(self, value: Floats, out: Floats, policy: Ints, last: Backup) -> bool:
         """Back up in a quicker way, if there is one."""
         if not np.isfinite(last.largest):
             return False
@@ -70,7 +70,7 @@ class Backups:
         pairs, states = dyn.sample_pairs(self.model)
         return states, self.model.row_of_pair[pairs], self.model.reward[pairs]
 
-    def _screen(self, value: Floats, out: Floats, policy: Ints, last: Sweep) -> bool:
+    def _screen(self, value: Floats, out: Floats, policy: Ints, last: Backup) -> bool:
         """Back up, unless a sample shows that too few actions would be skipped."""
         model, (states, rows, rewards) = self.model, self._sample
         least, most, _ = extremes(value, last.value)

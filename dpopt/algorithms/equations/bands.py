@@ -5,8 +5,8 @@ from math import prod
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.kernels.bands import BLOCK, Bands, Table, fill_bands, maximise_bands
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, threaded
+from dpopt.algorithms.kernels.bands import BLOCK, Bands, BandTable, fill_bands, maximise_bands
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
 from dpopt.algorithms.kernels.sweeps import back_up_states
 
 MANY_STATES = 1_000  # up to here the arithmetic is no cost, and is done plainly
@@ -14,7 +14,7 @@ MOST_BANDS = 32
 MOST_WEIGHTS = 50_000_000  # in a table, since it is a second copy of the model
 
 
-def common_shifts(model: Dynamics) -> Ints:
+def common_shifts(model: ModelArrays) -> Ints:
     """Differences between next state and state that make up most rows; none if no few do."""
     if model.states <= MANY_STATES or not model.pairs:
         return np.empty(0, int)
@@ -46,7 +46,7 @@ def empty_bands(shifts: Ints, states: int, precision: type, *copies: int) -> Ban
 class BandedModel:
     """A whole model by diagonals, and the few states that need their rows."""
 
-    def __init__(self, model: Dynamics, shifts: Ints) -> None:
+    def __init__(self, model: ModelArrays, shifts: Ints) -> None:
         self.model, counts = model, np.diff(model.offsets)
         bands, odd = empty_bands(shifts, model.states, float, counts.max()), counts == 0
         reward = np.empty((len(bands.weights), model.states))
@@ -58,7 +58,7 @@ class BandedModel:
             threaded(fill_bands, len(states), 20 * len(states), *given)
             odd |= bands.exceptions & able
         used = np.asarray(bands.weights.any(axis=-1))
-        self.table = Table(shifts, bands.weights, used, reward, model.offsets, model.discount)
+        self.table = BandTable(shifts, bands.weights, used, reward, model.offsets, model.discount)
         self.exceptions = np.flatnonzero(odd).astype(np.int32)
 
     def back_up(self, value: Floats, out: Floats, policy: Ints) -> None:
@@ -69,7 +69,7 @@ class BandedModel:
         back_up_states(self.model, self.exceptions, False, value, out, policy)
 
 
-def banded(model: Dynamics) -> BandedModel | None:
+def banded(model: ModelArrays) -> BandedModel | None:
     """None unless backups by diagonals would be quicker than by rows."""
     shifts = common_shifts(model)
     weights = len(shifts) * model.states * int(np.diff(model.offsets).max())

@@ -18,17 +18,19 @@ from scipy.sparse.csgraph import connected_components
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import NumericalError, System
 from dpopt.algorithms.chains.structure import Graph, merge_components, recurrent_classes
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 
 ROUNDS = 100
 
 
-def never_stopping(chain: Dynamics, policy: Ints) -> bool:
-    return chain.leak == 0 and bool((policy[recurrent_classes(chain) >= 0] >= 0).any())
+def never_stopping(chain: ModelArrays, policy: Ints) -> bool:
+    return chain.one_minus_discount == 0 and bool(
+        (policy[recurrent_classes(chain) >= 0] >= 0).any()
+    )
 
 
 def corrected_advantages(
-    model: Dynamics, value: Floats, correction: Floats
+    model: ModelArrays, value: Floats, correction: Floats
 ) -> tuple[Floats, Floats]:
     """`advantages` at value + correction, without rounding that sum."""
     gap, noise = dyn.advantages(model, value)
@@ -36,12 +38,12 @@ def corrected_advantages(
     return gap, noise + more_noise
 
 
-def error_bounds(model: Dynamics, value: Floats, policy: Ints) -> Floats:
+def error_bounds(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
     """A bound on |value - v*| in each state; infinite if this policy gives no proof."""
     with suppress(NumericalError):
         return _distance(model, value, policy)
     chain = dyn.follow(model, policy)
-    if not model.leak and not never_stopping(chain, policy):
+    if not model.one_minus_discount and not never_stopping(chain, policy):
         for closeness in (1e-12, 1e-10, 1e-8):
             with suppress(NumericalError):
                 below = _distance(chain, value, np.where(policy < 0, policy, chain.row_of_pair))
@@ -49,7 +51,7 @@ def error_bounds(model: Dynamics, value: Floats, policy: Ints) -> Floats:
     return np.full(model.states, np.inf)
 
 
-def _distance(model: Dynamics, value: Floats, policy: Ints) -> Floats:
+def _distance(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
     system = _system(model, policy)
     correction = system.solve(dyn.of_policy(dyn.advantages(model, value)[0], policy))
     gap, noise = corrected_advantages(model, value, correction)
@@ -59,7 +61,7 @@ def _distance(model: Dynamics, value: Floats, policy: Ints) -> Floats:
     return np.abs(correction) + _cover(model._replace(reward=gap + noise), policy, system, useful)
 
 
-def _relaxed(model: Dynamics, value: Floats, policy: Ints, closeness: float) -> Floats:
+def _relaxed(model: ModelArrays, value: Floats, policy: Ints, closeness: float) -> Floats:
     """An upper bound on v*, for when ties allow a policy too slow for any e to cover.
 
     Neighbours of nearly equal value become one state. Moving among them is then free, which can
@@ -74,7 +76,7 @@ def _relaxed(model: Dynamics, value: Floats, policy: Ints, closeness: float) -> 
     if not level.any():
         raise NumericalError
 
-    def merge(image: Ints, count: int) -> tuple[Dynamics, Ints]:
+    def merge(image: Ints, count: int) -> tuple[ModelArrays, Ints]:
         """Also returns the pair behind each of the merged model's."""
         leaves = np.bincount(moves.row, image[here] != image[there], model.pairs) > 0
         if (model.reward[~leaves] > 0).any():
@@ -101,14 +103,14 @@ def _relaxed(model: Dynamics, value: Floats, policy: Ints, closeness: float) -> 
     return (top + _distance(merged, top, route))[image]
 
 
-def _system(model: Dynamics, policy: Ints) -> System:
+def _system(model: ModelArrays, policy: Ints) -> System:
     chain = dyn.follow(model, policy)
     if never_stopping(chain, policy):
         raise NumericalError
     return System(chain)
 
 
-def _cover(model: Dynamics, policy: Ints, system: System, useful: float) -> Floats:
+def _cover(model: ModelArrays, policy: Ints, system: System, useful: float) -> Floats:
     """A vector e with e >= r + γPe for every pair: the model's own value, overpaid."""
     needed = model.reward
     margin = np.maximum(needed, 0.0) / 4 + 1e-7 * needed.max(initial=0.0)

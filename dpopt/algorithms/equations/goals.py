@@ -13,12 +13,12 @@ from dpopt.algorithms.kernels.sweeps import first_best
 DETOUR = 2.0  # a cautious guess at the steps taken for each step of the shortest route
 
 
-class Goals:
+class GoalStates:
     """Absorbing states that are worth reaching, or else the states that pay for reaching them."""
 
     def __init__(self, graph: Graph, absorbing: Mask, best: Floats) -> None:
         self.graph, self.absorbing = graph, absorbing
-        self._leak = graph.model.leak or 1 / graph.model.states
+        self._leak = graph.model.one_minus_discount or 1 / graph.model.states
         floor = min(best.min(), 0.0)
         self.floor = np.where(absorbing, best, floor) / self._leak  # as low as each could be
         self.states = absorbing & (best > floor)
@@ -64,7 +64,7 @@ class Goals:
         return self.floor + np.where(self.absorbing | (steps < 0), 0.0, rise)
 
 
-def find_goals(graph: Graph) -> Goals | None:
+def find_goals(graph: Graph) -> GoalStates | None:
     """None unless there are absorbing states, and half of all states pay no more than they do."""
     model, absorbing = graph.model, np.empty(graph.model.states, bool)
     mark_absorbing(model, absorbing)
@@ -73,5 +73,5 @@ def find_goals(graph: Graph) -> Goals | None:
     best = dyn.of_policy(model.reward, dyn.best_pairs(model, model.reward))
     if 2 * np.count_nonzero(best > best[absorbing].max()) > model.states:
         return None
-    goals = Goals(graph, absorbing, best)
+    goals = GoalStates(graph, absorbing, best)
     return goals if goals.states.any() else None

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.dynamics import Sweep
-from dpopt.algorithms.chains.linear import Evaluation
+from dpopt.algorithms.chains.dynamics import Backup
+from dpopt.algorithms.chains.linear import LinearSolver
 from dpopt.algorithms.chains.long_run import Valuation
 from dpopt.algorithms.chains.structure import Graph
-from dpopt.algorithms.equations.backups import Backups
-from dpopt.algorithms.equations.goals import Goals
-from dpopt.algorithms.kernels.base import EPSILON, Dynamics, Floats, Ints
+from dpopt.algorithms.equations.backups import BellmanOperator
+from dpopt.algorithms.equations.goals import GoalStates
+from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, ModelArrays
 
 RELATIVE = 1e-8  # the accuracy of each value when no tolerance is given
 
@@ -23,16 +23,16 @@ class Step(NamedTuple):
 
     value: Floats
     policy: Ints
-    sweep: Sweep
+    backup: Backup
     gain: Floats | None = None
     final: bool = False  # the method can get no further
     provisional: bool = False  # a final step will follow, and may get past rounding
     shiftable: bool = True  # the answer may be the value moved to the middle of its bounds
-    bound: float = np.inf  # on the error of `value`, if the method knows one itself
+    error_bound: float = np.inf  # on the error of `value`, if the method knows one itself
 
     @property
     def best_policy(self) -> Ints:
-        return self.policy if self.final else self.sweep.policy
+        return self.policy if self.final else self.backup.policy
 
 
 class Answer(NamedTuple):
@@ -40,7 +40,7 @@ class Answer(NamedTuple):
 
     value: Floats
     policy: Ints
-    bound: float
+    error_bound: float
     gain: Floats | None = None
 
     @property
@@ -60,7 +60,7 @@ class Problem(ABC):
 
     damping = 0.0  # the share of the old value that a sweep keeps
 
-    def __init__(self, model: Dynamics) -> None:
+    def __init__(self, model: ModelArrays) -> None:
         self.model = model
 
     @cached_property
@@ -83,53 +83,53 @@ class Problem(ABC):
         top = size.max(initial=0.0)
         return float(size.min(initial=top) or size[size > 0].min(initial=top))
 
-    def backup(self, value: Floats) -> Sweep:
+    def backup(self, value: Floats) -> Backup:
         """Apply the Bellman operator, as one of a series of backups."""
         return self.backups(value, np.empty(len(value)), np.empty(len(value), np.int32))
 
     @cached_property
-    def backups(self) -> Backups:
-        return Backups(self.model, self.rounding(1.0))
+    def backups(self) -> BellmanOperator:
+        return BellmanOperator(self.model, self.rounding(1.0))
 
-    def horizon(self, sweep: Sweep) -> float:
+    def horizon(self, backup: Backup) -> float:
         """Roughly how many times the error exceeds the residual."""
         return 1.0
 
     @cached_property
-    def goals(self) -> Goals | None:
+    def goals(self) -> GoalStates | None:
         """The states from which good news spreads outward, if there are any."""
         return None
 
-    def next_value(self, sweep: Sweep) -> Floats:
+    def next_value(self, backup: Backup) -> Floats:
         """Where value iteration goes from here."""
-        return sweep.backed_up
+        return backup.backed_up
 
     def complete(self, policy: Ints) -> Ints:
         """A policy that can be evaluated, differing from this one only where it must."""
         return np.where(policy < 0, dyn.best_pairs(self.model, self.model.reward), policy)
 
-    def improve(self, policy: Ints, valuation: Valuation, sweep: Sweep) -> Ints:
+    def improve(self, policy: Ints, valuation: Valuation, backup: Backup) -> Ints:
         """Howard's improvement step."""
-        return dyn.improved(self.model, sweep, policy)
+        return dyn.improved(self.model, backup, policy)
 
     @abstractmethod
     def evaluate(
-        self, policy: Ints, how: Evaluation, guess: Floats | None = None, reduction: float = 0.0
+        self, policy: Ints, how: LinearSolver, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
         """Solve the policy's equations, in full or until the residual falls by `reduction`."""
 
     @abstractmethod
-    def glance(self, step: Step, tol: float | None, span: bool) -> Answer | None:
+    def quick_answer(self, step: Step, tol: float | None, span: bool) -> Answer | None:
         """The answer, if a bound that costs next to nothing already shows it accurate."""
 
     @abstractmethod
-    def estimate(self, step: Step) -> Answer:
+    def quick_bound(self, step: Step) -> Answer:
         """The step as it stands, with the bound that costs next to nothing; it may be infinite."""
 
     @abstractmethod
-    def prove(self, step: Step) -> Answer:
+    def certify(self, step: Step) -> Answer:
         """The step's best answer with the tightest bound, at the price of some linear solves."""
 
     @abstractmethod
-    def examine(self, step: Step, tol: float | None) -> Verdict | None:
+    def should_stop(self, step: Step, tol: float | None) -> Verdict | None:
         """Look state by state; None if the step is plainly not accurate yet."""

@@ -8,10 +8,10 @@ single precision. P is stored by diagonals where a few of them hold most of it.
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.dynamics import Sweep
+from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.equations.bands import MANY_STATES, aligned, common_shifts, empty_bands
 from dpopt.algorithms.kernels.bands import advance_bands, fill_bands
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, threaded
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
 from dpopt.algorithms.kernels.chains import fill_chain
 from dpopt.algorithms.kernels.corrections import add_gain, advance_rows, scale_gap
 from dpopt.algorithms.kernels.sweeps import extremes
@@ -20,19 +20,19 @@ FORGETFUL = 1e-6  # with a smaller 1 - γ, errors linger, and make dawdling look
 
 
 class Sweeper:
-    def __init__(self, model: Dynamics, damping: float) -> None:
+    def __init__(self, model: ModelArrays, damping: float) -> None:
         self.model, states, shifts = model, model.states, common_shifts(model)
-        single = states > MANY_STATES and model.leak >= FORGETFUL
+        single = states > MANY_STATES and model.one_minus_discount >= FORGETFUL
         self._precision = precision = np.float32 if single else np.float64
         self._keep, self._carry = damping, (1 - damping) * model.discount
         self._policy = np.full(states, -2, np.int32)
         self.bands = empty_bands(shifts, states, precision) if len(shifts) else None
         self._misfits = self.bands.exceptions if self.bands else np.zeros(states, bool)
-        self._parts: list[tuple[Dynamics, Ints]] = []  # rows and their states; the last prevails
+        self._parts: list[tuple[ModelArrays, Ints]] = []  # rows and their states; the last prevails
         self._gap, self._x, self._spare = (aligned(precision, states) for _ in range(3))
         self._scale = self._level = self._drift = 0.0
 
-    def start(self, sweep: Sweep) -> float:
+    def start(self, sweep: Backup) -> float:
         """Take up this backup's policy. Returns the share of states whose action has changed."""
         stale = np.flatnonzero(sweep.policy != self._policy).astype(np.int32)
         self._policy = sweep.policy

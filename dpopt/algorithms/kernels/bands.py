@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dpopt.algorithms.kernels.base import (
-    Dynamics,
     Floats,
     Ints,
     Mask,
+    ModelArrays,
     inlined,
     kernel,
     unsigned,
@@ -30,7 +30,7 @@ class Bands(NamedTuple):
 
 @kernel
 def fill_bands(
-    model: Dynamics,
+    model: ModelArrays,
     policy: Ints,
     stale: Ints,
     keep: float,
@@ -86,7 +86,7 @@ def advance_bands(
             _add_band(weights[block, band], start, shift, x, sums)
 
 
-class Table(NamedTuple):
+class BandTable(NamedTuple):
     """A model by diagonals. Choice c is each state's pair number c, counted from its first."""
 
     shifts: Ints
@@ -99,7 +99,13 @@ class Table(NamedTuple):
 
 @kernel
 def maximise_bands(
-    table: Table, value: Floats, out: Floats, policy: Ints, scratch: Floats, first: int, last: int
+    table: BandTable,
+    value: Floats,
+    out: Floats,
+    policy: Ints,
+    scratch: Floats,
+    first: int,
+    last: int,
 ) -> None:
     """Back up blocks `first:last`. `scratch` has room for one."""
     shifts, weights, used, reward, offsets, discount = table

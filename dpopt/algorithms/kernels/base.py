@@ -27,7 +27,7 @@ wide: Any = np.uint64  # and a loop over these can use vector instructions
 signed: Any = np.int64
 
 
-class Dynamics(NamedTuple):
+class ModelArrays(NamedTuple):
     """A model as bare arrays, always maximised. Every index is an int32.
 
     State s owns pairs `offsets[s]:offsets[s + 1]`; a state with none is terminal and absorbs for
@@ -42,7 +42,7 @@ class Dynamics(NamedTuple):
     data: Floats
     reward: Floats
     discount: float = 1.0
-    leak: float = 0.0  # 1 - discount, kept apart because the subtraction loses digits
+    one_minus_discount: float = 0.0  # 1 - discount, kept apart because the subtraction loses digits
 
     @property
     def states(self) -> int:

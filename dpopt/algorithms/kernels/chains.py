@@ -1,12 +1,12 @@
 """A policy's Markov chain and its linear system."""
 
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask, kernel, unsigned
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, kernel, unsigned
 from dpopt.algorithms.kernels.intrinsics import AHEAD
 from dpopt.algorithms.kernels.sweeps import prefetch_row
 
 
 @kernel
-def measure_chain(model: Dynamics, policy: Ints, starts: Ints) -> None:
+def measure_chain(model: ModelArrays, policy: Ints, starts: Ints) -> None:
     """Where the chain's rows start; a state with no pair has one entry."""
     row_of_pair, indptr = model.row_of_pair, model.indptr
     size = starts[0] = 0
@@ -20,10 +20,10 @@ def measure_chain(model: Dynamics, policy: Ints, starts: Ints) -> None:
 
 @kernel
 def fill_chain(
-    model: Dynamics,
+    model: ModelArrays,
     policy: Ints,
     stale: Ints,
-    chain: Dynamics,
+    chain: ModelArrays,
     cramped: Mask,
     first: int,
     last: int,
@@ -54,14 +54,14 @@ def fill_chain(
 
 @kernel
 def balance_rows(
-    chain: Dynamics, anchored: Mask, indptr: Ints, pivots: Ints, indices: Ints, data: Floats
+    chain: ModelArrays, anchored: Mask, indptr: Ints, pivots: Ints, indices: Ints, data: Floats
 ) -> None:
     """I - γP as CSR with every diagonal entry stored; `pivots` gets their positions.
 
     The diagonal is the sum of what leaves, since 1 - p cancels when little does. A state that
     nothing leaves keeps its value, by a 1 on the diagonal, unless an anchor fixes it.
     """
-    _, _, starts, columns, weights, _, discount, leak = chain
+    _, _, starts, columns, weights, _, discount, one_minus_discount = chain
     at = indptr[0] = 0
     for state in range(len(pivots)):
         leaving, pivot = 0.0, -1
@@ -74,6 +74,6 @@ def balance_rows(
                 at += 1
         if pivot < 0:
             pivot, at = at, at + 1
-        diagonal = leak + discount * leaving
+        diagonal = one_minus_discount + discount * leaving
         indices[pivot], data[pivot] = state, (diagonal if diagonal or anchored[state] else 1.0)
         pivots[state], indptr[state + 1] = pivot, at

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, kernel, unsigned
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, kernel, unsigned
 from dpopt.algorithms.kernels.sweeps import expectation
 
 
 @kernel
 def advance_rows(
-    rows: Dynamics,
+    rows: ModelArrays,
     owner: Ints,
     keep: float,
     carry: float,

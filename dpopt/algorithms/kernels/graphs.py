@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Dynamics, Ints, Mask, kernel, unsigned
+from dpopt.algorithms.kernels.base import Ints, Mask, ModelArrays, kernel, unsigned
 
 
 class Reverse(NamedTuple):
@@ -60,7 +60,7 @@ def prune(graph: Reverse, usable: Mask, left: Ints, queue: Ints, size: int, seen
 
 
 @kernel
-def mark_absorbing(model: Dynamics, absorbing: Mask) -> None:
+def mark_absorbing(model: ModelArrays, absorbing: Mask) -> None:
     """The states that no action leaves."""
     offsets, row_of_pair, indptr, indices, _, _, _, _ = model
     for state in range(len(absorbing)):
@@ -72,7 +72,7 @@ def mark_absorbing(model: Dynamics, absorbing: Mask) -> None:
 
 
 @kernel
-def order_backwards(model: Dynamics, order: Ints, depth: Ints, stack: Ints) -> int:
+def order_backwards(model: ModelArrays, order: Ints, depth: Ints, stack: Ints) -> int:
     """List successors before their predecessors, self-loops aside, by depth-first search.
 
     `depth` starts as -1 and ends as each state's longest path. Returns -1 at the first cycle, and

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, inlined, kernel, signed
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, inlined, kernel, signed
 from dpopt.algorithms.kernels.walks import pick, uniform
 
 Q_LEARNING, SARSA, ACTOR_CRITIC = range(3)
@@ -118,7 +118,7 @@ def learn_each(learner: Learner, states: Ints, pairs: Ints, rewards: Floats, aft
 
 
 @kernel
-def practise(learner: Learner, model: Dynamics, starts: Ints, episode: int) -> None:
+def practise(learner: Learner, model: ModelArrays, starts: Ints, episode: int) -> None:
     """An episode from each start, none of them terminal, until the budget is spent."""
     for state in starts:
         pair = choose(learner, state)

@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import EPSILON, Dynamics, Floats, Ints, inlined, kernel, unsigned
+from dpopt.algorithms.kernels.base import (
+    EPSILON,
+    Floats,
+    Ints,
+    ModelArrays,
+    inlined,
+    kernel,
+    unsigned,
+)
 from dpopt.algorithms.kernels.sweeps import best_action
 
 
@@ -28,7 +36,7 @@ class Queue(NamedTuple):
 
 
 @kernel
-def link_groups(model: Dynamics, group: Ints, links: Floats) -> None:
+def link_groups(model: ModelArrays, group: Ints, links: Floats) -> None:
     """Raise `links[g, h]` to the chance of each move from group g to group h."""
     offsets, row_of_pair, indptr, indices, data, _, _, _ = model
     for state in range(len(group)):
@@ -83,7 +91,7 @@ def _alert(queue: Queue, group: int, least: float, waiting: int) -> int:
 
 @kernel
 def sweep_by_priority(
-    model: Dynamics, groups: Groups, queue: Queue, least: float, updates: int, value: Floats
+    model: ModelArrays, groups: Groups, queue: Queue, least: float, updates: int, value: Floats
 ) -> None:
     """Back up the most urgent group and alert those that lead to it, again and again.
 

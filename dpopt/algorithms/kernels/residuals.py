@@ -4,9 +4,9 @@ import numpy as np
 
 from dpopt.algorithms.kernels.base import (
     EPSILON,
-    Dynamics,
     Floats,
     Ints,
+    ModelArrays,
     inlined,
     kernel,
     signed,
@@ -16,7 +16,7 @@ from dpopt.algorithms.kernels.sweeps import expectation
 
 
 @kernel
-def centre_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: int) -> None:
+def centre_rows(model: ModelArrays, value: Floats, out: Floats, first: int, last: int) -> None:
     """For each row: the value at its likeliest successor, the mean offset from it, and rounding."""
     indptr, indices, data = model.indptr, model.indices, model.data
     for row in range(first, last):
@@ -36,7 +36,7 @@ def centre_rows(model: Dynamics, value: Floats, out: Floats, first: int, last: i
 
 @kernel
 def advantages(
-    model: Dynamics,
+    model: ModelArrays,
     value: Floats,
     centred: Floats,
     gap: Floats,
@@ -49,9 +49,9 @@ def advantages(
     Only differences of values are added, so the error scales with those and not with the values.
     That is what resolves a state which is left once in 1e10 steps.
     """
-    offsets, row_of_pair, _, _, _, reward, discount, leak = model
+    offsets, row_of_pair, _, _, _, reward, discount, one_minus_discount = model
     for state in range(first, last):
-        lost = leak * value[state]
+        lost = one_minus_discount * value[state]
         for pair in range(unsigned(offsets[state]), unsigned(offsets[state + 1])):
             row = unsigned(row_of_pair[pair])
             step = centred[row, 0] - value[state]
@@ -61,7 +61,7 @@ def advantages(
 
 
 @inlined
-def _rounding(model: Dynamics, pair: int, magnitude: Floats) -> float:
+def _rounding(model: ModelArrays, pair: int, magnitude: Floats) -> float:
     row = model.row_of_pair[pair]
     ahead = expectation(model.indptr, model.indices, model.data, row, magnitude)
     terms = model.indptr[row + 1] - model.indptr[row]
@@ -69,7 +69,7 @@ def _rounding(model: Dynamics, pair: int, magnitude: Floats) -> float:
 
 
 @kernel
-def backup_rounding(model: Dynamics, policy: Ints, magnitude: Floats, out: Floats) -> None:
+def backup_rounding(model: ModelArrays, policy: Ints, magnitude: Floats, out: Floats) -> None:
     """The change in each state's value that a plain backup cannot tell from rounding."""
     for state, pair in enumerate(policy):
         out[state] = _rounding(model, pair, magnitude) if pair >= 0 else 0.0
@@ -77,7 +77,7 @@ def backup_rounding(model: Dynamics, policy: Ints, magnitude: Floats, out: Float
 
 @kernel
 def keep_on_ties(
-    model: Dynamics, value: Floats, magnitude: Floats, current: Ints, greedy: Ints
+    model: ModelArrays, value: Floats, magnitude: Floats, current: Ints, greedy: Ints
 ) -> None:
     """Put the current pair back into `greedy` wherever only rounding separates the two."""
     _, row_of_pair, indptr, indices, data, reward, discount, _ = model
@@ -101,11 +101,11 @@ def _add(total: Floats, carried: Floats, at: int, term: float) -> None:
 
 
 @kernel
-def net_inflow(chain: Dynamics, flow: Floats, total: Floats, carried: Floats) -> None:
+def net_inflow(chain: ModelArrays, flow: Floats, total: Floats, carried: Floats) -> None:
     """Add γPᵀx - x to `total + carried`. Rounding may shift flow, but never makes or loses any."""
-    _, _, indptr, indices, data, _, discount, leak = chain
+    _, _, indptr, indices, data, _, discount, one_minus_discount = chain
     for state in range(len(flow)):
-        _add(total, carried, state, -leak * flow[state])
+        _add(total, carried, state, -one_minus_discount * flow[state])
         for k in range(indptr[state], indptr[state + 1]):
             if indices[k] != state:
                 moved = discount * data[k] * flow[state]

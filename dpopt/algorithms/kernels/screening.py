@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, kernel, unsigned, wide
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, kernel, unsigned, wide
 from dpopt.algorithms.kernels.intrinsics import AHEAD, larger
 from dpopt.algorithms.kernels.sweeps import expectation, prefetch_row
 
 
 @kernel
 def _compete(
-    model: Dynamics,
+    model: ModelArrays,
     value: Floats,
     ceiling: Floats,
     rise: float,
@@ -33,7 +33,7 @@ def _compete(
 
 @kernel
 def maximise_screened(
-    model: Dynamics,
+    model: ModelArrays,
     value: Floats,
     ceiling: Floats,
     rise: float,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from dpopt.algorithms.kernels.base import (
-    Dynamics,
     Floats,
     Ints,
+    ModelArrays,
     inlined,
     kernel,
     signed,
@@ -63,7 +63,7 @@ def _keep_better(best: float, chosen: int, worth: float, pair: int) -> tuple[flo
 
 @inlined
 def _maximise(
-    model: Dynamics,
+    model: ModelArrays,
     value: Floats,
     expected: Floats,
     out: Floats,
@@ -87,7 +87,7 @@ def _maximise(
 
 @kernel
 def maximise(
-    model: Dynamics,
+    model: ModelArrays,
     value: Floats,
     expected: Floats,
     out: Floats,
@@ -127,9 +127,9 @@ def extremes(new: Floats, old: Floats) -> tuple[float, float, float]:
 
 
 @inlined
-def best_action(model: Dynamics, state: int, value: Floats, unroll: bool) -> tuple[float, int]:
+def best_action(model: ModelArrays, state: int, value: Floats, unroll: bool) -> tuple[float, int]:
     """The state's backed-up value and best pair; `unroll` solves each self-loop in closed form."""
-    offsets, row_of_pair, indptr, indices, data, reward, discount, leak = model
+    offsets, row_of_pair, indptr, indices, data, reward, discount, one_minus_discount = model
     begin, end = unsigned(offsets[unsigned(state)]), unsigned(offsets[unsigned(state + 1)])
     best, chosen = (-np.inf if end > begin else (1.0 if unroll else discount) * value[state]), -1
     for pair in range(begin, end):
@@ -139,7 +139,7 @@ def best_action(model: Dynamics, state: int, value: Floats, unroll: bool) -> tup
                 weight = 0.0 if indices[k] == state else data[k]
                 ahead += weight * value[unsigned(indices[k])]
                 leaving += weight
-            worth = (reward[pair] + discount * ahead) / (leak + discount * leaving)
+            worth = (reward[pair] + discount * ahead) / (one_minus_discount + discount * leaving)
         else:
             worth = reward[pair] + discount * expectation(indptr, indices, data, row, value)
         best, chosen = _keep_better(best, chosen, worth, pair)
@@ -148,7 +148,7 @@ def best_action(model: Dynamics, state: int, value: Floats, unroll: bool) -> tup
 
 @kernel
 def back_up_states(
-    model: Dynamics, order: Ints, unroll: bool, value: Floats, out: Floats, policy: Ints
+    model: ModelArrays, order: Ints, unroll: bool, value: Floats, out: Floats, policy: Ints
 ) -> None:
     """Back up the states in `order`. If `out` is `value`, each sees the updates before it."""
     for state in order:

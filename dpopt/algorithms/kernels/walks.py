@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask, inlined, kernel
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, inlined, kernel
 
 FAINT = 1e-3  # a run discounted below this goes on only by lot, so that stopping adds no bias
 
@@ -66,7 +66,7 @@ def pick(chances: Floats, first: int, end: int, drawn: float) -> int:
 
 @kernel
 def walk(
-    model: Dynamics, course: Course, walkers: Walkers, runs: Ints, steps: int, diary: Diary
+    model: ModelArrays, course: Course, walkers: Walkers, runs: Ints, steps: int, diary: Diary
 ) -> None:
     """Move each of these runs on by `steps` decisions, or until it ends."""
     seed, totals, amounts = walkers.seed, walkers.totals, course.amounts

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dpopt.algorithms.kernels.base import EPSILON, Floats
-from dpopt.analysis.checking.equations import Equations
+from dpopt.analysis.checking.equations import ModelRows
 from dpopt.core import labels
 from dpopt.core.policy import is_matrix, matrix_entries
 from dpopt.errors import ModelError
@@ -38,7 +38,7 @@ def rounding(numbers: Floats) -> Floats:
     return errors / 2
 
 
-def _by_period(rows: Equations, given: Any, what: str, keys: int) -> dict[int, Any] | None:
+def _by_period(rows: ModelRows, given: Any, what: str, keys: int) -> dict[int, Any] | None:
     """Its parts by period, if it has periods. `keys` is the count of its other labels."""
     if isinstance(given, pd.DataFrame) and "period" in given:
         parts = {t: part.drop(columns="period") for t, part in given.groupby("period")}
@@ -69,7 +69,7 @@ def _by_period(rows: Equations, given: Any, what: str, keys: int) -> dict[int, A
     return {int(period): part for period, part in parts.items()}
 
 
-def read_values(rows: Equations, given: Any, what: str) -> Floats:
+def read_values(rows: ModelRows, given: Any, what: str) -> Floats:
     """By state, in the user's sign. A horizon adds its terminal value; NaN where not given."""
     mdp, values = rows.question.mdp, np.full((rows.shape[0] + 1, rows.shape[1]), np.nan)
     for period, part in (_by_period(rows, given, what, 1) or {0: given}).items():
@@ -98,7 +98,7 @@ def _column(table: pd.DataFrame, keys: list[str], name: str) -> pd.DataFrame:
     return table[[*keys, name]].drop_duplicates()
 
 
-def read_occupancy(rows: Equations, given: Any) -> Floats:
+def read_occupancy(rows: ModelRows, given: Any) -> Floats:
     """By pair, period after period. What is left out is 0."""
     flow, parts = np.zeros(rows.pairs), _by_period(rows, given, "occupancy", 2)
     listed = isinstance(given, list | np.ndarray) and parts is None
@@ -124,13 +124,13 @@ def read_occupancy(rows: Equations, given: Any) -> Floats:
     return flow
 
 
-def _rests(rows: Equations, state: int, action: Any) -> bool:
+def _rests(rows: ModelRows, state: int, action: Any) -> bool:
     return (
         action in RESTS and action not in rows.question.mdp.action_labels and state in rows.resting
     )
 
 
-def _entries(rows: Equations, period: int, given: Any) -> tuple[np.ndarray, list[Any], Any]:
+def _entries(rows: ModelRows, period: int, given: Any) -> tuple[np.ndarray, list[Any], Any]:
     """The position of a state, an action and its number, for each entry."""
     mdp = rows.stages[period]
     if is_matrix(given):

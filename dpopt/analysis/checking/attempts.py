@@ -8,14 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from dpopt.algorithms.budget import Budget
 from dpopt.core.constraints import Limit
-from dpopt.core.criteria.balance import worth_sharing
-from dpopt.core.measures import horizon
+from dpopt.core.criteria.lp_data import worth_sharing
 from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError, DpoptError, ModelError
-from dpopt.solvers.constrained.decomposition import Budget
-from dpopt.solvers.constrained.ledger import Ledger
 from dpopt.solvers.constrained.optimum import Solver
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.solve import solve_constrained, solve_with
 from dpopt.solvers.lp.endings import InconclusiveError, OutOfTimeError, SolverAnswer, first_optimum
 from dpopt.solvers.lp.highs import SIMPLEX_ROWS
@@ -33,7 +32,9 @@ class Attempt:
     seconds: float = 0.0
     solution: Solution | None = None  # as `solve` would return it
     found: SolverAnswer | None = None  # of a linear program, before any polishing
-    ledger: Ledger | None = None  # what that program was written over, under limits
+    reduction: ConstrainedReduction | None = (
+        None  # what that program was written over, under limits
+    )
     error: DpoptError | None = None
     too_large: bool = False  # for a linear program from a cold start
 
@@ -62,14 +63,14 @@ def attempt(question: Question, limits: Sequence[Limit], method: str, options: O
             tried.error = ModelError(f"Its {entries:,} nonzeros are more than {LARGEST_LP:,}.")
             tried.too_large = True
         elif limits:
-            _limited_program(tried, Ledger(question, limits), options)
+            _limited_program(tried, ConstrainedReduction(question, limits), options)
         else:
             _program(tried, question, options)
     except (ConvergenceError, ModelError) as error:
         if limits and isinstance(error, ModelError):
             raise
         tried.error, tried.engine = error, getattr(error, "engine", "")
-        pairs = question.mdp.dynamics.pairs * (horizon(question.criterion) or 1)
+        pairs = question.mdp.dynamics.pairs * (question.criterion.horizon or 1)
         tried.too_large = isinstance(error, OutOfTimeError | ModelError) and pairs > SIMPLEX_ROWS
     tried.seconds = tried.seconds or time.perf_counter() - started
     return tried
@@ -80,21 +81,21 @@ def _program(tried: Attempt, question: Question, options: Options) -> None:
 
     started = time.perf_counter()
     deadline = started + Budget(options.time_limit).seconds
-    balance = question.criterion.smallest_balance(question.mdp)
+    lp_data = question.criterion.smallest_lp_data(question.mdp)
     tried.found = found = first_optimum(
-        partial(solvers.solve_program, balance, tried.method, engine, deadline)
-        for engine in solvers.engines_for(balance, precise=True)
+        partial(solvers.solve_program, lp_data, tried.method, engine, deadline)
+        for engine in solvers.engines_for(lp_data, precise=True)
     )
     tried.engine, tried.seconds = found.engine, time.perf_counter() - started
     with suppress(ConvergenceError):
         tried.solution = solve_unconstrained(question, options, found)
 
 
-def _limited_program(tried: Attempt, ledger: Ledger, options: Options) -> None:
-    solver = Solver(ledger, tried.method, budget := Budget(options.time_limit))
+def _limited_program(tried: Attempt, reduction: ConstrainedReduction, options: Options) -> None:
+    solver = Solver(reduction, tried.method, budget := Budget(options.time_limit))
     assert solver.whole is not None
     try:
-        tried.found, tried.ledger = solver.whole.answer(ledger.goal), ledger
+        tried.found, tried.reduction = solver.whole.answer(reduction.goal), reduction
         tried.engine = tried.found.engine
     except OutOfTimeError:
         raise
@@ -107,7 +108,7 @@ def _limited_program(tried: Attempt, ledger: Ledger, options: Options) -> None:
 
 def nonzeros(question: Question, *, sharing: bool) -> int:
     """Of the linear program, with each shared row written once if that is allowed and pays."""
-    model, periods = question.mdp.dynamics, horizon(question.criterion)
+    model, periods = question.mdp.dynamics, question.criterion.horizon
     if sharing and not periods and question.mdp.durations is None and worth_sharing(model):
         return len(model.data) + 2 * model.pairs
     return int(np.diff(model.indptr)[model.row_of_pair].sum()) * (periods or 1)

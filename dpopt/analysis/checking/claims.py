@@ -5,9 +5,8 @@ import numpy as np
 from dpopt.algorithms.chains.long_run import LongRun
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.analysis.checking.conditions import Claim
-from dpopt.analysis.checking.equations import Equations
-from dpopt.core.criteria import Average, Total
-from dpopt.solvers.constrained.ledger import Ledger
+from dpopt.analysis.checking.equations import ModelRows
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.solution import ConstrainedSolution
 from dpopt.solvers.lp.endings import SolverAnswer
 from dpopt.solvers.results.evaluation import Evaluation
@@ -18,12 +17,12 @@ LIMITED = 1e-8  # likewise under limits, which a policy may miss by rounding
 SOLVER = 1e-7  # of each number's size: all that a solver of linear programs is allowed
 
 
-def from_start(rows: Equations, start: Floats) -> Floats:
+def from_start(rows: ModelRows, start: Floats) -> Floats:
     """The supply of a flow that starts so, in the first period."""
     return np.vstack([start, np.zeros((rows.shape[0] - 1, len(start)))])
 
 
-def of_solution(rows: Equations, solution: Solution) -> Claim:
+def of_solution(rows: ModelRows, solution: Solution) -> Claim:
     """Without limits the flow starts from every state of finite value, so that all are tested."""
     mdp, criterion, start, _ = solution.question
     answer, bound, prices, gap = solution.answer, solution.error_bound, np.zeros(0), 0.0
@@ -32,7 +31,7 @@ def of_solution(rows: Equations, solution: Solution) -> Claim:
         priced, flow = solution.optimum.outcome.priced, solution.flows
         assert priced is not None
         assert priced.answer is not None
-        value, gain = _by_state(rows, solution.ledger, priced.answer.value), priced.answer.gain
+        value, gain = _by_state(rows, solution.reduction, priced.answer.value), priced.answer.gain
         prices = solution.optimum.outcome.prices[1:][: len(rows.limits)]
         bound, gap = priced.error(), bound
     else:
@@ -61,52 +60,53 @@ def _passage(result: Evaluation, start: Floats) -> Floats:
     if result.parts:
         return np.sum([chance * _passage(part, start) for chance, part in result.parts], axis=0)
     mdp, criterion = result.mdp, result.criterion
-    assert isinstance(criterion, Average)
     run, tick = LongRun(criterion.chain(result.policy)), np.min(criterion.clock(mdp).time)
     steps = run.passage.flows(start) * ~run.recurrent
     return tick * steps[mdp.owner] * criterion.time_shares(result.policy)
 
 
-def _by_state(rows: Equations, ledger: Ledger, values: Floats) -> Floats:
+def _by_state(rows: ModelRows, reduction: ConstrainedReduction, values: Floats) -> Floats:
     """An arena's values as the model's. Those that the arena rules out are worth -inf."""
     value = values.ravel()[: rows.terminal.size].reshape(rows.shape)
-    if isinstance(ledger.question.criterion, Total):
-        open_states = ledger.arena.graph.having(ledger.arena.in_reach)[: value.size]
+    if reduction.question.criterion.may_circle:
+        open_states = reduction.problem.graph.having(reduction.problem.in_reach)[: value.size]
         return np.where(open_states | rows.terminal, value, -np.inf)
-    return value * ledger.time.min() if rows.average else value
+    return value * reduction.time.min() if rows.average else value
 
 
-def of_program(rows: Equations, found: SolverAnswer, worth: Floats) -> Claim:
+def of_program(rows: ModelRows, found: SolverAnswer, worth: Floats) -> Claim:
     """The program has no variable for a state of infinite `worth`, and starts no flow there."""
-    balance, sizes = found.balance, np.diff(rows.first)
-    value = balance.by_state(found.value)
+    lp_data, sizes = found.lp_data, np.diff(rows.first)
+    value = lp_data.by_state(found.value)
     return Claim(
         rows,
         np.where(np.isinf(worth), worth, value),
         found.worth[None] if rows.average else None,
-        balance.by_pair(found.flow, sizes),
+        lp_data.by_pair(found.flow, sizes),
         1.0 * np.isfinite(worth),
         SOLVER,
-        balance.by_pair(found.flow, sizes, "transient") if rows.average else None,
+        lp_data.by_pair(found.flow, sizes, "transient") if rows.average else None,
         objective=found.objective,
     )
 
 
-def of_limited_program(rows: Equations, found: SolverAnswer, ledger: Ledger) -> Claim:
+def of_limited_program(
+    rows: ModelRows, found: SolverAnswer, reduction: ConstrainedReduction
+) -> Claim:
     """Under limits the program is written over an arena, and its flow has the real start."""
-    balance, sizes = found.balance, np.array([ledger.arena.model.pairs])
+    lp_data, sizes = found.lp_data, np.array([reduction.problem.model.pairs])
     flow, passage = (
-        ledger.by_pair(balance.by_pair(found.flow, sizes, kind))
+        reduction.by_pair(lp_data.by_pair(found.flow, sizes, kind))
         for kind in ("occupancy", "transient")
     )
     return Claim(
         rows,
-        _by_state(rows, ledger, balance.by_state(found.value)),
+        _by_state(rows, reduction, lp_data.by_state(found.value)),
         found.worth[None] if rows.average else None,
-        flow * ledger.unit,
-        from_start(rows, ledger.question.start),
+        flow * reduction.unit,
+        from_start(rows, reduction.question.start),
         SOLVER,
-        passage * ledger.time.min() if rows.average else None,
+        passage * reduction.time.min() if rows.average else None,
         found.prices[1:][: len(rows.limits)],
         found.objective,
     )

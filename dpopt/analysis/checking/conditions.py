@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpopt.algorithms.kernels.base import EPSILON, Floats
-from dpopt.analysis.checking.equations import Equations
+from dpopt.analysis.checking.equations import ModelRows
 from dpopt.solvers.lp.highs import typical
 
 PRIMAL, BELLMAN, GAP = "primal feasibility", "optimality equation", "duality gap"
@@ -58,7 +58,7 @@ def sizes(values: Floats, typical: float) -> Floats:
 class Claim:
     """A point of the primal and one of the dual, said to be optimal."""
 
-    equations: Equations
+    equations: ModelRows
     value: Floats  # by state; under Average, the bias
     gain: Floats | None  # by state
     flow: Floats  # by pair, as occupancy

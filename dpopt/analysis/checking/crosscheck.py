@@ -8,7 +8,7 @@ import numpy as np
 from dpopt.analysis.checking.attempts import Attempt, attempt
 from dpopt.analysis.checking.basis import from_basis
 from dpopt.analysis.checking.conditions import Condition
-from dpopt.analysis.checking.equations import Equations
+from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.judging import Judge, Mark
 from dpopt.analysis.checking.marking import Submission
 from dpopt.analysis.checking.report import (
@@ -22,9 +22,8 @@ from dpopt.analysis.checking.report import (
 from dpopt.analysis.checking.verdict import verdict
 from dpopt.core import labels
 from dpopt.core.constraints import Limit
-from dpopt.core.criteria import Criterion, FiniteHorizon
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon
 from dpopt.core.parsing import as_limits, as_objective
 from dpopt.core.question import ask
 from dpopt.core.restated import restate
@@ -32,7 +31,7 @@ from dpopt.errors import ConvergenceError
 from dpopt.solvers.constrained.solve import checked_options
 from dpopt.solvers.lp.endings import NoOptimumError
 from dpopt.solvers.options import Options, methods_for
-from dpopt.solvers.truncation import check_bounds
+from dpopt.solvers.truncation import check_truncations
 
 
 def crosscheck(
@@ -84,11 +83,11 @@ def crosscheck(
         'FAILED: your value.'
     """
     question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
-    limits, given = as_limits(subject_to, mdp, horizon(criterion)), {"time_limit": time_limit}
+    limits, given = as_limits(subject_to, mdp, criterion.horizon), {"time_limit": time_limit}
     names = _usual_methods(criterion, limits) if methods is None else labels.one_or_many(methods)
     checked = checked_options if limits else Options.checked
     runs = {name: checked(criterion, name, tol, given) for name in names}
-    rows = Equations(question, limits)
+    rows = ModelRows(question, limits)
     yours = Submission(rows, value, bias, policy, occupancy)
     if not (limits or rows.timed):
         criterion.reduce(question.mdp)  # a model with no answer is refused, not skipped by each
@@ -100,7 +99,7 @@ def crosscheck(
     marks: dict[str, Mark] = {}
     programs, certificate = {}, {}
     if best is not None:
-        check_bounds(solved[best])
+        check_truncations(solved[best])
         judge = Judge(rows, solved[best], tol)
         for tried in attempts:
             if tried.found is not None:
@@ -133,7 +132,7 @@ def crosscheck(
 def _usual_methods(criterion: Criterion, limits: Sequence[Limit]) -> list[str]:
     if limits:
         return ["dual_lp", "policy_iteration"]
-    if isinstance(criterion, FiniteHorizon):
+    if criterion.horizon:
         stepping = ["backward_induction", "policy_iteration", "modified_policy_iteration"]
         return [*stepping, "primal_lp", "dual_lp"]
     return [name for name in methods_for(criterion) if name not in ("auto", "backward_induction")]

@@ -16,12 +16,12 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import Graph
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.constraints import Limit
-from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
+from dpopt.core.criteria import Criterion
 from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon, rates
+from dpopt.core.measures import rates
 from dpopt.core.question import Question
-from dpopt.solvers.constrained.ledger import linear
+from dpopt.solvers.constrained.reduction import linear
 from dpopt.solvers.lp.highs import scale_of
 
 
@@ -31,18 +31,15 @@ def stated_clock(criterion: Criterion, mdp: MDP) -> tuple[Any, Any]:
     This is `Criterion.clock` derived a second time, on purpose, from the user's own arguments.
     """
     time = 1.0 if mdp.durations is None else mdp.durations
-    if not isinstance(criterion, Discounted):
-        return float(getattr(criterion, "discount", 1.0)), time
-    factor = np.exp(-criterion.rate) if criterion.rate else float(criterion.discount or 0.0)
-    if mdp.durations is None:
-        return factor, time
-    rate = criterion.rate or -np.log(factor)
+    if mdp.durations is None or not criterion.fades:
+        return criterion.period_discount, time
+    rate = criterion.discount_rate
     if criterion.durations == "fixed":
         return np.exp(-rate * time), -np.expm1(-rate * time) / rate
     return (1 / time) / (1 / time + rate), 1 / (1 / time + rate)
 
 
-class Equations:
+class ModelRows:
     """A row for each pair, period after period, and then one for each place where flow may rest.
 
     Flow rests in a terminal state and, under `Total`, on a cycle that is free.
@@ -51,8 +48,8 @@ class Equations:
     def __init__(self, question: Question, limits: Sequence[Limit] = ()) -> None:
         self.question, self.limits = question, limits
         mdp, criterion = question.mdp, question.criterion
-        self.timed, self.average = horizon(criterion) is not None, isinstance(criterion, Average)
-        self.stages = [mdp.at(period) for period in range(horizon(criterion) or 1)]
+        self.timed, self.average = criterion.horizon is not None, criterion.has_gain
+        self.stages = criterion.models(mdp)
         self.shape = len(self.stages), len(mdp.states)
         self.first = np.cumsum([0, *(stage.dynamics.pairs for stage in self.stages)])
         self.pairs = int(self.first[-1])
@@ -67,7 +64,7 @@ class Equations:
         self.owner = np.concatenate([*owners, self.resting])
         self.time = np.append(np.broadcast_to(time, self.pairs), np.ones(len(self.resting)))
         self.reward = np.append(reward, np.zeros(len(self.resting)))
-        if isinstance(criterion, FiniteHorizon):
+        if criterion.horizon:
             self.reward += self.ahead(np.zeros(self.shape), criterion.last_value(mdp))
         self.usage = usage[:, np.append(np.arange(self.pairs), self.pairs + self.resting)]
         self.bounds = np.array([linear(limit)[1] for limit in limits])
@@ -88,7 +85,7 @@ class Equations:
 
     def _free(self, reward: Floats, usage: sp.csr_array) -> Mask:
         criterion = self.question.criterion
-        if not isinstance(criterion, Total) or criterion.must_stop:
+        if not criterion.may_circle or criterion.must_stop:
             return np.zeros(self.shape, bool)
         free = (reward == 0) & (abs(usage).sum(axis=0)[: self.pairs] == 0)
         return Graph(self.question.mdp.dynamics).end_components(free)[0][None] >= 0

@@ -13,8 +13,7 @@ from dpopt.algorithms.kernels.base import EPSILON, Floats, Mask
 from dpopt.analysis.checking import claims
 from dpopt.analysis.checking.attempts import Attempt
 from dpopt.analysis.checking.conditions import Claim, Condition, sizes
-from dpopt.analysis.checking.equations import Equations
-from dpopt.core.criteria import Average
+from dpopt.analysis.checking.equations import ModelRows
 from dpopt.core.policy import Policy
 from dpopt.solvers.constrained.solution import ConstrainedSolution
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy, in_words
@@ -51,7 +50,7 @@ def first_few(sentences: Iterable[str], count: int) -> list[str]:
 class Judge:
     """`tol` is the user's. Without one, each of the reference's values is right to its own size."""
 
-    def __init__(self, rows: Equations, reference: Solution, tol: float | None) -> None:
+    def __init__(self, rows: ModelRows, reference: Solution, tol: float | None) -> None:
         self.rows, self.reference, self.tol = rows, reference, tol
         self.sign, self.start = reference.mdp.sign, reference.question.start
         self.worth = self.by_state(reference)
@@ -102,7 +101,7 @@ class Judge:
         """Without limits. `doubt` caps what the errors of evaluation may explain."""
         result = evaluate_policy(self.reference.question, policy)
         loss = apart(self.by_state(result), self.worth)
-        if getattr(result.criterion, "must_stop", False):  # none that stops attains these
+        if result.criterion.must_stop:  # none that stops attains these
             loss[np.isposinf(self.worth)] = 0.0
         losing = ~(loss <= allowed + self.doubt(self.worth, doubt, result.error_bound))
         mark.numbers["policy_loss"] = float(loss.max())
@@ -115,7 +114,7 @@ class Judge:
         """`allowed` is for the objective, and then for each limit besides `share` of its size."""
         best, rows = self.reference, self.rows
         assert isinstance(best, ConstrainedSolution)
-        over = best.ledger.goal.excess(best.ledger.measured(result))[1:][: len(rows.limits)]
+        over = best.reduction.goal.excess(best.reduction.measured(result))[1:][: len(rows.limits)]
         size = np.maximum(best.optimum.outcome.gross[1:][: len(over)], np.abs(rows.bounds))
         kept = over <= allowed[1:] + share * np.where(size > 0, size, 1.0)
         for limit in compress(rows.limits, ~kept):
@@ -148,8 +147,8 @@ class Judge:
         """A solver proves no bound, so it gets a fixed allowance: `claims.SOLVER` of each size."""
         mark, rows, found, best = Mark(), self.rows, tried.found, self.reference
         assert found is not None
-        if tried.ledger is not None and isinstance(best, ConstrainedSolution):
-            claim = claims.of_limited_program(rows, found, tried.ledger)
+        if tried.reduction is not None and isinstance(best, ConstrainedSolution):
+            claim = claims.of_limited_program(rows, found, tried.reduction)
             objective, optimum = self.sign * found.objective, self.sign * best.objective
             mark.numbers["difference"] = miss = abs(found.objective - optimum)
             size = max(best.optimum.outcome.size(best.optimum.goal), self.typical)
@@ -202,7 +201,7 @@ class Judge:
 
     def _counts(self, result: Evaluation) -> Any:
         """A long-run average is moved only by pairs that recur, or that give up gain."""
-        if not isinstance(result.criterion, Average):
+        if not result.criterion.has_gain:
             return True
         recurs = recurrent_classes(result.criterion.chain(result.policy)) >= 0
         return recurs[result.mdp.owner] | np.isinf(self.losses)

@@ -13,9 +13,8 @@ from dpopt.algorithms.kernels.base import EPSILON, Floats
 from dpopt.analysis.checking.answers import read_occupancy, read_values, rounding
 from dpopt.analysis.checking.claims import from_start
 from dpopt.analysis.checking.conditions import BELLMAN, GAP, PRIMAL, Claim, Condition
-from dpopt.analysis.checking.equations import Equations
+from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.judging import Judge, Mark, apart, first_few
-from dpopt.core.measures import horizon
 from dpopt.core.policy import Policy, TimedPolicy, as_policy
 from dpopt.errors import ModelError
 from dpopt.solvers.lp import highs
@@ -38,7 +37,7 @@ def own_size_allowance(numbers: Floats, typical: float) -> Floats:
 class Submission:
     """The answers to be marked. They are read at once, so that a slip costs no solving."""
 
-    def __init__(self, rows: Equations, value: Any, bias: Any, policy: Any, occupancy: Any) -> None:
+    def __init__(self, rows: ModelRows, value: Any, bias: Any, policy: Any, occupancy: Any) -> None:
         mdp, criterion, _, _ = rows.question
         if rows.limits and not (value is None and bias is None):
             raise ModelError(
@@ -54,7 +53,7 @@ class Submission:
         self.chance_error = 0.0
         self.policy = None
         if policy is not None:
-            self.policy = as_policy(mdp, policy, horizon(criterion), self._rounding_of_chances)
+            self.policy = as_policy(mdp, policy, criterion.horizon, self._rounding_of_chances)
 
     def _rounding_of_chances(self, chances: Floats) -> float:
         error = rounding(chances[(chances > 0) & (chances < 1)]).max(initial=0.0)
@@ -163,10 +162,10 @@ def _policy(judge: Judge, policy: Policy, chance_error: float) -> Mark:
 
 def _shifts(judge: Judge, result: Evaluation, error: float) -> Any:
     """How far the objective and each limit move, if each probability may be off by `error`."""
-    ledger, count = judge.reference.ledger, len(judge.rows.limits)  # type: ignore[attr-defined]
+    reduction, count = judge.reference.reduction, len(judge.rows.limits)  # type: ignore[attr-defined]
 
     def totals(other: Evaluation) -> Floats:
-        return np.append(other.objective, ledger.measured(other)[1 : 1 + count])
+        return np.append(other.objective, reduction.measured(other)[1 : 1 + count])
 
     if not error or not np.isfinite(own := totals(result)).all():
         return 0.0
@@ -174,7 +173,7 @@ def _shifts(judge: Judge, result: Evaluation, error: float) -> Any:
     return sum(np.abs(totals(other) - own) for other in nudged)
 
 
-def _nudged(rows: Equations, result: Evaluation, error: float) -> Iterator[Policy]:
+def _nudged(rows: ModelRows, result: Evaluation, error: float) -> Iterator[Policy]:
     """The policy, with one of its lesser probabilities raised at a time."""
     if result.parts:
         return

@@ -1,13 +1,12 @@
 """What to solve at each point of a grid, and what to keep of the answer."""
 
 import inspect
-import math
 import os
 import re
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from dpopt.algorithms.kernels.base import THREAD_LIMIT
 from dpopt.core import labels
-from dpopt.core.criteria import Criterion, Discounted, FiniteHorizon
+from dpopt.core.criteria import Criterion, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.core.rules import policy_rule
@@ -92,7 +91,7 @@ class Study:
                 hint = "".join(labels.suggestion(name, signature.parameters) for name in odd)
                 raise ModelError(f"The grid does not fit the model: {error}.{hint}") from None
         if "discount" in point.keys() - given and "horizon" not in point:
-            if not isinstance(self.criterion, Discounted | FiniteHorizon | None):
+            if self.criterion and not self.criterion.takes_discount:
                 raise ModelError(f"{self.criterion} has no discount to vary.")
         elif not (self.criterion or callable(self.model) or "horizon" in point):
             raise ModelError("Give a criterion, or vary the discount or the horizon.")
@@ -117,18 +116,11 @@ class Study:
     def _criterion_at(self, point: Point) -> Any:
         criterion = self.criterion
         if "horizon" in point:
-            if isinstance(criterion, FiniteHorizon):
-                criterion = replace(criterion, periods=point["horizon"])
-            else:
-                discount = getattr(criterion, "discount", None)
-                if rate := getattr(criterion, "rate", None):
-                    discount = math.exp(-rate)
-                criterion = FiniteHorizon(point["horizon"], 1.0 if discount is None else discount)
+            usual = criterion or Total()
+            criterion = FiniteHorizon(point["horizon"], usual.period_discount, usual.terminal_value)
         if "discount" not in point:
             return criterion
-        if isinstance(criterion, FiniteHorizon):
-            return replace(criterion, discount=point["discount"])
-        return Discounted(point["discount"], durations=getattr(criterion, "durations", None))
+        return (criterion or Discounted(0.0)).with_discount(point["discount"])
 
     def _result_at(self, point: Point) -> Evaluation:
         given = {name: point[name] for name in self._for_model(point)}

@@ -1,1 +1,1 @@
-"""Each way of describing a model, compiled to the same validated `Parts`."""
+"""Each way of describing a model, compiled to the same validated `ModelData`."""

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.builders.parts import Parts, assemble, named, sense_of
+from dpopt.core.builders.data import ModelData, assemble, named, sense_of
 from dpopt.errors import ModelError
 
 
@@ -25,7 +25,7 @@ def from_arrays(
     terminal: Iterable[Hashable] | None = None,
     start: Any = None,
     normalize: bool = False,
-) -> Parts:
+) -> ModelData:
     """Build a model from `transitions[s, a, s']` and `rewards[s, a]` or `costs[s, a]`.
 
     Rewards, costs, metrics and durations may also be given per transition, as `[s, a, s']`. A
@@ -93,7 +93,7 @@ def from_pairs(
     terminal: Iterable[Hashable] | None = None,
     start: Any = None,
     normalize: bool = False,
-) -> Parts:
+) -> ModelData:
     """Build a model from one entry per state-action pair, in any order.
 
     Args:

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.outcomes import merge_outcomes
+from dpopt.core.builders.data import ModelData, assemble
 from dpopt.core.builders.decisions import (
     CHUNK,
     MAX_STATES,
@@ -28,7 +29,6 @@ from dpopt.core.builders.decisions import (
     settings,
 )
 from dpopt.core.builders.noise import Distribution
-from dpopt.core.builders.parts import Parts, assemble
 from dpopt.core.builders.system import SystemEquation
 from dpopt.core.builders.variables import Formula
 from dpopt.core.labels import suggestion
@@ -45,7 +45,7 @@ def from_equation(
     max_states: int = MAX_STATES,
     max_transitions: int = MAX_TRANSITIONS,
     **description: Any,
-) -> Parts:
+) -> ModelData:
     """Build a model from its system equation: a `SystemEquation`, or the keywords below.
 
     Each formula is a function of numpy arrays, and names its arguments after the variables that

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
+from dpopt.core.builders.data import ModelData
 from dpopt.core.builders.decisions import (
     MAX_STATES,
     MAX_TRANSITIONS,
@@ -17,7 +18,6 @@ from dpopt.core.builders.decisions import (
     chunks,
     off_grid,
 )
-from dpopt.core.builders.parts import Parts
 from dpopt.core.builders.rates import assemble_rates
 from dpopt.core.builders.variables import Formula, named, terms
 from dpopt.errors import LabelError, ModelError
@@ -40,7 +40,7 @@ def from_events(
     start: Any = None,
     max_states: int = MAX_STATES,
     max_transitions: int = MAX_TRANSITIONS // 10,
-) -> Parts:
+) -> ModelData:
     """Build a continuous-time model from events. An action holds until the next event.
 
     Formulas, and the arguments not listed here, are those of `from_equation`.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from dpopt.core.builders.parts import refuse
+from dpopt.core.builders.data import refuse
 from dpopt.errors import ModelError
 
 

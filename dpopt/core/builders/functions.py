@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
-from dpopt.core.builders.parts import Parts, assemble
+from dpopt.core.builders.data import ModelData, assemble
 from dpopt.core.builders.variables import arguments_of, named
 from dpopt.core.labels import show
 from dpopt.errors import DpoptError, ModelError
@@ -37,7 +37,7 @@ def from_functions(
     normalize: bool = False,
     max_states: int = 1_000_000,
     max_transitions: int = 20_000_000,
-) -> Parts:
+) -> ModelData:
     """Build a model from every state that can be reached from `start`.
 
     States are any hashable values. Tuples become the levels of a MultiIndex, and named tuples

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from dpopt.core import labels
-from dpopt.core.builders.parts import Parts, refuse
+from dpopt.core.builders.data import ModelData, refuse
 from dpopt.core.builders.tables import from_table
 from dpopt.core.labels import show
 from dpopt.errors import LabelError, ModelError
@@ -73,7 +73,7 @@ def from_graph(
     reward: str | None = None,
     terminal: Any = None,
     start: Any = None,
-) -> Parts:
+) -> ModelData:
     """Build a model from a networkx DiGraph or MultiDiGraph.
 
     Each edge is an action, named by its `action` attribute, else by its head (and its key, in a

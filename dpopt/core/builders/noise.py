@@ -10,7 +10,7 @@ import pandas as pd
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
-from dpopt.core.builders.parts import ROW_SUM_SLACK
+from dpopt.core.builders.data import ROW_SUM_SLACK
 from dpopt.errors import ModelError
 
 TAIL = 1e-15  # a tail this light is lumped, which changes an expectation only by rounding

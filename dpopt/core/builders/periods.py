@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
-from dpopt.core.builders.parts import Parts
+from dpopt.core.builders.data import ModelData
 from dpopt.errors import ModelError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Periods(Parts):
+class PeriodData(ModelData):
     """A model for each period. The inherited fields are those of period 0."""
 
-    periods: tuple[Parts, ...] = ()
+    periods: tuple[ModelData, ...] = ()
     repeat: bool = False
 
 
-def by_period(models: Iterable[Parts], *, repeat: bool = False) -> Parts:
+def by_period(models: Iterable[ModelData], *, repeat: bool = False) -> ModelData:
     """Join one model per period, for a finite horizon. All must have the same states.
 
     Actions, rewards and transitions may differ. A model that appears twice is stored once. With
@@ -26,7 +26,7 @@ def by_period(models: Iterable[Parts], *, repeat: bool = False) -> Parts:
     """
     periods = tuple(models) if isinstance(models, Iterable) else ()
     if not periods or not all(
-        isinstance(m, Parts) and not getattr(m, "periods", ()) for m in periods
+        isinstance(m, ModelData) and not getattr(m, "periods", ()) for m in periods
     ):
         raise ModelError("by_period needs a list of models, each of them for a single period.")
     first = periods[0]
@@ -38,5 +38,5 @@ def by_period(models: Iterable[Parts], *, repeat: bool = False) -> Parts:
         ):
             if differs:
                 raise ModelError(f"The models of periods 0 and {period} differ in their {what}.")
-    shared = {field.name: getattr(first, field.name) for field in fields(Parts)}
-    return Periods(**shared, periods=periods, repeat=repeat)
+    shared = {field.name: getattr(first, field.name) for field in fields(ModelData)}
+    return PeriodData(**shared, periods=periods, repeat=repeat)

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from dpopt.algorithms.chains.dynamics import selector
 from dpopt.algorithms.kernels.base import Ints
 from dpopt.core.builders.arrays import matrix_of, pairs_of
-from dpopt.core.builders.parts import Parts, assemble, named, per_pair, refuse
+from dpopt.core.builders.data import ModelData, assemble, named, per_pair, refuse
 from dpopt.core.labels import show
 from dpopt.errors import ModelError
 
@@ -32,7 +32,7 @@ def from_rates(
     metrics: Mapping[str, Any] | None = None,
     terminal: Iterable[Hashable] | None = None,
     start: Any = None,
-) -> Parts:
+) -> ModelData:
     """Build a continuous-time model from a matrix of transition rates, pairs x states.
 
     Rewards, costs and metrics are per unit of time; for an amount paid at an event, add it times
@@ -72,7 +72,7 @@ def assemble_rates(
     terminal: Iterable[Hashable] | None = None,
     start: Any = None,
     source: Callable[[int], str] | None = None,
-) -> Parts:
+) -> ModelData:
     """Like `assemble`, for a matrix of rates and amounts per unit of time."""
     entries = rates.tocoo()
     moves = entries.col != owner[entries.row]

@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
+from dpopt.core.builders.data import ROW_SUM_SLACK
 from dpopt.core.builders.decisions import Decisions, Scope, off_grid, settings
 from dpopt.core.builders.noise import Distribution, conditional_table, distribution
-from dpopt.core.builders.parts import ROW_SUM_SLACK
 from dpopt.core.builders.variables import Formula, named, terms
 from dpopt.errors import ModelError
 
 
-class Step(NamedTuple):
+class StepResult(NamedTuple):
     """What one period brought, for each of many states."""
 
     states: np.ndarray
@@ -173,7 +173,7 @@ class SystemEquation(Decisions):
         )
         return np.stack(columns, axis=2), chances
 
-    def step(self, states: np.ndarray, actions: Ints, rng: np.random.Generator) -> Step:
+    def step(self, states: np.ndarray, actions: Ints, rng: np.random.Generator) -> StepResult:
         """Draw the noise and move each state on by one period.
 
         Each noise takes one random number per state, so equal seeds give common random numbers.
@@ -214,4 +214,4 @@ class SystemEquation(Decisions):
         metrics = {
             n: sum(map(value_of, parts), np.zeros(count)) for n, parts in self.metrics.items()
         }
-        return Step(np.stack(columns, axis=1), self.amount(value_of, count), metrics)
+        return StepResult(np.stack(columns, axis=1), self.amount(value_of, count), metrics)

@@ -12,8 +12,8 @@ from pandas.api.types import is_numeric_dtype
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
+from dpopt.core.builders.data import ModelData, assemble
 from dpopt.core.builders.faults import Faults
-from dpopt.core.builders.parts import Parts, assemble
 from dpopt.core.builders.periods import by_period
 from dpopt.core.builders.rates import assemble_rates
 from dpopt.core.labels import show
@@ -46,7 +46,7 @@ def from_table(
     terminal: Iterable[Hashable] | None = None,
     start: Any = None,
     normalize: bool = False,
-) -> Parts:
+) -> ModelData:
     """Build a model from a DataFrame with one row per transition.
 
     The columns are `state`, `action`, `next_state`, `probability`, and `reward` or `cost`. Rows
@@ -245,7 +245,7 @@ def _metric_names(table: pd.DataFrame, timed: bool) -> list[str]:
     return names
 
 
-def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> Parts:
+def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> ModelData:
     table, states, actions = rows.table, rows.states, rows.actions
     pair, keys = _pairs(rows.state * np.int64(len(actions)) + rows.action)
     owner, codes = np.divmod(keys, len(actions))

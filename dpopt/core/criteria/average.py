@@ -7,11 +7,12 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.long_run import LongRun
-from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import Answer
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
-from dpopt.core.criteria.balance import Balance, Block, compact, outflow, per_unit, worth_sharing
-from dpopt.core.criteria.criterion import Reduction, Stationary, uniformised
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
+from dpopt.algorithms.reductions import Reduction
+from dpopt.core.criteria.criterion import Stationary, StationaryModel, uniformised
+from dpopt.core.criteria.lp_data import LPBlock, LPData, compact, outflow, per_unit, worth_sharing
 from dpopt.core.mdp import MDP
 
 
@@ -40,50 +41,55 @@ class Average(Stationary):
     Periodic and multichain models need no declaration. A terminal state earns nothing for ever.
     """
 
+    has_gain = counts_rest = True
+
     def describe(self, mdp: MDP) -> str:
         return (
             f"average {mdp.amount_name} per {'period' if mdp.durations is None else 'unit of time'}"
         )
 
-    def dynamics(self, mdp: MDP) -> Dynamics:
+    def dynamics(self, mdp: MDP) -> ModelArrays:
         model = mdp.dynamics
         if mdp.durations is None:
             return model
         return uniformised(model, self.clock(mdp), self.per_occupancy(mdp, model.reward))
 
-    def reduction(self, mdp: MDP, model: Dynamics) -> Reduction:
-        rested, origin = dyn.with_rests(model)
-        return _Rested(Recurrent(rested), origin, float(np.min(self.clock(mdp).time)))
+    def stationary(self, mdp: MDP) -> StationaryModel:
+        return StationaryModel(*dyn.with_rests(self.dynamics(mdp)), 1.0)
 
-    def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
+    def reduction(self, mdp: MDP, model: ModelArrays) -> Reduction:
+        rested, origin = dyn.with_rests(model)
+        return _Rested(AverageRewardProblem(rested), origin, float(np.min(self.clock(mdp).time)))
+
+    def time_in_states(self, mdp: MDP, chain: ModelArrays, start: Floats) -> Floats:
         return LongRun(chain).limit(start)
 
-    def smallest_balance(self, mdp: MDP) -> Balance:
+    def smallest_lp_data(self, mdp: MDP) -> LPData:
         model, origin = dyn.with_rests(mdp.dynamics)
-        if mdp.durations is None and worth_sharing(model) and Recurrent(model).one_gain:
+        if mdp.durations is None and worth_sharing(model) and AverageRewardProblem(model).one_gain:
             return compact(model, origin, np.arange(model.states - 1), True)
-        return self.balance(mdp)
+        return self.lp_data(mdp)
 
-    def balance(self, mdp: MDP) -> Balance:
+    def lp_data(self, mdp: MDP) -> LPData:
         """One gain if the structure allows; else the two blocks of Hordijk and Kallenberg."""
         model, origin = dyn.with_rests(mdp.dynamics)
         time = 1.0 if mdp.durations is None else np.append(mdp.durations, 1.0)[origin]
         net, reward = per_unit(outflow(model), time), model.reward / time
         owner, states = dyn.owners(model), np.arange(model.states)
-        rows = [Block("occupancy", owner, origin)]
-        if Recurrent(model).one_gain:
+        rows = [LPBlock("occupancy", owner, origin)]
+        if AverageRewardProblem(model).one_gain:
             # The last state's bias is fixed at 0, and its column carries the gain.
             matrix = sp.hstack([net[:, :-1], np.ones((model.pairs, 1))], format="csr")
             supply = dyn.selector(np.full(model.states, model.states - 1), model.states).T.tocsr()
-            columns = [Block("bias", states[:-1]), Block("gain", np.array([-1]))]
-            return Balance(matrix, reward, supply, rows, columns)
+            columns = [LPBlock("bias", states[:-1]), LPBlock("gain", np.array([-1]))]
+            return LPData(matrix, reward, supply, rows, columns)
         matrix = sp.block_array(
             [[net, dyn.selector(owner, model.states)], [None, net]], format="csr"
         )
-        return Balance(
+        return LPData(
             matrix,
             np.concatenate([reward, np.zeros(model.pairs)]),
             dyn.selector(model.states + states, 2 * model.states).T.tocsr(),
-            [*rows, Block("transient", owner, origin)],
-            [Block("bias", states), Block("gain", states)],
+            [*rows, LPBlock("transient", owner, origin)],
+            [LPBlock("bias", states), LPBlock("gain", states)],
         )

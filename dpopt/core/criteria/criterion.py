@@ -1,8 +1,8 @@
 """What every criterion supplies."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.auto import auto
 from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.cycles import Cycles
 from dpopt.algorithms.driver import Settings, accurate_answer
-from dpopt.algorithms.equations.problem import Answer, Problem
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
-from dpopt.core.criteria.balance import Balance, Block
+from dpopt.algorithms.equations.problem import Answer
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
+from dpopt.algorithms.reductions import Reduction
+from dpopt.core.criteria.lp_data import LPBlock, LPData
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, as_policy
 from dpopt.errors import ModelError
@@ -36,29 +38,79 @@ class Stage(NamedTuple):
     ahead: Floats
 
 
-@dataclass
-class Reduction:
-    """An array problem, and the way to it and back. As it stands, the problem is the model."""
+class StationaryModel(NamedTuple):
+    """A model recast so that every step is alike, before any graph analysis."""
 
-    problem: Problem
-
-    def lift(self, answer: Answer) -> Answer:
-        return answer
-
-    def value(self, value: Floats) -> Floats:
-        """The problem's value, from the model's."""
-        return value
-
-    def policy(self, choice: Ints) -> Ints:
-        """The problem's policy, from the model's. An entry of -1 leaves the choice open."""
-        return choice
-
-    def order(self, states: Ints) -> Ints:
-        return states
+    model: ModelArrays
+    origin: Ints  # the user's pair behind each pair, period after period; -1 for a rest
+    unit: Any  # the occupancy that one visit to a user's pair stands for
 
 
 class Criterion(ABC):
-    """Base class of `Discounted`, `Average`, `Total` and `FiniteHorizon`."""
+    """Base class of `Discounted`, `Average`, `Total` and `FiniteHorizon`.
+
+    Other code asks a criterion these questions, and never which one it is.
+    """
+
+    has_gain = False  # the objective is per unit of time, and values are relative to that
+    takes_discount = False
+    counts_rest = False  # time goes on in a terminal state
+    may_circle = False  # nothing but the model itself ends the process
+    must_stop = False  # only policies that reach a terminal state count
+    durations: str | None = None  # how durations are distributed, where that matters
+    rate: float | None = None  # the discount, if it was given as a continuous rate
+    terminal_value: Any = 0.0
+
+    @property
+    def horizon(self) -> int | None:
+        """The number of periods, if there is a last one."""
+        return None
+
+    @property
+    def period_discount(self) -> float:
+        """The factor for one period, or one unit of time."""
+        return 1.0
+
+    @property
+    def discount_rate(self) -> float:
+        """An amount at time t counts for exp(-rate·t)."""
+        factor = self.period_discount
+        return float(self.rate or (-math.log(factor) + 0.0 if factor else math.inf))
+
+    @property
+    def fades(self) -> bool:
+        """Whether it is the discount that keeps the total finite."""
+        return self.takes_discount and self.horizon is None
+
+    def last_value(self, mdp: MDP) -> Floats:
+        """The reward of each state after the last period."""
+        return np.zeros(len(mdp.states))
+
+    def with_last_value(self, value: Any) -> "Criterion":
+        """With another terminal value, in the user's sign, if this criterion has one."""
+        return self
+
+    def with_discount(self, discount: float) -> "Criterion":
+        raise ModelError(f"{self} has no discount to vary.")
+
+    def cycles(self, mdp: MDP) -> Cycles | None:
+        """Which totals are infinite and which cycles are free, if `may_circle`."""
+        return None
+
+    def solve_backwards(self, mdp: MDP) -> Answer:
+        """One period at a time, if there is a `horizon`."""
+        raise NotImplementedError
+
+    def models(self, mdp: MDP) -> list[MDP]:
+        """The model in force in each period; just one if there is no horizon."""
+        return [mdp.at(period) for period in range(self.horizon or 1)]
+
+    @abstractmethod
+    def stationary(self, mdp: MDP) -> StationaryModel: ...
+
+    @abstractmethod
+    def chain(self, policy: Policy) -> ModelArrays:
+        """The Markov chain of one rule, with a pair for each state."""
 
     @abstractmethod
     def describe(self, mdp: MDP) -> str:
@@ -75,7 +127,7 @@ class Criterion(ABC):
     def reduce(self, mdp: MDP) -> Reduction: ...
 
     @abstractmethod
-    def balance(self, mdp: MDP) -> Balance:
+    def lp_data(self, mdp: MDP) -> LPData:
         """The linear programs, built from the model's own transitions."""
 
     @abstractmethod
@@ -86,12 +138,12 @@ class Criterion(ABC):
     def occupancy(self, mdp: MDP, policy: Policy, start: Floats) -> Floats:
         """Each pair's occupancy; for a finite horizon, period after period."""
 
-    def smallest_balance(self, mdp: MDP) -> Balance:
+    def smallest_lp_data(self, mdp: MDP) -> LPData:
         """An equivalent system, with each shared row written once if that pays."""
-        return self.balance(mdp)
+        return self.lp_data(mdp)
 
     def read_policy(self, mdp: MDP, given: Any) -> Policy:
-        return as_policy(mdp, given)
+        return as_policy(mdp, given, self.horizon)
 
     def make_policy(self, mdp: MDP, choice: Ints) -> Policy:
         return Policy(mdp, choice)
@@ -103,6 +155,12 @@ class Criterion(ABC):
     def stages(self, mdp: MDP, value: Floats) -> Iterator[Stage]:
         yield Stage(mdp, value, value)
 
+    def time_shares(self, policy: Policy) -> Floats:
+        """Each pair's share of the time spent in its state."""
+        mdp = policy.mdp
+        time = policy.weights * self.clock(mdp).time
+        return time / np.bincount(mdp.owner, time)[mdp.owner]
+
     def per_occupancy(self, mdp: MDP, amounts: Floats) -> Floats:
         """An amount per decision, restated per unit of occupancy."""
         clock = self.clock(mdp)
@@ -113,11 +171,11 @@ class Stationary(Criterion):
     """A criterion with no last period, under which one rule serves for ever."""
 
     @abstractmethod
-    def reduction(self, mdp: MDP, model: Dynamics) -> Reduction:
+    def reduction(self, mdp: MDP, model: ModelArrays) -> Reduction:
         """The array problem for `self.dynamics(mdp)`, or for a policy's mix of them."""
 
     @abstractmethod
-    def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
+    def time_in_states(self, mdp: MDP, chain: ModelArrays, start: Floats) -> Floats:
         """The occupancy of each state under a chain made from `self.dynamics(mdp)`."""
 
     def check(self, mdp: MDP) -> None:
@@ -129,24 +187,22 @@ class Stationary(Criterion):
     def clock(self, mdp: MDP) -> Clock:
         return Clock() if mdp.durations is None else Clock(time=mdp.durations)
 
-    def dynamics(self, mdp: MDP) -> Dynamics:
+    def dynamics(self, mdp: MDP) -> ModelArrays:
         """The model's pairs, recast so that every step is alike."""
         return mdp.dynamics
+
+    def stationary(self, mdp: MDP) -> StationaryModel:
+        step = np.min(self.clock(mdp).time)
+        return StationaryModel(self.dynamics(mdp), np.arange(mdp.dynamics.pairs), step)
 
     def reduce(self, mdp: MDP) -> Reduction:
         return self.reduction(mdp, self.dynamics(mdp))
 
-    def time_shares(self, policy: Policy) -> Floats:
-        """Each pair's share of the time spent in its state."""
-        mdp = policy.mdp
-        time = policy.weights * self.clock(mdp).time
-        return time / np.bincount(mdp.owner, time)[mdp.owner]
-
-    def under(self, policy: Policy) -> Dynamics:
+    def under(self, policy: Policy) -> ModelArrays:
         """The dynamics with no choice left."""
         return dyn.mix(self.dynamics(policy.mdp), self.time_shares(policy))
 
-    def chain(self, policy: Policy) -> Dynamics:
+    def chain(self, policy: Policy) -> ModelArrays:
         if not policy.randomised:
             return dyn.follow(self.dynamics(policy.mdp), policy.choice)
         mixed = self.under(policy)
@@ -162,19 +218,19 @@ class Stationary(Criterion):
         return np.where(shares > 0, time[mdp.owner], 0.0) * shares
 
 
-def uniformised(model: Dynamics, clock: Clock, reward: Floats) -> Dynamics:
+def uniformised(model: ModelArrays, clock: Clock, reward: Floats) -> ModelArrays:
     """Schweitzer's transformation: each step lasts the shortest time, and slower pairs wait."""
     pace, discount = clock.time.min() / clock.time, float(np.max(clock.carry))
     moves = sp.diags_array(pace * clock.carry / discount) @ dyn.pair_matrix(model)
     waits = dyn.selector(dyn.owners(model), model.states, (1 - pace) / discount)
     even = dyn.from_matrix(model.offsets, moves + waits, reward)
-    return even._replace(discount=discount, leak=float(np.min(clock.lost)))
+    return even._replace(discount=discount, one_minus_discount=float(np.min(clock.lost)))
 
 
 def single_block(
     matrix: sp.csr_array, reward: Floats, owner: Ints, pairs: Ints, states: Ints
-) -> Balance:
+) -> LPData:
     """The balance system with these rows and a value for each of `states`; others are worth 0."""
     supply = dyn.selector(states, matrix.shape[1])
-    rows, columns = [Block("occupancy", owner, pairs)], [Block("value", states)]
-    return Balance(matrix[:, states], reward, supply, rows, columns)
+    rows, columns = [LPBlock("occupancy", owner, pairs)], [LPBlock("value", states)]
+    return LPData(matrix[:, states], reward, supply, rows, columns)

@@ -1,5 +1,6 @@
 """Expected discounted total."""
 
+import math
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
@@ -9,10 +10,11 @@ import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import System
-from dpopt.algorithms.equations.total_reward import Transient
-from dpopt.algorithms.kernels.base import Dynamics, Floats
-from dpopt.core.criteria.balance import Balance, compact, outflow, per_unit, worth_sharing
-from dpopt.core.criteria.criterion import Clock, Reduction, Stationary, single_block, uniformised
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
+from dpopt.algorithms.kernels.base import Floats, ModelArrays
+from dpopt.algorithms.reductions import Reduction
+from dpopt.core.criteria.criterion import Clock, Stationary, single_block, uniformised
+from dpopt.core.criteria.lp_data import LPData, compact, outflow, per_unit, worth_sharing
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 
@@ -40,6 +42,7 @@ class Discounted(Stationary):
     discount: float | None = None
     rate: float | None = field(default=None, kw_only=True)
     durations: Literal["fixed", "exponential"] | None = field(default=None, kw_only=True)
+    takes_discount = True
 
     def __post_init__(self) -> None:
         discount, rate = self.discount, self.rate
@@ -54,6 +57,13 @@ class Discounted(Stationary):
             raise ModelError(f"The discount rate must be a positive number, not {rate!r}.")
         if self.durations not in (None, "fixed", "exponential"):
             raise ModelError(f"durations must be 'fixed' or 'exponential', not {self.durations!r}.")
+
+    @property
+    def period_discount(self) -> float:
+        return math.exp(-self.rate) if self.rate else float(self.discount or 0.0)
+
+    def with_discount(self, discount: float) -> "Discounted":
+        return Discounted(discount, durations=self.durations)
 
     def describe(self, mdp: MDP) -> str:
         how = f"at {self.discount}" if self.rate is None else f"at rate {self.rate}"
@@ -86,25 +96,25 @@ class Discounted(Stationary):
             carry, lost = 1 / (1 + decay), decay / (1 + decay)
         return Clock(carry, lost, carry if mdp.continuous else 1.0, lost / rate)
 
-    def dynamics(self, mdp: MDP) -> Dynamics:
+    def dynamics(self, mdp: MDP) -> ModelArrays:
         clock, model = self.clock(mdp), mdp.dynamics
         if mdp.durations is None:
-            return model._replace(discount=clock.carry, leak=clock.lost)
+            return model._replace(discount=clock.carry, one_minus_discount=clock.lost)
         return uniformised(model, clock, self.per_occupancy(mdp, model.reward) * clock.time.min())
 
-    def reduction(self, mdp: MDP, model: Dynamics) -> Reduction:
-        return Reduction(Transient(model))
+    def reduction(self, mdp: MDP, model: ModelArrays) -> Reduction:
+        return Reduction(TotalRewardProblem(model))
 
-    def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
+    def time_in_states(self, mdp: MDP, chain: ModelArrays, start: Floats) -> Floats:
         return System(chain).flows(start) * np.min(self.clock(mdp).time)
 
-    def smallest_balance(self, mdp: MDP) -> Balance:
+    def smallest_lp_data(self, mdp: MDP) -> LPData:
         if mdp.durations is not None or not worth_sharing(mdp.dynamics):
-            return self.balance(mdp)
+            return self.lp_data(mdp)
         model = self.dynamics(mdp)
         return compact(model, np.arange(model.pairs), np.flatnonzero(~dyn.terminals(model)), False)
 
-    def balance(self, mdp: MDP) -> Balance:
+    def lp_data(self, mdp: MDP) -> LPData:
         clock, model = self.clock(mdp), mdp.dynamics
         matrix = per_unit(outflow(model, clock.carry, clock.lost), clock.time)
         reward, acting = (

@@ -5,7 +5,7 @@ time-expanded model, which has a copy of each state for each period and a last s
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,16 @@ import scipy.sparse as sp
 from dpopt.algorithms.backward_induction import by_periods
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.equations.problem import Answer
-from dpopt.algorithms.equations.total_reward import Transient
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
+from dpopt.algorithms.reductions import Reduction
 from dpopt.core import labels
-from dpopt.core.builders.parts import check_amounts
-from dpopt.core.criteria.balance import Balance, Block, outflow
-from dpopt.core.criteria.criterion import Clock, Criterion, Reduction, Stage
+from dpopt.core.builders.data import check_amounts
+from dpopt.core.criteria.criterion import Clock, Criterion, Stage, StationaryModel
 from dpopt.core.criteria.discounted import complement, is_number
+from dpopt.core.criteria.lp_data import LPBlock, LPData, outflow
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy, TimedPolicy, as_policy
+from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.errors import ModelError
 
 MAX_PERIODS = 10_000_000
@@ -38,7 +39,7 @@ class _Expanded(Reduction):
     def lift(self, answer: Answer) -> Answer:
         value = np.vstack([answer.value[:-1].reshape(-1, len(self.last)), self.last])
         policy = self.origin[answer.policy[:-1]].reshape(-1, len(self.last)).astype(np.int32)
-        return Answer(value, policy, answer.bound)
+        return Answer(value, policy, answer.error_bound)
 
     def value(self, value: Floats) -> Floats:
         return np.append(np.resize(value, self.problem.model.states - 1), 0.0)
@@ -70,6 +71,7 @@ class FiniteHorizon(Criterion):
     periods: int
     discount: float = 1.0
     terminal_value: Any = 0.0
+    takes_discount = counts_rest = True
 
     def __post_init__(self) -> None:
         whole = is_number(self.periods) and isinstance(self.periods, int | np.integer)
@@ -82,6 +84,20 @@ class FiniteHorizon(Criterion):
             raise ModelError(
                 f"A finite horizon's discount must be in [0, 1], not {self.discount!r}."
             )
+
+    @property
+    def horizon(self) -> int:
+        return self.periods
+
+    @property
+    def period_discount(self) -> float:
+        return float(self.discount)
+
+    def with_discount(self, discount: float) -> "FiniteHorizon":
+        return replace(self, discount=discount)
+
+    def with_last_value(self, value: Any) -> "FiniteHorizon":
+        return replace(self, terminal_value=value)
 
     def describe(self, mdp: MDP) -> str:
         discounted = f", discounted at {self.discount}" * (self.discount != 1)
@@ -107,8 +123,10 @@ class FiniteHorizon(Criterion):
         check_amounts(values, "terminal value", lambda at: f"state {labels.show(mdp.states[at])}")
         return mdp.sign * values
 
-    def _discounted(self, model: Dynamics) -> Dynamics:
-        return model._replace(discount=float(self.discount), leak=complement(self.discount))
+    def _discounted(self, model: ModelArrays) -> ModelArrays:
+        return model._replace(
+            discount=float(self.discount), one_minus_discount=complement(self.discount)
+        )
 
     def solve_backwards(self, mdp: MDP) -> Answer:
         stages = [self._discounted(model.dynamics) for model in mdp.periods or (mdp,)]
@@ -116,7 +134,7 @@ class FiniteHorizon(Criterion):
             lambda period: stages[period % len(stages)], self.periods, self.last_value(mdp)
         )
 
-    def _expand(self, mdp: MDP) -> tuple[Dynamics, Ints]:
+    def _expand(self, mdp: MDP) -> tuple[ModelArrays, Ints]:
         models, count = [mdp.at(period).dynamics for period in range(self.periods)], len(mdp.states)
         if (size := sum(len(model.data) + model.pairs for model in models)) > MAX_EXPANDED:
             raise ModelError(
@@ -144,10 +162,11 @@ class FiniteHorizon(Criterion):
 
     def reduce(self, mdp: MDP) -> Reduction:
         expanded, origin = self._expand(mdp)
-        return _Expanded(Transient(expanded), origin, self.last_value(mdp))
+        return _Expanded(TotalRewardProblem(expanded), origin, self.last_value(mdp))
 
-    def read_policy(self, mdp: MDP, given: Any) -> Policy:
-        return as_policy(mdp, given, self.periods)
+    def stationary(self, mdp: MDP) -> StationaryModel:
+        expanded, origin = self._expand(mdp)
+        return StationaryModel(expanded, np.where(origin < 0, -1, np.cumsum(origin >= 0) - 1), 1.0)
 
     def make_policy(self, mdp: MDP, choice: Ints) -> Policy:
         return TimedPolicy([Policy(mdp.at(period), rule) for period, rule in enumerate(choice)])
@@ -155,7 +174,7 @@ class FiniteHorizon(Criterion):
     def choice(self, policy: Policy) -> Ints:
         return np.stack([policy.at(period).choice for period in range(self.periods)])
 
-    def chain(self, policy: Policy) -> Dynamics:
+    def chain(self, policy: Policy) -> ModelArrays:
         """Of one period's rule."""
         model, choice = policy.mdp.dynamics, policy.choice
         if policy.randomised:
@@ -180,16 +199,16 @@ class FiniteHorizon(Criterion):
         for period in range(self.periods):
             yield Stage(mdp.at(period), value[period], value[period + 1])
 
-    def balance(self, mdp: MDP) -> Balance:
+    def lp_data(self, mdp: MDP) -> LPData:
         """The terminal value is folded into the rewards of the last period."""
         model, origin = self._expand(mdp)
         states, owner = np.arange(len(mdp.states)), dyn.owners(model)
         cuts = model.offsets[len(states) : -2 : len(states)]
         by_period = zip(np.split(owner % len(states), cuts), np.split(origin, cuts), strict=True)
-        return Balance(
-            outflow(model, model.discount, model.leak)[:, :-1],
+        return LPData(
+            outflow(model, model.discount, model.one_minus_discount)[:, :-1],
             model.reward,
             dyn.selector(states, model.states - 1).T.tocsr(),
-            [Block("occupancy", *pairs, period) for period, pairs in enumerate(by_period)],
-            [Block("value", states, None, period) for period in range(self.periods)],
+            [LPBlock("occupancy", *pairs, period) for period, pairs in enumerate(by_period)],
+            [LPBlock("value", states, None, period) for period in range(self.periods)],
         )

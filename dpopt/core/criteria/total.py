@@ -1,9 +1,4 @@
-"""Expected total without discounting, and the stochastic shortest path.
-
-Graph analysis sets aside the states of infinite value and merges each free end component into one
-state. In what is left, every policy that never stops loses without end, so the Bellman equation has
-one solution.
-"""
+"""Expected total without discounting, and the stochastic shortest path."""
 
 from dataclasses import dataclass
 
@@ -12,51 +7,15 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.long_run import LongRun
-from dpopt.algorithms.chains.structure import Graph, merge_components, reachable
-from dpopt.algorithms.equations.problem import Answer
-from dpopt.algorithms.equations.total_reward import Transient
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
-from dpopt.core.criteria.balance import Balance, outflow, per_unit
-from dpopt.core.criteria.criterion import Reduction, Stationary, single_block
-from dpopt.core.criteria.cycles import Cycles, analyse
+from dpopt.algorithms.chains.structure import Graph, reachable
+from dpopt.algorithms.cycles import Cycles, analyse
+from dpopt.algorithms.kernels.base import Floats, ModelArrays
+from dpopt.algorithms.reductions import Reduction, total_reduction
+from dpopt.core.criteria.criterion import Stationary, StationaryModel, single_block
+from dpopt.core.criteria.lp_data import LPData, outflow, per_unit
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
 from dpopt.errors import ModelError
-
-
-@dataclass
-class _Merged(Reduction):
-    graph: Graph
-    cycles: Cycles
-    image: Ints  # the problem's state for each of the model's
-    origin: Ints  # the model's pair behind each of the problem's; -1 to circle for ever
-
-    def lift(self, answer: Answer) -> Answer:
-        cycles, graph = self.cycles, self.graph
-        value = answer.value[self.image] + cycles.potential + cycles.infinite
-        taken = self.origin[answer.policy[answer.policy >= 0]]
-        taken = taken[taken >= 0]
-        policy = np.where(cycles.infinite != 0, cycles.policy, np.int32(-1))
-        if cycles.inside.any():  # walk to the member that leaves, or else circle
-            leaving = np.isin(np.arange(len(value)), graph.owner[taken])
-            policy[graph.owner[cycles.inside]] = np.flatnonzero(cycles.inside)
-            towards = graph.approach(leaving, cycles.inside)
-            policy = np.where(towards >= 0, towards, policy)
-        policy[graph.owner[taken]] = taken
-        return Answer(value, policy, answer.bound)
-
-    def value(self, value: Floats) -> Floats:
-        merged = np.zeros(self.problem.model.states)
-        merged[self.image] = value - self.cycles.potential
-        merged[dyn.terminals(self.problem.model)] = 0.0
-        return merged
-
-    def policy(self, choice: Ints) -> Ints:
-        score = np.where(np.isin(self.origin, choice[choice >= 0]), 1.0, -np.inf)
-        return dyn.best_pairs(self.problem.model, np.where(self.origin < 0, 0.0, score))
-
-    def order(self, states: Ints) -> Ints:
-        return self.image[states].astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -69,6 +28,7 @@ class Total(Stationary):
     """
 
     must_stop: bool = False
+    may_circle = True
 
     def describe(self, mdp: MDP) -> str:
         return f"expected total {mdp.amount_name}" + " until stopping" * self.must_stop
@@ -78,34 +38,19 @@ class Total(Stationary):
         if self.must_stop and not dyn.terminals(mdp.dynamics).any():
             raise ModelError("must_stop needs a place to stop: list it in terminal (--terminal).")
 
-    def under(self, policy: Policy) -> Dynamics:
+    def cycles(self, mdp: MDP) -> Cycles:
+        return analyse(Graph(mdp.dynamics), self.must_stop, mdp.describe_state)
+
+    def stationary(self, mdp: MDP) -> StationaryModel:
+        return super().stationary(mdp)._replace(unit=self.clock(mdp).time)
+
+    def under(self, policy: Policy) -> ModelArrays:
         return dyn.mix(policy.mdp.dynamics, policy.weights)
 
-    def reduction(self, mdp: MDP, model: Dynamics) -> Reduction:
-        problem = Transient(model)
-        graph = problem.graph
-        if problem.acyclic and not graph.self_loops.any():
-            return Reduction(problem)
-        cycles = analyse(graph, mdp.states, self.must_stop)
-        if cycles.usable.all() and not cycles.inside.any():
-            return Reduction(problem)
-        image, states = merge_components(cycles.component, graph.having(cycles.usable))
-        pairs, reward = np.flatnonzero(cycles.usable & ~cycles.inside), model.reward
-        if cycles.potential.any():
-            reward = dyn.advantages(model, cycles.potential)[0]
-        circling = np.arange(0 if self.must_stop else cycles.component.max() + 1)
-        origin = np.concatenate([np.full(len(circling), -1), pairs])
-        merged, order = dyn.rearrange(
-            model,
-            origin,
-            owner=np.concatenate([circling, image[graph.owner[pairs]]]),
-            reward=np.concatenate([np.zeros(len(circling)), reward[pairs]]),
-            image=image,
-            states=states,
-        )
-        return _Merged(Transient(merged), graph, cycles, image, origin[order])
+    def reduction(self, mdp: MDP, model: ModelArrays) -> Reduction:
+        return total_reduction(model, self.must_stop, mdp.describe_state)
 
-    def time_in_states(self, mdp: MDP, chain: Dynamics, start: Floats) -> Floats:
+    def time_in_states(self, mdp: MDP, chain: ModelArrays, start: Floats) -> Floats:
         """Expected visits, which are infinite in a recurrent class that can be reached."""
         run = LongRun(chain)
         visits = run.passage.flows(start)
@@ -116,10 +61,10 @@ class Total(Stationary):
         visits, weights = self.time_in_states(mdp, self.chain(policy), start), policy.weights
         return np.where(weights > 0, visits[mdp.owner], 0.0) * weights * self.clock(mdp).time
 
-    def balance(self, mdp: MDP) -> Balance:
+    def lp_data(self, mdp: MDP) -> LPData:
         """Over the states of finite value; where circling is free, a row lets the flow rest."""
         model, graph = mdp.dynamics, Graph(mdp.dynamics)
-        cycles = analyse(graph, mdp.states, self.must_stop)
+        cycles = self.cycles(mdp)
         pairs = np.flatnonzero(cycles.usable)
         resting = np.flatnonzero((cycles.component >= 0) & (not self.must_stop))
         net = per_unit(outflow(model), self.clock(mdp).time)[pairs]

@@ -10,7 +10,6 @@ from matplotlib.patches import Patch
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.core import labels
-from dpopt.core.criteria import Average
 from dpopt.errors import ModelError
 from dpopt.reports.plots import style
 from dpopt.reports.plots.layout import headline, visits
@@ -51,7 +50,7 @@ def flow(result: Evaluation, ax: Axes | None = None) -> Axes:
     drawn, handles = _arrows(arrows, shown.tolist(), result.mdp.action_labels)
     if handles:
         style.legend(ax, "action", handles)
-    what = "share of time" if isinstance(result.criterion, Average) else "occupancy"
+    what = "share of time" if result.criterion.has_gain else "occupancy"
     cuts = [f"the {len(shown)} busiest of {len(states):,} states"] * (len(shown) < len(states))
     cuts += [f"the {len(arrows)} largest flows"] * (len(arrows) < len(inside))
     style.describe(ax, "; ".join([f"{headline(result)}: {what} and where it flows", *cuts]))

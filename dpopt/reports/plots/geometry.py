@@ -55,7 +55,7 @@ def feasible_region(
     low, high = seen.min(axis=0) - 0.3 * reach, seen.max(axis=0) + 0.3 * reach
     low, high = (low, high + 0.3 * reach) if mdp.sign > 0 else (low - 0.3 * reach, high)
     box = region = np.array([low, [high[0], low[1]], high, [low[0], high[1]]])
-    normals, rewards = mdp.sign * program.matrix.toarray(), program.balance.reward
+    normals, rewards = mdp.sign * program.matrix.toarray(), program.lp_data.reward
     for normal, reward in zip(normals, rewards, strict=True):
         region = _clip(region, reward - region @ normal)
     ax.fill(*region.T, color=style.SKY, alpha=0.35, lw=0, label="feasible region")
@@ -168,14 +168,14 @@ def _vertices(program: ExactProgram) -> tuple[Floats, list[str]]:
             f"The polytope can be drawn for up to {MAX_POLICIES:,} deterministic policies and, "
             f"under dp.Average, one gain. This model has {fault}."
         )
-    matrix, flows, names = program.balance.matrix.toarray(), [], []
+    matrix, flows, names = program.lp_data.matrix.toarray(), [], []
     for policy in map(list, product(*options.values())):
         if np.linalg.matrix_rank(matrix[policy]) == program.width:
             flows.append(flow := np.zeros(program.height))
             flow[policy] = np.linalg.solve(matrix[policy].T, program.supply[: program.width])
             chosen = (j for j in policy if len(options[program.rows[j][:3]]) > 1)
             actions = ", ".join(style.text(program.action(program.rows[j]), 12) for j in chosen)
-            worth = style.short(program.mdp.sign * float(flow @ program.balance.reward))
+            worth = style.short(program.mdp.sign * float(flow @ program.lp_data.reward))
             names.append(textwrap.fill(f"{actions}: {worth}", 18, max_lines=4))
     return np.array(flows), names
 
@@ -194,7 +194,7 @@ def _plane(program: ExactProgram, flows: Floats) -> tuple[Floats, list[str]]:
     name = f"occupancy of state {style.text(program.states[rows[0].state])}"
     if program.sides:
         across, name = program.sides[0].weights, style.text(program.sides[0].quantity, 44)
-    objective = program.mdp.sign * program.balance.reward
+    objective = program.mdp.sign * program.lp_data.reward
     return np.array([across, objective]), [name, program.goal]
 
 

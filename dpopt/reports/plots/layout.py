@@ -9,7 +9,6 @@ import pandas as pd
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.criteria import Average
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
 from dpopt.errors import LabelError, ModelError
@@ -50,7 +49,7 @@ class Variable(NamedTuple):
             style.whole_ticks(axis)
 
 
-class Layout(NamedTuple):
+class StateLayout(NamedTuple):
     states: Ints  # the positions of the states shown
     variables: list[Variable]
     held: str = ""  # in words, the variables that were fixed
@@ -63,7 +62,7 @@ class Layout(NamedTuple):
         return cells
 
 
-def state_variables(mdp: MDP) -> Layout:
+def state_variables(mdp: MDP) -> StateLayout:
     """All the variables. A terminal state such as "done" among tuples or numbers is left out."""
     index, shown = mdp.states, np.arange(len(mdp.states))
     if index.nlevels == 1 and index.dtype == object:
@@ -72,10 +71,12 @@ def state_variables(mdp: MDP) -> Layout:
         if regular.nlevels > 1 or is_numeric(regular):
             index, shown = regular, acting
     names = [name or f"state[{level}]" for level, name in enumerate(index.names)]
-    return Layout(shown, [Variable.of(n, index.get_level_values(k)) for k, n in enumerate(names)])
+    return StateLayout(
+        shown, [Variable.of(n, index.get_level_values(k)) for k, n in enumerate(names)]
+    )
 
 
-def lay_out(result: Any, over: Any = None, where: Mapping[Any, Any] | None = None) -> Layout:
+def lay_out(result: Any, over: Any = None, where: Mapping[Any, Any] | None = None) -> StateLayout:
     """One or two variables; any other is fixed by `where`, or as in the most visited state."""
     mdp = policy_of(result).mdp
     shown, variables, _ = state_variables(mdp)
@@ -102,7 +103,7 @@ def lay_out(result: Any, over: Any = None, where: Mapping[Any, Any] | None = Non
         chosen = [Variable.of(name, values[codes[keep]]) for name, values, codes in chosen]
     if np.prod([len(variable.values) for variable in chosen], dtype=float) > MAX_CELLS:
         chosen = [Variable.of("state", labels.flat(mdp.states)[shown[keep]])]
-    return Layout(shown[keep], chosen, f" at {', '.join(held)}" if held else "")
+    return StateLayout(shown[keep], chosen, f" at {', '.join(held)}" if held else "")
 
 
 def _find(variables: Sequence[Variable], wanted: Any) -> int:
@@ -148,7 +149,7 @@ def worth(result: Any, period: int | None = None) -> tuple[Floats, str]:
     if result.answer.value.ndim == 2:
         result.policy.at(period or 0)  # refuses a period that there is not
         values = result.mdp.sign * result.answer.value[period or 0]
-    if not isinstance(result.criterion, Average):
+    if not result.criterion.has_gain:
         return values, f"expected {word}"
     if isinstance(result, Evaluation) and np.ptp(values) > 2 * result.error_bound:
         return values, f"average {word}"

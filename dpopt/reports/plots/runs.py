@@ -9,7 +9,6 @@ from matplotlib.lines import Line2D
 
 from dpopt.algorithms.kernels.base import EPSILON, Floats
 from dpopt.analysis.checking.report import AGREES, DISAGREES, CrossCheck
-from dpopt.core.criteria import Discounted
 from dpopt.errors import ModelError
 from dpopt.reports.plots import style
 from dpopt.solvers.results.iterate import Estimate, Iterate
@@ -56,7 +55,7 @@ def convergence(runs: Any, ax: Axes | None = None) -> Axes:
     ]
     if any(isinstance(run, Solution) for run in runs.values()):
         handles.append(Line2D([], [], c=style.GREY, marker="*", ms=10, lw=0, label="final answer"))
-    if isinstance(criterion, Discounted) and len(optima) == 1:
+    if criterion.fades and len(optima) == 1:
         steps = max(histories.values(), key=len)
         discount = float(np.max(criterion.clock(mdp).carry))
         counts = [step.iteration for step in steps]

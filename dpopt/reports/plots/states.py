@@ -15,7 +15,7 @@ from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.core.rules import policy_rule
 from dpopt.reports.plots import style
 from dpopt.reports.plots.layout import (
-    Layout,
+    StateLayout,
     Variable,
     headline,
     is_numeric,
@@ -144,7 +144,7 @@ def _mixing(rule: Policy) -> np.ndarray:
     return (rule.choice >= 0) & (rule.weights[rule.choice] < 1)
 
 
-def _staircase(ax: Axes, rule: Policy, layout: Layout, actions: pd.Index, codes: Ints) -> None:
+def _staircase(ax: Axes, rule: Policy, layout: StateLayout, actions: pd.Index, codes: Ints) -> None:
     (variable,), mdp = layout.variables, rule.mdp
     mixed = np.flatnonzero(_mixing(rule)[layout.states])[:MAX_DOTS]
     chances = [
@@ -257,7 +257,7 @@ def _action_map(
     return ax
 
 
-def _bars(ax: Axes, rule: Policy, layout: Layout, values: Floats, name: str) -> None:
+def _bars(ax: Axes, rule: Policy, layout: StateLayout, values: Floats, name: str) -> None:
     actions, (codes,) = _actions([rule], layout.states)
     (swatch, patches), (variable,) = _swatches(rule, actions, codes), layout.variables
     bars = ax.barh(
@@ -275,7 +275,7 @@ def _bars(ax: Axes, rule: Policy, layout: Layout, values: Floats, name: str) -> 
     style.legend(ax, "action", patches)
 
 
-def _ranking(ax: Axes, rule: Policy, layout: Layout, values: Floats, name: str) -> None:
+def _ranking(ax: Axes, rule: Policy, layout: StateLayout, values: Floats, name: str) -> None:
     """Too many names to list: the states in order of value, in the colour of their action."""
     order = np.argsort(values, kind="stable")
     actions, (codes,) = _actions([rule], layout.states[order])

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.analysis.simulation import Simulation
 from dpopt.core import labels
-from dpopt.core.criteria import FiniteHorizon
 from dpopt.core.rules import path
 from dpopt.errors import LabelError, ModelError
 from dpopt.reports.plots import style
@@ -21,7 +20,7 @@ MAX_JOBS = 64
 
 def sequence_of(result: Any) -> list[Any] | None:
     """The actions from the start to the end, if nothing is left to chance and none repeats."""
-    if not isinstance(result, Evaluation) or isinstance(result.criterion, FiniteHorizon):
+    if not isinstance(result, Evaluation) or result.criterion.horizon:
         return None
     actions = path(result.policy, result.question.start, MAX_JOBS)
     return actions if actions and len(set(actions)) == len(actions) else None

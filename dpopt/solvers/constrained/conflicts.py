@@ -4,8 +4,8 @@ import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import InfeasibleError
-from dpopt.solvers.constrained.goals import Engine, Goal, NoPolicyError
-from dpopt.solvers.constrained.ledger import Ledger
+from dpopt.solvers.constrained.goals import Goal, Maximiser, NoPolicyError
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.simplex import UnboundedError
 
 SHOWN = 8
@@ -26,21 +26,21 @@ class ConflictError(InfeasibleError):
         self.conflict, self.best = conflict or [], best or []
 
 
-def explain(ledger: Ledger, engine: Engine, proof: Floats) -> ConflictError:
+def explain(reduction: ConstrainedReduction, engine: Maximiser, proof: Floats) -> ConflictError:
     """`proof` is the prices at which every policy overspends."""
     # An objective of zero would do, but stalls the simplex method; the real one may be unbounded.
-    goal = ledger.goal.aiming({}) if ledger.arena.circling.any() else ledger.goal
+    goal = reduction.goal.aiming({}) if reduction.problem.circling.any() else reduction.goal
     rows = np.flatnonzero(proof).tolist()
     for row in list(rows):
         try:
             engine.maximise(goal.keeping(others := [other for other in rows if other != row]))
         except NoPolicyError:
             rows = others
-    limits = [ledger.limits[row - 1] for row in rows]
-    best = [_nearest(ledger, engine, goal.keeping(rows), row) for row in rows]
+    limits = [reduction.limits[row - 1] for row in rows]
+    best = [_nearest(reduction, engine, goal.keeping(rows), row) for row in rows]
     reach = [
-        f"{limit.quantity} cannot go {'below' if end > limit.bound else 'above'} "
-        f"{_telling_apart(end, limit.bound)}"
+        f"{limit.quantity} cannot go {'below' if end > limit.rhs else 'above'} "
+        f"{_telling_apart(end, limit.rhs)}"
         for limit, end in zip(limits[:SHOWN], best, strict=False)
     ]
     message = f"The limit {limits[0]} is infeasible: {reach[0]}."
@@ -53,21 +53,21 @@ def explain(ledger: Ledger, engine: Engine, proof: Floats) -> ConflictError:
     return ConflictError(message, list(map(str, limits)), best)
 
 
-def _nearest(ledger: Ledger, engine: Engine, goal: Goal, row: int) -> float:
+def _nearest(reduction: ConstrainedReduction, engine: Maximiser, goal: Goal, row: int) -> float:
     """For a ratio this is Dinkelbach's method; otherwise its first step is its last."""
     free = goal.bounding(row)
     totals = engine.maximise(free).totals
-    direction = -ledger.limits[row - 1].side or float(np.sign(goal.upper[row] - totals[row]))
-    best = ledger.usage(row, totals)
+    direction = -reduction.limits[row - 1].side or float(np.sign(goal.upper[row] - totals[row]))
+    best = reduction.usage(row, totals)
     while True:
         aims = {row: direction}
-        if row in ledger.wholes and np.isfinite(best):
-            aims[ledger.whole_row[row]] = direction * (ledger.limits[row - 1].bound - best)
+        if row in reduction.wholes and np.isfinite(best):
+            aims[reduction.whole_row[row]] = direction * (reduction.limits[row - 1].rhs - best)
         try:
-            found = ledger.usage(row, engine.maximise(free.aiming(aims)).totals)
+            found = reduction.usage(row, engine.maximise(free.aiming(aims)).totals)
         except UnboundedError:  # a ratio that only improves by circling longer
             return best
-        if row not in ledger.wholes or direction * (found - best) <= 1e-12 * abs(best):
+        if row not in reduction.wholes or direction * (found - best) <= 1e-12 * abs(best):
             return found
         if np.isnan(found):
             return best

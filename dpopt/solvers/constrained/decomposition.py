@@ -10,47 +10,30 @@ While no mixture meets the limits the same loop minimises their violation, and t
 is the only ground for calling them infeasible.
 """
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from dpopt.algorithms.budget import Budget, Stop
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import ConvergenceError
-from dpopt.solvers.constrained.arena import Arena, Column, Priced
 from dpopt.solvers.constrained.goals import ROUNDING, Goal, NoPolicyError, Outcome
+from dpopt.solvers.constrained.problem import Column, ConstrainedProblem, Priced
 from dpopt.solvers.constrained.simplex import Simplex
 from dpopt.solvers.lp.highs import typical
 
-MAX_ITERATIONS = 20_000
+MAX_SUBPROBLEMS = 20_000  # unless told otherwise
 EXACT_STATES = 2_000  # up to here every subproblem goes straight to policy iteration
 NEAR = 1e-4  # and so it does once the relative gap is this small
 MISSED = 1e-8  # of a row's size: the most by which rounding may excuse missing its limit
 KEPT = 200  # columns, from one goal to the next
 
 
-class Budget:
-    """The time and the subproblems that one call of `solve` may use up."""
-
-    def __init__(self, seconds: float | None = None, iterations: int | None = None) -> None:
-        self.seconds = np.inf if seconds is None else seconds
-        self.iterations, self.started = iterations or MAX_ITERATIONS, time.perf_counter()
-
-    @property
-    def left(self) -> float:
-        return max(0.0, self.started + self.seconds - time.perf_counter())
-
-    def ended(self, iterations: int) -> str | None:
-        if iterations >= self.iterations:
-            return f"reached its limit of {self.iterations:,} iterations"
-        return None if self.left else f"reached its time limit of {self.seconds:g} s"
-
-
 class StoppedError(ConvergenceError):
     """A budget ran out. `outcome` meets the limits, if any mixture so far did."""
 
-    def __init__(self, why: str, outcome: Outcome | None) -> None:
+    def __init__(self, why: Stop, outcome: Outcome | None) -> None:
         super().__init__(f"The decomposition {why}.")
         self.why, self.outcome = why, outcome
 
@@ -100,10 +83,14 @@ class Decomposition:
     accuracy = 16 * ROUNDING
 
     def __init__(
-        self, arena: Arena, seeds: Iterable[Column] = (), *, exact: bool | None = None
+        self,
+        problem: ConstrainedProblem,
+        seeds: Iterable[Column] = (),
+        *,
+        exact: bool | None = None,
     ) -> None:
-        self.arena, self.iterations = arena, 0
-        self.exact = exact or arena.model.states <= EXACT_STATES or arena.acyclic
+        self.problem, self.iterations = problem, 0
+        self.exact = exact or problem.model.states <= EXACT_STATES or problem.acyclic
         self.columns: list[Column] = []
         self.totals: list[Floats] = []
         self.gross: list[Floats] = []
@@ -111,10 +98,10 @@ class Decomposition:
             self._add(column)
 
     def _add(self, column: Column) -> None:
-        flows = column.flows(self.arena.model.pairs)
+        flows = column.flows(self.problem.model.pairs)
         self.columns.append(column)
-        self.totals.append(self.arena.rows @ flows)
-        self.gross.append(self.arena.sizes @ flows)
+        self.totals.append(self.problem.rows @ flows)
+        self.gross.append(self.problem.sizes @ flows)
 
     def _generate(self, aims: Floats, prices: Floats, gap: float | None) -> Priced:
         """Warm-started from the pool's best policy. A gap allows an answer that is only close."""
@@ -122,10 +109,12 @@ class Decomposition:
         known = zip(self.columns, self.totals, strict=True)
         worth = [-np.inf if column.ray else float(weights @ totals) for column, totals in known]
         warm = self.columns[int(np.argmax(worth))].choice if worth else None
-        priced = self.arena.best(weights, warm, None if self.exact or not gap else gap / 100, gross)
+        priced = self.problem.best(
+            weights, warm, None if self.exact or not gap else gap / 100, gross
+        )
         self.iterations += 1
         if priced.column.ray and not self.columns:
-            self._add(self.arena.best(0 * weights).column)
+            self._add(self.problem.best(0 * weights).column)
         self._add(priced.column)
         return priced
 
@@ -137,9 +126,9 @@ class Decomposition:
         self.totals, self.gross = [self.totals[k] for k in kept], [self.gross[k] for k in kept]
 
     def maximise(self, goal: Goal, tol: float = 0.0, budget: Budget | None = None) -> Outcome:
-        budget, first = budget or Budget(), self.iterations
+        budget, first = budget or Budget(None, MAX_SUBPROBLEMS), self.iterations
         if not self.columns:
-            size = float(np.abs(goal.weights @ self.arena.rows).mean())
+            size = float(np.abs(goal.weights @ self.problem.rows).mean())
             self._generate(goal.weights, 0 * goal.weights, size)
         self._thin()
         master, gap = _Master(self, goal), np.inf
@@ -159,8 +148,9 @@ class Decomposition:
                 short = master.simplex.violation - gap - noise
                 if not feasible and short > max(gap, 0.0) and short > priced.error():
                     raise NoPolicyError(outcome.prices)
+            budget.show(self.iterations - first, "gap", gap)
             if ended:
-                found = outcome.mixed(self.arena, outcome.parts) if feasible else None
+                found = outcome.mixed(self.problem, outcome.parts) if feasible else None
                 raise StoppedError(ended, found)
             if master.optimise() and gap > noise:
                 gap = gap if feasible == master.simplex.feasible else np.inf
@@ -177,7 +167,7 @@ class Decomposition:
 
     def _past_rounding(self, stuck: _Master) -> _Master:
         """For when there is neither a better column nor a proof that the limits are infeasible."""
-        goal, outcome, rows = stuck.goal, stuck.outcome(), self.arena.rows
+        goal, outcome, rows = stuck.goal, stuck.outcome(), self.problem.rows
         sizes = outcome.gross + [typical(rows[[row]].data) for row in range(rows.shape[0])]
         if (goal.excess(outcome.totals) <= MISSED * sizes).all():
             if (goal.excess(outcome.totals) <= 0).all():  # a cycle gets no credit for its rounding
@@ -196,10 +186,10 @@ class Decomposition:
 
     def _finish(self, goal: Goal, outcome: Outcome) -> Outcome:
         """The mixture that needs no benefit of the doubt, if there is one as good."""
-        chosen = Decomposition(self.arena, [column for _, column in outcome.parts])
+        chosen = Decomposition(self.problem, [column for _, column in outcome.parts])
         strict = _Master(chosen, goal, credit=0.0)
         strict.optimise()
         other = strict.outcome()
         loss = goal.weights @ (outcome.totals - other.totals)
         good = strict.simplex.feasible and loss <= 4 * ROUNDING * outcome.size(goal)
-        return outcome.mixed(self.arena, (other if good else outcome).parts)
+        return outcome.mixed(self.problem, (other if good else outcome).parts)

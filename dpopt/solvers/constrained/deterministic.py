@@ -18,14 +18,14 @@ import highspy
 import numpy as np
 import scipy.sparse as sp
 
+from dpopt.algorithms.budget import Budget, Stop
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import reachable
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.solvers.constrained.arena import Column
-from dpopt.solvers.constrained.decomposition import Budget
 from dpopt.solvers.constrained.goals import Goal, Outcome
-from dpopt.solvers.constrained.ledger import Ledger
-from dpopt.solvers.constrained.realise import CLOSE
+from dpopt.solvers.constrained.problem import Column
+from dpopt.solvers.constrained.recovery import CLOSE
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.whole import WholeProgram
 from dpopt.solvers.lp import highs
 from dpopt.solvers.lp.highs import Status
@@ -37,37 +37,44 @@ MARGIN = 1e-6  # added to such bounds
 GAP = 1e-8  # of the objective's gross amount
 
 
-class Search(NamedTuple):
+class SearchResult(NamedTuple):
     best: Evaluation | None
     bound: float  # no deterministic policy that meets the limits earns more
     nodes: int
     method: str = "milp"
-    failure: str | None = None
+    failure: Stop | None = None
 
 
 class BranchAndBound:
     """`relaxed` is the optimum over all policies, priced."""
 
-    def __init__(self, ledger: Ledger, relaxed: Outcome, tol: float | None, budget: Budget) -> None:
+    def __init__(
+        self, reduction: ConstrainedReduction, relaxed: Outcome, tol: float | None, budget: Budget
+    ) -> None:
         assert relaxed.priced is not None
-        self.ledger, self.arena, self.relaxed, self.budget = ledger, ledger.arena, relaxed, budget
+        self.reduction, self.problem, self.relaxed, self.budget = (
+            reduction,
+            reduction.problem,
+            relaxed,
+            budget,
+        )
         self.fill = relaxed.priced.column.choice
-        self.tol = tol or GAP * (relaxed.gross[0] or highs.typical(self.arena.rows[[0]].data))
-        goal, room = ledger.goal, 1e-7 * relaxed.gross  # so that no tolerance shuts a policy out
+        self.tol = tol or GAP * (relaxed.gross[0] or highs.typical(self.problem.rows[[0]].data))
+        goal, room = reduction.goal, 1e-7 * relaxed.gross  # so that no tolerance shuts a policy out
         self.goal = Goal(goal.weights, goal.lower - room, goal.upper + room)
         self.best: Evaluation | None = None
         self.value, self.bound, self.nodes = -np.inf, float(relaxed.totals[0]), 0
 
-    def solve(self, known: Iterable[Column]) -> Search:
+    def solve(self, known: Iterable[Column]) -> SearchResult:
         """`known` policies may give a floor under the objective, which tightens every cap."""
         for column in known:
-            totals = self.arena.rows @ column.flows(self.arena.model.pairs)
+            totals = self.problem.rows @ column.flows(self.problem.model.pairs)
             hopeful = totals[0] > self.value and (self.goal.excess(totals) <= 0).all()
             if hopeful and not column.ray:
                 self._try(column.choice)
         if self._branch():
-            return Search(self.best, self.value, self.nodes, "branch_and_bound")
-        if self.best is None and self.arena.circling.any():  # a guessed cap may find a first one
+            return SearchResult(self.best, self.value, self.nodes, "branch_and_bound")
+        if self.best is None and self.problem.circling.any():  # a guessed cap may find a first one
             least, caps = self._flow_ranges()
             self._search(least, np.minimum(caps, 1e3 * self.relaxed.flows.sum()))
         self.goal = self.goal.bounding(0, self.value - 10 * self.tol)
@@ -75,10 +82,10 @@ class BranchAndBound:
 
     def _branch(self) -> bool:
         """Best bound first. True if that settles the matter."""
-        arena, pairs = self.arena, self.arena.model.pairs
-        program, order = WholeProgram(arena, self.budget), count(1)
+        problem, pairs = self.problem, self.problem.model.pairs
+        program, order = WholeProgram(problem, self.budget), count(1)
         program.bound(self.goal)
-        reward, scale = self.goal.weights @ arena.rows, program.scales[0]
+        reward, scale = self.goal.weights @ problem.rows, program.scales[0]
         waiting: list[tuple[float, int, tuple[Ints, ...]]] = [(-self.bound, 0, ())]
         while waiting and -waiting[0][0] > self.value + self.tol:
             self.bound, (_, _, bans) = min(self.bound, -waiting[0][0]), heapq.heappop(waiting)
@@ -102,10 +109,10 @@ class BranchAndBound:
 
     def _split(self, flows: Floats, allowed: Mask) -> list[Ints]:
         """One state's pairs in two parts. `flows` has a row for each block of the program."""
-        model, owner = self.arena.model, self.arena.graph.owner
+        model, owner = self.problem.model, self.problem.graph.owner
         score = np.where(flows[0] > 0, 1 + flows[0], flows[-1] / (1 + flows[-1]))
         choice = dyn.best_pairs(model, np.where(allowed, score, -np.inf))
-        minor = flows[0] * (self.arena.weights(choice) == 0)
+        minor = flows[0] * (self.problem.weights(choice) == 0)
         if minor.max() > 1e-9:  # neighbouring actions tend to be alike, so cut between the two
             second = int(minor.argmax())
             own = np.flatnonzero(owner == owner[second])
@@ -117,7 +124,7 @@ class BranchAndBound:
         if not open_states.any():
             return []
         doubt = np.bincount(
-            owner, flows.sum(axis=0) * (self.arena.weights(choice) == 0), model.states
+            owner, flows.sum(axis=0) * (self.problem.weights(choice) == 0), model.states
         )
         state = int(np.where(open_states, doubt, -1.0).argmax())
         own = np.flatnonzero(owner == state)
@@ -125,16 +132,16 @@ class BranchAndBound:
 
     def _visited(self, choice: Ints) -> Mask:
         """The states whose actions decide what a policy comes to."""
-        arena, chain = self.arena, dyn.follow(self.arena.model, choice)
-        circling = False if arena.group is None else arena.group >= 0
-        return reachable(chain, arena.start + circling) & (choice >= 0)
+        problem, chain = self.problem, dyn.follow(self.problem.model, choice)
+        circling = False if problem.group is None else problem.group >= 0
+        return reachable(chain, problem.start + circling) & (choice >= 0)
 
     def _flow_ranges(self) -> tuple[Floats, Floats]:
         """The least flow through each state, and the most through each variable of the program."""
-        arena, pairs, owner = self.arena, self.arena.model.pairs, self.arena.graph.owner
-        program = WholeProgram(arena, self.budget)
+        problem, pairs, owner = self.problem, self.problem.model.pairs, self.problem.graph.owner
+        program = WholeProgram(problem, self.budget)
         program.bound(self.goal)
-        least, caps = np.zeros(arena.model.states), np.full(program.width, np.inf)
+        least, caps = np.zeros(problem.model.states), np.full(program.width, np.inf)
 
         def most(reward: Floats) -> float:
             if program.run(reward) != Status.kOptimal:
@@ -146,16 +153,16 @@ class BranchAndBound:
             within = np.flatnonzero(counted)
             caps[within] = np.minimum(caps[within], most(1.0 * counted))
 
-        room = most(self.goal.weights @ arena.rows / program.scales[0])
+        room = most(self.goal.weights @ problem.rows / program.scales[0])
         if (room := room - self.value / program.scales[0]) < np.inf:
             losses = -np.array(program.highs.getSolution().col_dual[: program.width])
             np.divide(room, losses, out=caps, where=losses > MARGIN)
         if program.width > pairs:
-            cap(np.append(np.zeros(pairs, bool), ~arena.graph.end_components()[1]))
-        cap(~arena.circling)
-        if arena.circling.any():
-            cap(~arena.graph.end_components(arena.sizes.sum(axis=0) == 0)[1])
-        choosing = np.flatnonzero(np.diff(arena.model.offsets) > 1)
+            cap(np.append(np.zeros(pairs, bool), ~problem.graph.end_components()[1]))
+        cap(~problem.circling)
+        if problem.circling.any():
+            cap(~problem.graph.end_components(problem.sizes.sum(axis=0) == 0)[1])
+        choosing = np.flatnonzero(np.diff(problem.model.offsets) > 1)
         for state in choosing if len(choosing) <= RANGED_STATES else ():
             cap(owner == state)
             least[state] = max(-most(-1.0 * (owner == state)), 0.0)
@@ -163,68 +170,70 @@ class BranchAndBound:
 
     def _program(self, least: Floats, caps: Floats) -> tuple[WholeProgram, int]:
         """With the position of its first binary variable."""
-        arena, pairs = self.arena, self.arena.model.pairs
-        program = WholeProgram(arena, self.budget)
+        problem, pairs = self.problem, self.problem.model.pairs
+        program = WholeProgram(problem, self.budget)
         program.bound(self.goal)
         mip, first = program.highs, program.highs.getNumCol()
         mip.addVars(pairs, np.zeros(pairs), np.ones(pairs))
         binary = np.arange(first, first + pairs, dtype=np.int32)
         mip.changeColsIntegrality(pairs, binary, np.full(pairs, highspy.HighsVarType.kInteger))
-        choosing = dyn.selector(arena.graph.owner, arena.model.states).T.tocsr()
-        choosing = choosing[~dyn.terminals(arena.model)]
+        choosing = dyn.selector(problem.graph.owner, problem.model.states).T.tocsr()
+        choosing = choosing[~dyn.terminals(problem.model)]
         highs.add_rows(mip, choosing @ dyn.selector(binary, first + pairs), 1.0, 1.0)
         linked = np.flatnonzero(np.isfinite(caps))
         opened = dyn.selector(binary[linked % pairs], first + pairs, caps[linked])
         highs.add_rows(mip, dyn.selector(linked, first + pairs) - opened, -np.inf, 0.0)
-        needed = np.flatnonzero(least[arena.graph.owner])
-        floors = dyn.selector(binary[needed], first + pairs, least[arena.graph.owner[needed]])
+        needed = np.flatnonzero(least[problem.graph.owner])
+        floors = dyn.selector(binary[needed], first + pairs, least[problem.graph.owner[needed]])
         highs.add_rows(mip, dyn.selector(needed, first + pairs) - floors, 0.0, np.inf)
         mip.setOptionValue("mip_rel_gap", 0.0)
         mip.setOptionValue("mip_abs_gap", self.tol / program.scales[0] / 2)
         mip.setOptionValue("mip_feasibility_tolerance", 1e-8)
         return program, first
 
-    def _search(self, least: Floats, caps: Floats) -> Search:
-        arena, (program, first) = self.arena, self._program(least, caps)
+    def _search(self, least: Floats, caps: Floats) -> SearchResult:
+        problem, (program, first) = self.problem, self._program(least, caps)
         mip, scale, bound = program.highs, program.scales[0], self.bound
         for _ in range(MAX_CUTS):
             mip.clearSolver()
-            status = program.run(self.goal.weights @ arena.rows / scale)
+            status = program.run(self.goal.weights @ problem.rows / scale)
             self.nodes += max(mip.getInfo().mip_node_count, 1)
             if status == Status.kInfeasible:
-                return Search(self.best, self.value, self.nodes)
+                return SearchResult(self.best, self.value, self.nodes)
             if status in (Status.kOptimal, Status.kTimeLimit):
                 bound = min(bound, scale * mip.getInfo().mip_dual_bound)
             if (found := mip.getSolution()).value_valid:
                 values = np.array(found.col_value)
-                choice = dyn.best_pairs(arena.model, values[first:])
-                for variant in self._variants(choice, values[: arena.model.pairs]):
+                choice = dyn.best_pairs(problem.model, values[first:])
+                for variant in self._variants(choice, values[: problem.model.pairs]):
                     self._try(variant)
                     if self.value >= bound - self.tol:
-                        return Search(self.best, bound, self.nodes)
+                        return SearchResult(self.best, bound, self.nodes)
             if status != Status.kOptimal:
                 why = f"ended as {mip.modelStatusToString(status).lower()!r}"
-                return Search(self.best, bound, self.nodes, failure=self.budget.ended(0) or why)
+                return SearchResult(
+                    self.best, bound, self.nodes, failure=self.budget.ended() or Stop(why)
+                )
             self._cut_off(mip, first, choice)
-        return Search(
-            self.best, bound, self.nodes, failure=f"gave up after {MAX_CUTS} rounds of cuts"
+        return SearchResult(
+            self.best, bound, self.nodes, failure=Stop(f"gave up after {MAX_CUTS} rounds of cuts")
         )
 
     def _variants(self, choice: Ints, flows: Floats) -> Iterator[Ints]:
         """The program chooses at random where it sends no flow, so first try sensible choices."""
-        graph = self.arena.graph
+        graph = self.problem.graph
         used = graph.having(flows > 1e-9)
         yield np.where(used, choice, self.fill)
-        if self.arena.recurrent:
+        if self.problem.recurrent:
             towards = graph.approach(used, np.ones(len(flows), bool))
             yield np.where(towards >= 0, towards, choice)
         yield choice
 
     def _try(self, choice: Ints) -> None:
-        ledger = self.ledger
-        result = evaluate_policy(ledger.question, ledger.policy(self.arena.weights(choice)))
-        value, allowed = ledger.question.mdp.sign * result.objective, CLOSE * self.relaxed.gross
-        if value > self.value + self.tol / 100 and ledger.meets(result, ledger.goal, allowed):
+        reduction = self.reduction
+        result = evaluate_policy(reduction.question, reduction.policy(self.problem.weights(choice)))
+        value, allowed = reduction.question.mdp.sign * result.objective, CLOSE * self.relaxed.gross
+        if value > self.value + self.tol / 100 and reduction.meets(result, reduction.goal, allowed):
             self.best, self.value = result, value
 
     def _cut_off(self, mip: highs.Highs, first: int, choice: Ints) -> None:

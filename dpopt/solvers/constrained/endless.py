@@ -10,51 +10,53 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Ints, Mask
-from dpopt.core.criteria import Total
-from dpopt.core.criteria.balance import outflow
+from dpopt.core.criteria.lp_data import outflow
 from dpopt.core.labels import show
 from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
-from dpopt.solvers.constrained.arena import Arena
 from dpopt.solvers.constrained.goals import Goal
+from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.lp import highs
 
 
-def stopping_arena(arena: Arena, goal: Goal, question: Question) -> tuple[Arena, Ints, Mask]:
+def stopping_problem(
+    problem: ConstrainedProblem, goal: Goal, question: Question
+) -> tuple[ConstrainedProblem, Ints, Mask]:
     """An arena whose every state can stop. Also each pair's origin, and the model's free pairs."""
-    model, graph, criterion = arena.model, arena.graph, question.criterion
-    assert isinstance(criterion, Total)
+    model, graph, criterion = problem.model, problem.graph, question.criterion
     group, free = np.full(model.states, -1), np.zeros(model.pairs, bool)
-    if not criterion.must_stop and arena.circling.any():
+    if not criterion.must_stop and problem.circling.any():
         counted = (goal.weights != 0) | np.isfinite(goal.lower) | np.isfinite(goal.upper)
-        group, free = graph.end_components(arena.circling & (counted @ arena.sizes == 0))
-        _refuse_endless(arena, goal, free, question)
+        group, free = graph.end_components(problem.circling & (counted @ problem.sizes == 0))
+        _refuse_endless(problem, goal, free, question)
     safe, usable = graph.surely_reaching(dyn.terminals(model) | (group >= 0))
-    if (doomed := ~safe & (arena.start > 0)).any():
+    if (doomed := ~safe & (problem.start > 0)).any():
         raise InfeasibleError(
             f"The request is infeasible: from state {show(question.mdp.states[doomed.argmax()])} "
             "no policy is sure to stop, so none has finite totals. Choose another start, or use "
             "dp.Average() or a discount."
         )
-    return *arena.stopping(usable, group), free
+    return *problem.stopping(usable, group), free
 
 
-def _refuse_endless(arena: Arena, goal: Goal, free: Mask, question: Question) -> None:
+def _refuse_endless(
+    problem: ConstrainedProblem, goal: Goal, free: Mask, question: Question
+) -> None:
     """Look for a circulation, not a free one, that neither loses nor works against a limit."""
     lower = np.where(np.isfinite(goal.lower) | (goal.weights > 0), 0.0, -np.inf)
     upper = np.where(np.isfinite(goal.upper), 0.0, np.inf)
-    harms = sp.vstack([-arena.rows[lower == 0], arena.rows[upper == 0]], format="csr")
-    cycling = arena.circling & arena.in_reach
+    harms = sp.vstack([-problem.rows[lower == 0], problem.rows[upper == 0]], format="csr")
+    cycling = problem.circling & problem.in_reach
     while (cycling & ~free).any():  # a row that only harms needs no arithmetic
         certain = (harms < 0) @ cycling.astype(float) == 0
         if not (harmful := cycling & (certain.astype(float) @ (harms > 0) > 0)).any():
             break
-        cycling = arena.graph.end_components(cycling & ~harmful)[1]
+        cycling = problem.graph.end_components(cycling & ~harmful)[1]
     if not (cycling & ~free).any():
         return
     harms = harms[:, cycling]
     scales = [highs.typical(harms[[k]].data) for k in range(harms.shape[0])]
-    balance = outflow(arena.model)[cycling].T
+    balance = outflow(problem.model)[cycling].T
     matrix = sp.vstack([balance, sp.diags_array(1 / np.array(scales)) @ harms])
     floor = np.repeat([0.0, -np.inf], [balance.shape[0], len(scales)])
     program = highs.load(matrix, floor, np.zeros(len(floor)), np.ones(cycling.sum()))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.solvers.constrained.arena import Arena, Column, Priced
+from dpopt.solvers.constrained.problem import Column, ConstrainedProblem, Priced
 
 ROUNDING = 2.0**-42  # of a row's gross amount: what computing a policy's total may get wrong
 
@@ -63,15 +63,17 @@ class Outcome:
     priced: Priced | None = None  # the solution at these prices, if that is known
 
     @staticmethod
-    def of(arena: Arena, flows: Floats, prices: Floats) -> "Outcome":
-        return Outcome(flows, arena.rows @ flows, arena.sizes @ flows, prices)
+    def of(problem: ConstrainedProblem, flows: Floats, prices: Floats) -> "Outcome":
+        return Outcome(flows, problem.rows @ flows, problem.sizes @ flows, prices)
 
-    def mixed(self, arena: Arena, parts: Sequence[tuple[float, Column]]) -> "Outcome":
+    def mixed(
+        self, problem: ConstrainedProblem, parts: Sequence[tuple[float, Column]]
+    ) -> "Outcome":
         """With the flows of this mixture."""
-        flows = np.zeros(arena.model.pairs)
+        flows = np.zeros(problem.model.pairs)
         for weight, column in parts:
             flows += weight * column.flows(len(flows))
-        return replace(Outcome.of(arena, flows, self.prices), parts=parts, priced=self.priced)
+        return replace(Outcome.of(problem, flows, self.prices), parts=parts, priced=self.priced)
 
     def size(self, goal: Goal) -> float:
         """Of the Lagrangian's terms."""
@@ -85,8 +87,8 @@ class NoPolicyError(Exception):
         self.prices = prices
 
 
-class Engine(Protocol):
-    arena: Arena
+class Maximiser(Protocol):
+    problem: ConstrainedProblem
     accuracy: float  # of totals, relative to their gross amounts
 
     def maximise(self, goal: Goal) -> Outcome:

@@ -16,13 +16,13 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.long_run import LongRun
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
-from dpopt.solvers.constrained.arena import Arena
 from dpopt.solvers.constrained.decomposition import Decomposition
+from dpopt.solvers.constrained.entry import EntryProblem
 from dpopt.solvers.constrained.goals import ROUNDING, Goal, NoPolicyError
-from dpopt.solvers.constrained.ledger import Ledger
 from dpopt.solvers.constrained.open_bound import ceiling, is_comparison, multipliers
-from dpopt.solvers.constrained.realise import Mixture, Realiser, in_proportion
-from dpopt.solvers.constrained.settling import Settling
+from dpopt.solvers.constrained.problem import ConstrainedProblem
+from dpopt.solvers.constrained.recovery import Mixture, PolicyRecovery, in_proportion
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.solution import Limited
 from dpopt.solvers.lp import programs
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
@@ -62,20 +62,20 @@ class OpenSolution(Limited):
 
 
 def solve_open(
-    ledger: Ledger,
-    problem: programs.Program,
+    reduction: ConstrainedReduction,
+    program: programs.Program,
     occupancy: cp.Variable,
     to_flows: sp.csr_array,
     solver: str | None,
     scale: float,
 ) -> OpenSolution:
-    """`problem` has the balance first and then the limits; its objective was divided by `scale`."""
-    started, arena, sides = time.perf_counter(), ledger.arena, problem.constraints[1:]
-    name = _run(problem, solver)
-    most = ceiling(problem, occupancy, arena, to_flows)
+    """`program` has the balance first and then the limits; its objective was divided by `scale`."""
+    started, problem, sides = time.perf_counter(), reduction.problem, program.constraints[1:]
+    name = _run(program, solver)
+    most = ceiling(program, occupancy, problem, to_flows)
     flows = to_flows @ np.maximum(occupancy.value, 0.0)
-    for mixture in _readings(arena, flows):
-        found = [chance * f for chance, w in mixture if (f := arena.flows(w)) is not None]
+    for mixture in _readings(problem, flows):
+        found = [chance * f for chance, w in mixture if (f := problem.flows(w)) is not None]
         real = np.sum(found, 0)
         if (
             len(found) == len(mixture)
@@ -92,16 +92,16 @@ def solve_open(
             f"No stationary policy or mixture was found that has the occupancy which {name} "
             "proposed, and so meets the constraints from the start. Try a discount, or rescale."
         )
-    result = evaluate_policy(ledger.question, ledger.mixture(mixture))
-    better = 1.0 if isinstance(problem.objective, cp.Maximize) else -1.0
+    result = evaluate_policy(reduction.question, reduction.mixture(mixture))
+    better = 1.0 if isinstance(program.objective, cp.Maximize) else -1.0
     rows = [_row(side, better * scale) for side in sides]
-    for row, limit in enumerate(ledger.limits, 1):
-        usage, whole = result.measure(limit.quantity), ledger.whole(row, arena.rows @ real)
+    for row, limit in enumerate(reduction.limits, 1):
+        usage, whole = result.measure(limit.quantity), reduction.whole(row, problem.rows @ real)
         slack, price = rows[row - 1][3:]
-        rows[row - 1] = [str(limit), usage, limit.bound, slack / (whole or 1.0), price * whole]
+        rows[row - 1] = [str(limit), usage, limit.rhs, slack / (whole or 1.0), price * whole]
     table = pd.DataFrame(rows, columns=LIMIT_COLUMNS[:5]).reindex(columns=LIMIT_COLUMNS)
-    optimum = scale * float(problem.objective.value)
-    iterations = int(problem.solver_stats.num_iters or 0)
+    optimum = scale * float(program.objective.value)
+    iterations = int(program.solver_stats.num_iters or 0)
     run = Run(f"cvxpy with {name}", None, iterations, time.perf_counter() - started)
     # A trace too much usage may put the objective above the optimum, by its price.
     priced = [side for side in sides if multipliers(side).any()]
@@ -111,21 +111,21 @@ def solve_open(
     return OpenSolution(result, table, optimum, run, bound)
 
 
-def _run(problem: programs.Program, solver: str | None) -> str:
-    if not problem.is_dcp():
+def _run(program: programs.Program, solver: str | None) -> str:
+    if not program.is_dcp():
         raise ModelError(
             "cvxpy cannot see that this program is convex. Maximise a concave objective or "
             "minimise a convex one, and write each constraint as convex <= concave."
         )
-    parts = [problem.objective.expr, *(a for side in problem.constraints for a in side.args)]
-    straight = all(part.is_pwl() for part in parts) and all(map(is_comparison, problem.constraints))
+    parts = [program.objective.expr, *(a for side in program.constraints for a in side.args)]
+    straight = all(part.is_pwl() for part in parts) and all(map(is_comparison, program.constraints))
     name = str(solver or (cp.HIGHS if straight else cp.CLARABEL)).upper()
     try:
-        programs.run(problem, name)
+        programs.run(program, name)
     except ConvergenceError:
-        if problem.status == cp.INFEASIBLE:
+        if program.status == cp.INFEASIBLE:
             raise InfeasibleError(f"{name} finds the constraints infeasible.") from None
-        if problem.status == cp.UNBOUNDED:
+        if program.status == cp.UNBOUNDED:
             raise ModelError(f"{name} finds the objective unbounded.") from None
         raise ConvergenceError(
             f"{name} could not solve the program. Rescale its terms, or name another solver."
@@ -158,28 +158,30 @@ def _row(side: Any, per_dual: float) -> list[Any]:
     return [text, right, left, slack + 0.0, -price + 0.0]
 
 
-def _readings(arena: Arena, flows: Floats) -> Iterator[Mixture]:
+def _readings(problem: ConstrainedProblem, flows: Floats) -> Iterator[Mixture]:
     """An interior-point method leaves traces of flow everywhere, so try without them first."""
-    fill = arena.best(np.eye(1, arena.rows.shape[0])[0] * (not arena.circling.any())).column.choice
+    fill = problem.best(
+        np.eye(1, problem.rows.shape[0])[0] * (not problem.circling.any())
+    ).column.choice
     for trace in (ACCURACY / 10, 0.0):
         cleared = np.where(flows > trace * flows.max(), flows, 0.0)
-        yield [(1.0, weights := in_proportion(arena, cleared, fill))]
-        if arena.recurrent:
-            yield from _settled(arena, weights, cleared)
+        yield [(1.0, weights := in_proportion(problem, cleared, fill))]
+        if problem.recurrent:
+            yield from _settled(problem, weights, cleared)
 
 
-def _settled(arena: Arena, weights: Floats, flows: Floats) -> Iterator[Mixture]:
+def _settled(problem: ConstrainedProblem, weights: Floats, flows: Floats) -> Iterator[Mixture]:
     """Ways to end up in each recurrent class with the probability that the flows give it."""
-    label = LongRun(arena.chain(weights)).label[arena.graph.owner]
+    label = LongRun(problem.chain(weights)).label[problem.graph.owner]
     rows = dyn.selector(label + 1, label.max() + 2, 1.0 * (label >= 0)).T.tocsr()
     shares = rows @ flows / (rows @ flows).sum()
     for passing in (False, True):
-        way = Settling.into(replace(arena, rows=rows), weights, flows, passing)
+        way = EntryProblem.into(replace(problem, rows=rows), weights, flows, passing)
         for room in (0.0, ACCURACY) if way else ():
             assert way is not None
             goal = Goal(0 * shares, np.where(shares > 0, shares - room, -np.inf), shares + np.inf)
             with suppress(NoPolicyError):
-                outcome = Decomposition(way.arena).maximise(goal)
-                mixture: Sequence[Any] = Realiser(way.arena, goal, outcome).policy() or ()
+                outcome = Decomposition(way.problem).maximise(goal)
+                mixture: Sequence[Any] = PolicyRecovery(way.problem, goal, outcome).policy() or ()
                 if mixture:
                     yield [(chance, way.lift(rule)) for chance, rule in mixture]

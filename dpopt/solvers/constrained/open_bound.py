@@ -18,8 +18,8 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import ConvergenceError
-from dpopt.solvers.constrained.arena import Arena
 from dpopt.solvers.constrained.goals import ROUNDING
+from dpopt.solvers.constrained.problem import ConstrainedProblem
 
 INSIDE = 1e-14  # of the largest flow: how far z is kept from 0, where an entropy has no tangent
 
@@ -37,13 +37,13 @@ def multipliers(side: Any) -> Floats:
 
 
 def ceiling(
-    problem: cp.Problem, occupancy: cp.Variable, arena: Arena, to_flows: sp.csr_array
+    program: cp.Problem, occupancy: cp.Variable, problem: ConstrainedProblem, to_flows: sp.csr_array
 ) -> float:
     """Of the objective as a maximum, just after solving; infinite if there is no proof."""
-    if len(problem.variables()) > 1:  # dynamic programming has no say over the user's variables
+    if len(program.variables()) > 1:  # dynamic programming has no say over the user's variables
         return np.inf
-    lagrangian = problem.objective.expr * (1 if isinstance(problem.objective, cp.Maximize) else -1)
-    for side in problem.constraints[1:]:
+    lagrangian = program.objective.expr * (1 if isinstance(program.objective, cp.Maximize) else -1)
+    for side in program.constraints[1:]:
         if (prices := multipliers(side)).any():
             lagrangian -= cp.sum(cp.multiply(prices, side.expr))
     found = occupancy.value
@@ -63,14 +63,14 @@ def ceiling(
     squares = to_flows.sum(axis=1) ** 2
     reward = np.divide(to_flows @ slope, squares, np.zeros(len(squares)), where=squares > 0)
     rounding = ROUNDING * (abs(height) + np.abs(slope) @ point)
-    return height - slope @ point + _most(arena, reward) + rounding
+    return height - slope @ point + _most(problem, reward) + rounding
 
 
-def _most(arena: Arena, reward: Floats) -> float:
+def _most(problem: ConstrainedProblem, reward: Floats) -> float:
     """No policy earns more of this reward from the start."""
-    count, used = arena.rows.shape[0], arena.start > 0
+    count, used = problem.rows.shape[0], problem.start > 0
     try:
-        _, answer, error = arena.with_row(reward).best(np.eye(1, count + 1, count)[0])
-        return np.inf if answer is None else arena.start[used] @ answer.worth[used] + error()
+        _, answer, error = problem.with_row(reward).best(np.eye(1, count + 1, count)[0])
+        return np.inf if answer is None else problem.start[used] @ answer.worth[used] + error()
     except ConvergenceError:
         return np.inf

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from dpopt.algorithms.budget import Budget, Stop
 from dpopt.algorithms.equations.problem import RELATIVE
 from dpopt.core.labels import show
 from dpopt.errors import ModelError
-from dpopt.solvers.constrained.decomposition import Budget, Decomposition, StoppedError
+from dpopt.solvers.constrained.decomposition import Decomposition, StoppedError
 from dpopt.solvers.constrained.goals import Goal, Outcome
-from dpopt.solvers.constrained.ledger import Ledger
-from dpopt.solvers.constrained.realise import Mixture, Realiser
+from dpopt.solvers.constrained.recovery import Mixture, PolicyRecovery
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.constrained.whole import WholeProgram
 from dpopt.solvers.lp.endings import InconclusiveError
@@ -24,15 +25,17 @@ LP_ACCURACY = 1e-4  # of the Lagrangian's size; HiGHS further off than this solv
 class Solver:
     """An engine that tries the whole program first if that suits, and else decomposes."""
 
-    def __init__(self, ledger: Ledger, method: str = "auto", budget: Budget | None = None) -> None:
-        self.ledger, self.arena, self.method = ledger, ledger.arena, method
-        self.decomposition = Decomposition(self.arena, exact=method == "policy_iteration")
-        count = len(ledger.limits)
+    def __init__(
+        self, reduction: ConstrainedReduction, method: str = "auto", budget: Budget | None = None
+    ) -> None:
+        self.reduction, self.problem, self.method = reduction, reduction.problem, method
+        self.decomposition = Decomposition(self.problem, exact=method == "policy_iteration")
+        count = len(reduction.limits)
         # Columns are needed by the square of the limits, whereas HiGHS hardly notices them.
-        many = count > 3 and self.arena.model.states <= 20 * count**2
+        many = count > 3 and self.problem.model.states <= 20 * count**2
         self.whole = None
         if method == "dual_lp" or (method == "auto" and many):
-            self.whole = WholeProgram(self.arena, budget)
+            self.whole = WholeProgram(self.problem, budget)
         self.by_whole = many and self.whole is not None  # for every goal after the first
         self.accuracy = (WholeProgram if self.by_whole else Decomposition).accuracy
 
@@ -56,11 +59,11 @@ class Solver:
         except StoppedError as stop:
             if (partial := stop.outcome) is None or partial.priced is None:
                 raise
-            mixture = Realiser(self.arena, goal, partial).mixture(partial)
+            mixture = PolicyRecovery(self.problem, goal, partial).mixture(partial)
             if mixture is None:
                 raise
             return Optimum(self, goal, partial, mixture, stop.why)
-        if (mixture := Realiser(self.arena, goal, outcome, allowed).policy()) is None:
+        if (mixture := PolicyRecovery(self.problem, goal, outcome, allowed).policy()) is None:
             raise self._unattained(outcome)
         return Optimum(self, goal, outcome, mixture)
 
@@ -77,7 +80,7 @@ class Solver:
             return None
         finally:
             self.whole.budget = Budget()
-        priced = self.arena.best(goal.weights - outcome.prices)
+        priced = self.problem.best(goal.weights - outcome.prices)
         outcome = replace(outcome, priced=priced)
         gap, size = (
             abs(Optimum(self, goal, outcome, []).ceiling - outcome.totals[0]),
@@ -89,13 +92,13 @@ class Solver:
                 "too ill-conditioned for its tolerances. Try method 'decomposition'."
             )
         if gap <= (tol or RELATIVE * size) / 2:
-            realiser = Realiser(self.arena, goal, outcome, close=self.whole.accuracy)
+            realiser = PolicyRecovery(self.problem, goal, outcome, close=self.whole.accuracy)
             if (rule := realiser.rule(outcome.flows)) is not None:
                 return Optimum(self, goal, outcome, [(1.0, rule.weights)])
         return None
 
     def _unattained(self, outcome: Outcome) -> ModelError:
-        mdp = self.ledger.question.mdp
+        mdp = self.reduction.question.mdp
         cycles = [column.visits for _, column in outcome.parts if column.ray]
         where = f", through state {show(mdp.states[cycles[0].argmax()])}," if cycles else ""
         return ModelError(
@@ -112,13 +115,13 @@ class Optimum:
     goal: Goal
     outcome: Outcome  # priced
     mixture: Mixture
-    failure: str | None = None
+    failure: Stop | None = None
 
     @cached_property
     def ceiling(self) -> float:
         """The Lagrangian bound: the best policy's priced total, plus the price of the limits."""
-        arena, priced, prices = self.engine.arena, self.outcome.priced, self.outcome.prices
+        problem, priced, prices = self.engine.problem, self.outcome.priced, self.outcome.prices
         if priced is None or priced.answer is None:
             return np.inf
-        used = arena.start > 0
-        return float(arena.start[used] @ priced.answer.worth[used]) + self.goal.charge(prices)
+        used = problem.start > 0
+        return float(problem.start[used] @ priced.answer.worth[used]) + self.goal.charge(prices)

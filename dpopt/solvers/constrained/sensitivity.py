@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.solvers.constrained.goals import Engine, Goal, Outcome
+from dpopt.solvers.constrained.goals import Goal, Maximiser, Outcome
 from dpopt.solvers.lp.highs import typical
 
 FAR = 1e6  # times a row's size: where a cycle that can be repeated at will is cut short
@@ -22,7 +22,7 @@ class Point(NamedTuple):
     outcome: Outcome
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """The slope on one side of a point, and where it ends."""
 
     slope: float
@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 class Curve:
     """The best objective against one row's total, with the other rows held to their bounds."""
 
-    def __init__(self, engine: Engine, goal: Goal, row: int) -> None:
+    def __init__(self, engine: Maximiser, goal: Goal, row: int) -> None:
         self.engine, self.goal, self.row = engine, goal.bounding(row), row
 
     def solve(self, goal: Goal) -> Point:
@@ -71,16 +71,16 @@ def chord(first: Point, second: Point) -> float:
     return (second.value - first.value) / (second.usage - first.usage)
 
 
-def piece(engine: Engine, goal: Goal, outcome: Outcome, row: int, direction: float) -> Piece:
+def piece(engine: Maximiser, goal: Goal, outcome: Outcome, row: int, direction: float) -> Segment:
     """Of the optimum as a function of this row's bound, going up (+1) or down (-1) from it."""
     lower, upper, price = goal.lower[row], goal.upper[row], float(outcome.prices[row])
     here = Point(float(lower if np.isfinite(lower) else upper), float(outcome.totals[0]), outcome)
     relaxing, endless = np.isinf(lower if direction > 0 else upper), direction * np.inf
     if relaxing and price == 0:
-        return Piece(0.0, endless)
-    curve, rows = Curve(engine, goal, row), engine.arena.rows
+        return Segment(0.0, endless)
+    curve, rows = Curve(engine, goal, row), engine.problem.rows
     size = max(float(outcome.gross[row]), abs(here.usage), typical(rows[[row]].data))
-    if engine.arena.circling.any():
+    if engine.problem.circling.any():
         curve.goal = goal.bounding(row, here.usage - FAR * size, here.usage + FAR * size)
 
     def further() -> Iterator[Point]:
@@ -91,7 +91,7 @@ def piece(engine: Engine, goal: Goal, outcome: Outcome, row: int, direction: flo
 
     there = next((point for point in further() if curve.apart(here, point, direction)), None)
     if there is None:
-        return Piece(0.0, endless) if relaxing else Piece(-endless, here.usage)
+        return Segment(0.0, endless) if relaxing else Segment(-endless, here.usage)
     while (nearer := curve.above(here, there)) is not None:
         there = nearer
     slope, width = chord(here, there), abs(there.usage - here.usage)
@@ -99,5 +99,7 @@ def piece(engine: Engine, goal: Goal, outcome: Outcome, row: int, direction: flo
         if abs(slope - known) * width <= 4 * curve.noise(slope, here, there):
             slope = known
             break
-    unending = (relaxing and slope == 0) or (engine.arena.circling.any() and width > FAR * size / 2)
-    return Piece(slope, endless if unending else there.usage)
+    unending = (relaxing and slope == 0) or (
+        engine.problem.circling.any() and width > FAR * size / 2
+    )
+    return Segment(slope, endless if unending else there.usage)

@@ -16,8 +16,8 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.constraints import Limit
 from dpopt.errors import ConvergenceError
 from dpopt.solvers.constrained.goals import ROUNDING
-from dpopt.solvers.constrained.ledger import Ledger
 from dpopt.solvers.constrained.optimum import Optimum
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.sensitivity import piece
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import NotDefinedError
@@ -45,9 +45,9 @@ class Limited(Solution):
         rows = []
         for limit in self.limits:
             usage = self.measure(limit.quantity)
-            slack = (limit.bound - usage) * limit.side
+            slack = (limit.rhs - usage) * limit.side
             slack *= abs(slack) > 1e-9 * abs(usage)
-            rows.append([str(limit), usage, limit.bound, slack + 0.0])
+            rows.append([str(limit), usage, limit.rhs, slack + 0.0])
         table = pd.DataFrame(rows, columns=LIMIT_COLUMNS[:4]).reindex(columns=LIMIT_COLUMNS)
         if any(limit.period is not None for limit in self.limits):
             table["period"] = pd.array([limit.period for limit in self.limits], "Int64")
@@ -98,13 +98,15 @@ def _price(row: Any) -> str:
 class ConstrainedSolution(Limited):
     """What `solve` returns under limits."""
 
-    def __init__(self, result: Evaluation, ledger: Ledger, optimum: Optimum, run: Run) -> None:
-        super().__init__(result, ledger.limits, run, np.inf)
-        self.ledger, self.optimum, outcome = ledger, optimum, optimum.outcome
+    def __init__(
+        self, result: Evaluation, reduction: ConstrainedReduction, optimum: Optimum, run: Run
+    ) -> None:
+        super().__init__(result, reduction.limits, run, np.inf)
+        self.reduction, self.optimum, outcome = reduction, optimum, optimum.outcome
         assert outcome.priced is not None
         # The Lagrangian bound is above the optimum; a trace too much usage may put us above it.
         self.gap = abs(optimum.ceiling - self.mdp.sign * self.objective)
-        over = np.maximum(ledger.goal.excess(self.ledger.measured(result)), 0.0)
+        over = np.maximum(reduction.goal.excess(self.reduction.measured(result)), 0.0)
         rounding = 2 * ROUNDING * outcome.size(optimum.goal) + float(np.abs(outcome.prices) @ over)
         error = outcome.priced.error()
         self.error_bound = self.gap + error + result.error_bound + rounding
@@ -114,7 +116,7 @@ class ConstrainedSolution(Limited):
         )
 
     def _in_user_terms(self, row: int, price: float) -> float:
-        whole = self.ledger.whole(row, self.optimum.outcome.totals)
+        whole = self.reduction.whole(row, self.optimum.outcome.totals)
         return self.mdp.sign * float(price) * whole + 0.0
 
     @property
@@ -124,10 +126,10 @@ class ConstrainedSolution(Limited):
         return np.array([self._in_user_terms(k, prices[k]) for k in range(1, len(self.limits) + 1)])
 
     def _range(self, row: int) -> list[float]:
-        ledger, optimum = self.ledger, self.optimum
-        outcome, bound = optimum.outcome, self.limits[row - 1].bound
+        reduction, optimum = self.reduction, self.optimum
+        outcome, bound = optimum.outcome, self.limits[row - 1].rhs
         below, above = (piece(optimum.engine, optimum.goal, outcome, row, way) for way in (-1, 1))
-        whole, steady = ledger.whole(row, outcome.totals), ledger.fixed_whole(row) is not None
+        whole, steady = reduction.whole(row, outcome.totals), reduction.fixed_whole(row) is not None
         here = min(optimum.goal.lower[row], optimum.goal.upper[row], key=abs)
         # Where a ratio's denominator moves, its price changes all the time unless it is zero.
         ends = [
@@ -135,7 +137,7 @@ class ConstrainedSolution(Limited):
             for side in (below, above)
         ]
         if not steady:
-            usage = ledger.usage(row, outcome.totals)
+            usage = reduction.usage(row, outcome.totals)
             ends = [end if np.isinf(end) or end == bound else usage for end in ends]
         return [*(self._in_user_terms(row, side.slope) for side in (below, above)), *ends]
 
@@ -157,7 +159,7 @@ class ConstrainedSolution(Limited):
         `price_below` from `valid_from` up to the limit, and `price_above` from there to `valid_to`;
         the two differ only at a breakpoint. For a large model see `price_ranges`.
         """
-        work = self.ledger.arena.model.pairs * len(self.limits)
+        work = self.reduction.problem.model.pairs * len(self.limits)
         if not self.optimum.engine.by_whole:
             work *= len(self.limits) ** 2
         if "_ranges" in vars(self) or (work <= RANGED and self.converged):
@@ -168,21 +170,21 @@ class ConstrainedSolution(Limited):
     @cached_property
     def slack(self) -> Floats:
         """Each pair's v - Q, with the limited metrics charged at their shadow prices."""
-        ledger, outcome = self.ledger, self.optimum.outcome
+        reduction, outcome = self.reduction, self.optimum.outcome
         assert outcome.priced is not None
         if (answer := outcome.priced.answer) is None:
             raise NotDefinedError("The run stopped before it had prices, and so reduced costs.")
-        weights, arena = self.optimum.goal.weights - outcome.prices, ledger.arena
-        model = arena.priced(weights)
+        weights, problem = self.optimum.goal.weights - outcome.prices, reduction.problem
+        model = problem.priced(weights)
         gap, noise = dyn.advantages(model, answer.value)
-        noise += RELATIVE / 10 * (np.abs(weights) @ arena.sizes)
+        noise += RELATIVE / 10 * (np.abs(weights) @ problem.sizes)
         if answer.gain is not None:
             drift, level = gain_drift(model, answer.gain, model.reward)
             gap = np.where(
-                drift < -level - self.error_bound, -np.inf, gap - answer.gain[ledger.owner]
+                drift < -level - self.error_bound, -np.inf, gap - answer.gain[reduction.owner]
             )
         slack = np.where(gap < -4 * noise, -gap, 0.0)
-        slack = ledger.by_pair(slack, missing=np.inf) * ledger.time / ledger.unit
+        slack = reduction.by_pair(slack, missing=np.inf) * reduction.time / reduction.unit
         return np.where(self.flows > 0, 0.0, slack)
 
     @cached_property

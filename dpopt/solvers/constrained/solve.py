@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from dpopt.algorithms.budget import ROUNDED, Budget, Stop
 from dpopt.algorithms.equations.problem import RELATIVE
 from dpopt.core.constraints import Limit
 from dpopt.core.criteria import Criterion
 from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
 from dpopt.solvers.constrained.conflicts import explain
-from dpopt.solvers.constrained.decomposition import Budget, StoppedError
+from dpopt.solvers.constrained.decomposition import StoppedError
 from dpopt.solvers.constrained.deterministic import BranchAndBound
 from dpopt.solvers.constrained.goals import NoPolicyError
-from dpopt.solvers.constrained.ledger import Ledger
 from dpopt.solvers.constrained.optimum import METHODS, Solver
+from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.constrained.solution import ConstrainedSolution, DeterministicSolution, Limited
 from dpopt.solvers.lp.highs import SIMPLEX, typical
@@ -46,7 +47,7 @@ def explained(solver: Solver) -> Iterator[None]:
     try:
         yield
     except NoPolicyError as proof:
-        raise explain(solver.ledger, solver, proof.prices) from None
+        raise explain(solver.reduction, solver, proof.prices) from None
     except UnboundedError:
         raise ModelError(
             "The objective is unbounded: a cycle can be repeated at will, and no limit stands in "
@@ -66,29 +67,33 @@ def solve_constrained(
     deterministic: bool = False,
 ) -> Limited:
     budget = Budget(options.time_limit, options.max_iterations)
-    solution = solve_with(Solver(Ledger(question, limits), method, budget), options.tol, budget)
+    solution = solve_with(
+        Solver(ConstrainedReduction(question, limits), method, budget), options.tol, budget
+    )
     return _deterministic(solution, options, budget) if deterministic else solution
 
 
 def solve_with(solver: Solver, tol: float | None, budget: Budget) -> ConstrainedSolution:
-    ledger, method, question = solver.ledger, solver.method, solver.ledger.question
+    reduction, method, question = solver.reduction, solver.method, solver.reduction.question
     with explained(solver):
-        optimum = solver.optimum(ledger.goal, tol, budget)
+        optimum = solver.optimum(reduction.goal, tol, budget)
     name = "dual_lp" if solver.whole else "decomposition" if method == "auto" else method
     polishing = solver.decomposition.iterations if solver.whole else 0
-    result = evaluate_policy(question, ledger.mixture(optimum.mixture), tol and tol / 8)
+    result = evaluate_policy(question, reduction.mixture(optimum.mixture), tol and tol / 8)
     outcome = optimum.outcome
-    if not ledger.meets(result, ledger.goal.admitting(outcome.totals), RELATIVE * outcome.gross):
+    if not reduction.meets(
+        result, reduction.goal.admitting(outcome.totals), RELATIVE * outcome.gross
+    ):
         raise ConvergenceError("Rounding spoilt the policy: evaluated again, it breaks a limit.")
     run = Run(name, tol, solver.iterations, time.perf_counter() - budget.started, polishing)
     engines = [SIMPLEX] * bool(solver.whole) + ["decomposition"] * (
         not solver.whole or polishing > 0
     )
     run.engine = " + ".join(engines)
-    solution = ConstrainedSolution(result, ledger, optimum, run)
-    size = outcome.gross[0] + typical(ledger.arena.rows[[0]].data)
+    solution = ConstrainedSolution(result, reduction, optimum, run)
+    size = outcome.gross[0] + typical(reduction.problem.rows[[0]].data)
     rounded = not solution.error_bound <= (tol or LOOSEST * size)
-    _require(solution, "The decomposition", optimum.failure or "was stopped by rounding" * rounded)
+    _require(solution, "The decomposition", optimum.failure or (ROUNDED if rounded else None))
     return solution
 
 
@@ -97,7 +102,7 @@ def _deterministic(relaxed: ConstrainedSolution, options: Options, budget: Budge
         return DeterministicSolution(relaxed, relaxed, relaxed.run, relaxed.error_bound)
     if options.time_limit is None:
         budget = Budget(MILP_SECONDS)
-    search = BranchAndBound(relaxed.ledger, relaxed.optimum.outcome, options.tol, budget)
+    search = BranchAndBound(relaxed.reduction, relaxed.optimum.outcome, options.tol, budget)
     best, bound, nodes, method, failure = search.solve(
         column for _, column in relaxed.optimum.outcome.parts
     )
@@ -115,7 +120,7 @@ def _deterministic(relaxed: ConstrainedSolution, options: Options, budget: Budge
     return solution
 
 
-def _require(solution: Limited, who: str, failure: str | None) -> None:
+def _require(solution: Limited, who: str, failure: Stop | None) -> None:
     if failure:
         solution.converged = solution.run.converged = False
         raise ConvergenceError(

@@ -12,28 +12,28 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from dpopt.algorithms.budget import Budget
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Mask
 from dpopt.core.criteria import Average
-from dpopt.core.criteria.balance import Balance, outflow
 from dpopt.core.criteria.criterion import single_block
-from dpopt.solvers.constrained.arena import Arena, unlabelled
-from dpopt.solvers.constrained.decomposition import Budget
+from dpopt.core.criteria.lp_data import LPData, outflow
 from dpopt.solvers.constrained.goals import Goal, NoPolicyError, Outcome
+from dpopt.solvers.constrained.problem import ConstrainedProblem, unlabelled
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.lp import highs
 from dpopt.solvers.lp.endings import SolverAnswer, first_optimum
 from dpopt.solvers.lp.highs import Status
 
 
-def balance(arena: Arena) -> Balance:
+def lp_data(problem: ConstrainedProblem) -> LPData:
     """Its first rows are the arena's pairs."""
-    model = arena.model
-    if arena.recurrent:
-        return Average().balance(unlabelled(model))
-    matrix, acting = outflow(model, model.discount, model.leak), ~dyn.terminals(model)
+    model = problem.model
+    if problem.recurrent:
+        return Average().lp_data(unlabelled(model))
+    matrix, acting = outflow(model, model.discount, model.one_minus_discount), ~dyn.terminals(model)
     pairs = np.arange(model.pairs)
-    return single_block(matrix, model.reward, arena.graph.owner, pairs, np.flatnonzero(acting))
+    return single_block(matrix, model.reward, problem.graph.owner, pairs, np.flatnonzero(acting))
 
 
 class WholeProgram:
@@ -41,26 +41,26 @@ class WholeProgram:
 
     accuracy = 1e-9
 
-    def __init__(self, arena: Arena, budget: Budget | None = None) -> None:
-        self.arena, self.budget, self.iterations = arena, budget or Budget(), 0
-        system, count, pairs = balance(arena), arena.rows.shape[0], arena.model.pairs
+    def __init__(self, problem: ConstrainedProblem, budget: Budget | None = None) -> None:
+        self.problem, self.budget, self.iterations = problem, budget or Budget(), 0
+        system, count, pairs = lp_data(problem), problem.rows.shape[0], problem.model.pairs
         self.system, (self.width, self.first) = system, system.matrix.shape
-        self.scales = np.array([highs.typical(arena.rows[[k]].data) for k in range(count)])
+        self.scales = np.array([highs.typical(problem.rows[[k]].data) for k in range(count)])
         self.scales[1:] /= 100  # the tolerance is absolute, and limits should hold closely
-        rows = sp.diags_array(1 / self.scales) @ arena.rows
+        rows = sp.diags_array(1 / self.scales) @ problem.rows
         rows.resize(count, self.width)
         stretch = sp.hstack([sp.eye_array(count), -sp.eye_array(count)])
         self.stretches = np.arange(self.width, self.width + 2 * count, dtype=np.int32)
         caps = np.repeat([np.inf, 0.0], [self.width, 2 * count])
-        if arena.circling.any():
-            caps[:pairs][~arena.in_reach] = 0.0
+        if problem.circling.any():
+            caps[:pairs][~problem.in_reach] = 0.0
         self.caps = caps[: self.width]
-        supply = np.append(system.supply @ arena.start, np.zeros(count))
+        supply = np.append(system.supply @ problem.start, np.zeros(count))
         matrix = sp.block_array([[system.matrix.T, None], [rows, stretch]])
         self.highs = highs.load(matrix, supply, supply, caps)
 
-    def __reduce__(self) -> tuple[type, tuple[Arena]]:
-        return WholeProgram, (self.arena,)
+    def __reduce__(self) -> tuple[type, tuple[ConstrainedProblem]]:
+        return WholeProgram, (self.problem,)
 
     def bound(self, goal: Goal) -> None:
         for row, scale in enumerate(self.scales):
@@ -85,15 +85,15 @@ class WholeProgram:
 
     def _outcome(self, scale: float) -> Outcome:
         found = self.highs.getSolution()
-        flows = np.maximum(found.col_value[: self.arena.model.pairs], 0.0)
+        flows = np.maximum(found.col_value[: self.problem.model.pairs], 0.0)
         duals = np.array(found.row_dual[self.first :][: len(self.scales)])
-        return Outcome.of(self.arena, flows, scale * duals / self.scales)
+        return Outcome.of(self.problem, flows, scale * duals / self.scales)
 
     def _solve(self, goal: Goal) -> tuple[Status, Floats, float]:
         """Also returns the goal's reward, and the scale by which HiGHS got it divided."""
         self.bound(goal)
-        reward = goal.weights @ self.arena.rows
-        scale = highs.scale_of(reward, self.arena.graph.owner)
+        reward = goal.weights @ self.problem.rows
+        scale = highs.scale_of(reward, self.problem.graph.owner)
         return self.run(reward / scale), reward, scale
 
     def answer(self, goal: Goal) -> SolverAnswer:
@@ -122,7 +122,7 @@ class WholeProgram:
 
     def maximise(self, goal: Goal) -> Outcome:
         status, reward, scale = self._solve(goal)
-        if status == Status.kUnbounded and self.arena.circling.any():
+        if status == Status.kUnbounded and self.problem.circling.any():
             raise UnboundedError
         if status == Status.kOptimal:
             outcome = self._outcome(scale)
@@ -131,8 +131,8 @@ class WholeProgram:
         if status != Status.kTimeLimit and self.run(reward[:0], stretch=1.0) == Status.kOptimal:
             nearest = self._outcome(1.0)
             prices = _signed(nearest.prices, goal)
-            column, answer, error = self.arena.best(-prices)
-            least = prices @ (self.arena.rows @ column.flows(len(reward)))
+            column, answer, error = self.problem.best(-prices)
+            least = prices @ (self.problem.rows @ column.flows(len(reward)))
             margin = self.accuracy * np.abs(prices) @ nearest.gross
             if answer is not None and least - goal.charge(prices) > error() + margin:
                 raise NoPolicyError(prices)

@@ -15,8 +15,8 @@ import pandas as pd
 
 from dpopt.algorithms.backward_induction import backward_pass, by_periods
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.equations.total_reward import Transient
-from dpopt.algorithms.kernels.base import Dynamics, Floats
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
+from dpopt.algorithms.kernels.base import Floats, ModelArrays
 from dpopt.core import labels
 from dpopt.core.builders import graphs
 from dpopt.core.criteria import FiniteHorizon
@@ -96,7 +96,7 @@ def backward_induction(
     stages = [model._replace(reward=stage + on_arrival) for stage in rewards]
     last = np.where(ends, 0.0, paid if targets is None else -np.inf)
     if horizon is None:
-        problem = Transient(stages[0])
+        problem = TotalRewardProblem(stages[0])
         if not problem.acyclic or problem.graph.self_loops.any():
             _refuse_cycle(graph, targets)
         answer = backward_pass(problem, last)
@@ -135,7 +135,7 @@ def _network(
         np.zeros(len(heads)),
     )
     return Network(
-        graph, nodes, position, Dynamics(*arrays, float(discount), 1.0 - discount), sign
+        graph, nodes, position, ModelArrays(*arrays, float(discount), 1.0 - discount), sign
     ), attributes
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 from dpopt.algorithms.backward_induction import backward_pass
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.equations.problem import Answer
-from dpopt.algorithms.equations.total_reward import Transient
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.core import labels
 from dpopt.core.builders import graphs
 from dpopt.errors import ModelError
@@ -25,7 +25,7 @@ class Network(NamedTuple):
     graph: Any
     nodes: list[Hashable]
     position: dict[Hashable, int]
-    model: Dynamics
+    model: ModelArrays
     sign: float
 
     def edges(self) -> Iterator[graphs.Edge]:
@@ -41,8 +41,10 @@ class Network(NamedTuple):
 
     def edges_to_go(self) -> Ints:
         """The most edges on a path from each node. The graph must have no cycle."""
-        counting = self.model._replace(reward=np.ones(self.model.pairs), discount=1.0, leak=0.0)
-        return backward_pass(Transient(counting)).value.astype(int)
+        counting = self.model._replace(
+            reward=np.ones(self.model.pairs), discount=1.0, one_minus_discount=0.0
+        )
+        return backward_pass(TotalRewardProblem(counting)).value.astype(int)
 
 
 class Route(NamedTuple):
@@ -66,7 +68,7 @@ class Plan(Summarised):
         self._rewards, self._value, self._timed = rewards, answer.value, len(answer.value) > 1
         at, heads = network.position[source], network.model.indices
         self.objective = network.sign * float(self._value[0, at]) + 0.0
-        self.error_bound, self.path, self._pairs = answer.bound, [source], []
+        self.error_bound, self.path, self._pairs = answer.error_bound, [source], []
         for rule in answer.policy if self._timed else repeat(answer.policy):
             if (pair := rule.item(at)) < 0:
                 break

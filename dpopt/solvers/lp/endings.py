@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.core.criteria.balance import Balance
+from dpopt.core.criteria.lp_data import LPData
 from dpopt.errors import ConvergenceError
 
 
 class SolverAnswer(NamedTuple):
     """The point that a solver called optimal, as rewards, and untouched by anything else."""
 
-    balance: Balance
+    lp_data: LPData
     value: Floats  # by column of the balance system
     flow: Floats  # by row
     objective: float
@@ -24,7 +24,7 @@ class SolverAnswer(NamedTuple):
     @property
     def worth(self) -> Floats:
         """Each state's value or gain; NaN if the program has no variable for it."""
-        supply = self.balance.supply
+        supply = self.lp_data.supply
         return np.where(supply.sum(axis=0) > 0, self.value @ supply, np.nan)
 
 

@@ -17,7 +17,7 @@ NEGATED = "The objective is negated: the maximum is minus the minimum that a sol
 MPS_ROW = {"<=": "L", ">=": "G", "==": "E"}
 
 
-class Sheet(NamedTuple):
+class ProgramFile(NamedTuple):
     maximise: bool
     objective: Floats
     matrix: sp.csr_array
@@ -44,7 +44,7 @@ def _terms(names: list[str], columns: Any, weights: Any) -> Iterator[str]:
     return (f"   {'-' if w < 0 else '+'} {abs(w)!r} {names[column]}" for column, w in terms)
 
 
-def _lp(sheet: Sheet) -> Iterator[str]:
+def _lp(sheet: ProgramFile) -> Iterator[str]:
     matrix, columns = sheet.matrix, sheet.columns
     yield from ("Maximize" if sheet.maximise else "Minimize", " objective:")
     yield from _terms(columns, np.arange(len(columns)), sheet.objective)
@@ -61,7 +61,7 @@ def _lp(sheet: Sheet) -> Iterator[str]:
     yield "End"
 
 
-def _mps(sheet: Sheet) -> Iterator[str]:
+def _mps(sheet: ProgramFile) -> Iterator[str]:
     """Always a minimisation: CBC ignores a section that says otherwise, and GLPK refuses it."""
     matrix, rows = sheet.matrix.tocsc(), sheet.rows
     objective = 0.0 - sheet.objective if sheet.maximise else sheet.objective
@@ -83,7 +83,7 @@ def _mps(sheet: Sheet) -> Iterator[str]:
     yield "ENDATA"
 
 
-def write(sheet: Sheet, path: Location) -> Path:
+def write(sheet: ProgramFile, path: Location) -> Path:
     """The file appears whole or not at all."""
     path = as_path(path)
     if (lines := {".lp": _lp, ".mps": _mps}.get(path.suffix.lower())) is None:

@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.core.criteria.balance import Balance
+from dpopt.core.criteria.lp_data import LPData
 from dpopt.errors import ModelError
 from dpopt.solvers.lp.endings import InconclusiveError, NoOptimumError, OutOfTimeError
 from dpopt.solvers.lp.highs import HIGHS_OPTIONS, routes, typical
@@ -52,26 +52,26 @@ class Program(cp.Problem):
 
 
 def primal(
-    balance: Balance, amounts: Floats, supply: Floats, maximise: bool
+    lp_data: LPData, amounts: Floats, supply: Floats, maximise: bool
 ) -> tuple[Program, cp.Variable]:
     """d'Epenoux's program: the least value that no action's reward exceeds; mirrored for costs."""
     value = cp.Variable(len(supply), name="value")
     if maximise:
-        program = Program(cp.Minimize(supply @ value), [balance.matrix @ value >= amounts])
+        program = Program(cp.Minimize(supply @ value), [lp_data.matrix @ value >= amounts])
     else:
-        program = Program(cp.Maximize(supply @ value), [balance.matrix @ value <= amounts])
+        program = Program(cp.Maximize(supply @ value), [lp_data.matrix @ value <= amounts])
     return program.scaled("user_bound_scale", amounts), value
 
 
 def dual(
-    balance: Balance, amounts: Floats, supply: Floats, maximise: bool
+    lp_data: LPData, amounts: Floats, supply: Floats, maximise: bool
 ) -> tuple[Program, cp.Variable]:
     """The best flow that balances. Its constraint is written so that the multipliers are values."""
     flow = cp.Variable(len(amounts), name="occupancy", nonneg=True)
     if maximise:
-        program = Program(cp.Maximize(amounts @ flow), [balance.matrix.T @ flow - supply == 0])
+        program = Program(cp.Maximize(amounts @ flow), [lp_data.matrix.T @ flow - supply == 0])
     else:
-        program = Program(cp.Minimize(amounts @ flow), [supply - balance.matrix.T @ flow == 0])
+        program = Program(cp.Minimize(amounts @ flow), [supply - lp_data.matrix.T @ flow == 0])
     return program.scaled("user_objective_scale", amounts), flow
 
 

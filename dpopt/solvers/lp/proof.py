@@ -4,7 +4,7 @@ import highspy
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.core.criteria.balance import Balance
+from dpopt.core.criteria.lp_data import LPData
 from dpopt.solvers.lp import highs
 from dpopt.solvers.lp.shape import bandwidth
 
@@ -12,28 +12,28 @@ from dpopt.solvers.lp.shape import bandwidth
 FEW_STATES, FACTORING_WORK = 5_000, 1e9
 
 
-def basic_rows(balance: Balance, choice: Ints) -> Mask | None:
+def basic_rows(lp_data: LPData, choice: Ints) -> Mask | None:
     """The rows of each state's pair, by period if there are periods; None if they are no basis."""
     choice = np.atleast_2d(choice)
-    basic = np.concatenate([choice[b.period or 0, b.state] == b.pair for b in balance.rows])
-    return basic if basic.sum() == balance.matrix.shape[1] > 0 else None
+    basic = np.concatenate([choice[b.period or 0, b.state] == b.pair for b in lp_data.rows])
+    return basic if basic.sum() == lp_data.matrix.shape[1] > 0 else None
 
 
-def can_factor(balance: Balance, basic: Mask) -> bool:
-    size, triangular = balance.matrix.shape[1], balance.columns[0].period is not None
+def can_factor(lp_data: LPData, basic: Mask) -> bool:
+    size, triangular = lp_data.matrix.shape[1], lp_data.columns[0].period is not None
     small = triangular or size <= FEW_STATES
-    return small or size * bandwidth(balance.matrix[basic]) ** 2 <= FACTORING_WORK
+    return small or size * bandwidth(lp_data.matrix[basic]) ** 2 <= FACTORING_WORK
 
 
-def improvement(balance: Balance, basic: Mask, seconds: float) -> tuple[float, Floats] | None:
+def improvement(lp_data: LPData, basic: Mask, seconds: float) -> tuple[float, Floats] | None:
     """How much HiGHS gains over the basis, as a share of the objective, and the flows that do it.
 
     None if HiGHS has no verdict.
     """
-    supply = balance.from_every_state()
-    reward = balance.reward / highs.typical(balance.reward)
+    supply = lp_data.from_every_state()
+    reward = lp_data.reward / highs.typical(lp_data.reward)
     solver = highs.load(
-        balance.matrix.T, supply, supply, np.where(basic, np.inf, 0.0), presolve="off"
+        lp_data.matrix.T, supply, supply, np.where(basic, np.inf, 0.0), presolve="off"
     )
     start, status = highspy.HighsBasis(), highspy.HighsBasisStatus
     start.col_status = [status.kBasic if chosen else status.kLower for chosen in basic]

@@ -14,11 +14,11 @@ from dpopt.algorithms.equations.problem import RELATIVE, Answer
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.constraints import Expression, Ratio, Term
-from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon
-from dpopt.core.criteria.balance import outflow
+from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.criterion import Stage
+from dpopt.core.criteria.lp_data import outflow
 from dpopt.core.mdp import MDP
-from dpopt.core.measures import horizon, rates
+from dpopt.core.measures import rates
 from dpopt.core.parsing import as_quantity
 from dpopt.core.policy import MixedPolicy, Policy
 from dpopt.core.question import Question, ask
@@ -42,13 +42,16 @@ class Evaluation(Estimate, Summarised):
 
     @cached_property
     def stages(self) -> list[Stage]:
-        value = self._bias if isinstance(self.criterion, Average) else self.answer.value
+        value = self._bias if self.criterion.has_gain else self.answer.value
         return list(self.criterion.stages(self.mdp, value))
 
     @cached_property
     def _long_run(self) -> LongRun:
-        self._require(Average, "a bias, recurrent classes and a stationary distribution")
-        assert isinstance(self.criterion, Average)
+        self._require(
+            self.criterion.has_gain,
+            "Average",
+            "a bias and a long run",
+        )
         return LongRun(self.criterion.chain(self.policy))
 
     @cached_property
@@ -118,14 +121,14 @@ class Evaluation(Estimate, Summarised):
         """For each stage, its flows and the time spent in terminal states."""
         cuts = np.cumsum([stage.mdp.dynamics.pairs for stage in self.stages])[:-1]
         reach, spent = np.zeros(len(self.mdp.states)), []
-        if isinstance(self.criterion, Average | FiniteHorizon):
-            reach = self._shares if isinstance(self.criterion, Average) else self.question.start
+        if self.criterion.counts_rest:
+            reach = self._shares if self.criterion.has_gain else self.question.start
         for (mdp, _, _), flows in zip(self.stages, np.split(self.flows, cuts), strict=True):
             model = mdp.dynamics
             spent.append((flows, reach * dyn.terminals(model)))
-            if isinstance(self.criterion, FiniteHorizon):
+            if self.criterion.horizon:
                 moving = np.bincount(model.row_of_pair, flows, model.rows) @ dyn.row_matrix(model)
-                reach = self.criterion.discount * (moving + spent[-1][1])
+                reach = self.criterion.period_discount * (moving + spent[-1][1])
         return spent
 
     def measure(self, quantity: Any) -> float:
@@ -213,7 +216,7 @@ class Evaluation(Estimate, Summarised):
         }
         table = pd.DataFrame(actions, worth.index)
         table[str(worth.name)] = [number(value, self.error_bound) for value in worth]
-        if isinstance(self.criterion, Average):
+        if self.criterion.has_gain:
             table["bias"] = [number(value) for value in self.bias.iloc[shown]]
             table["share of time"] = [
                 f"{share:.4f}" for share in self.stationary_distribution.iloc[shown]
@@ -223,7 +226,7 @@ class Evaluation(Estimate, Summarised):
     def _most_visited(self, count: int) -> np.ndarray:
         """The first states; or, where the summary needs occupancies anyway, the busiest."""
         size = len(self.mdp.states)
-        if not (0 < count < size and (self.mdp.metrics or isinstance(self.criterion, Average))):
+        if not (0 < count < size and (self.mdp.metrics or self.criterion.has_gain)):
             return np.arange(min(count, size))
         owner = np.concatenate([stage.mdp.owner for stage in self.stages])
         visits = np.bincount(owner, self.flows, size)
@@ -237,12 +240,12 @@ class Evaluation(Estimate, Summarised):
         if self.parts:
             drawn = (f"policy {k} with probability {p:.6g}" for k, (p, _) in enumerate(self.parts))
             facts["mixture"] = f"draw once at the start: {', '.join(drawn)}"
-        elif isinstance(self.criterion, Average) and self._long_run.classes > 1:
+        elif self.criterion.has_gain and self._long_run.classes > 1:
             facts["recurrent classes"] = f"{self._long_run.classes:,}"
         if rule := policy_rule(self.policy):
             facts["rule"] = rule
         metrics = self.metrics.map(number)
-        if len(metrics) and isinstance(self.criterion, Discounted | FiniteHorizon):
+        if len(metrics) and self.criterion.takes_discount:
             unit = "period" if self.mdp.durations is None else "unit of time"
             metrics += self.metrics_per_period.map(lambda rate: f" ({rate:.6g} per {unit})")
         facts |= {f"metric {name}": text for name, text in metrics.items()}
@@ -254,7 +257,7 @@ class Evaluation(Estimate, Summarised):
                 f"The total is infinite in {endless:,} of {count:,} states, from which the process "
                 "need not stop. If it should end somewhere, list that state as terminal."
             )
-        if isinstance(self.criterion, FiniteHorizon):
+        if self.criterion.horizon:
             notes.append("The table is for the first period, period 0.")
         return Summary(self._title(), facts, [self._table(shown)], notes)
 
@@ -264,7 +267,7 @@ class Evaluation(Estimate, Summarised):
 
 def by_pair(question: Question, values: Floats, name: str) -> pd.Series:
     """Labelled by state and action, with the period first if there are periods."""
-    mdp, periods = question.mdp, horizon(question.criterion)
+    mdp, periods = question.mdp, question.criterion.horizon
     if periods is None:
         return pd.Series(values, mdp.pairs, name=name)
     empty = {t: pd.Series(0.0, mdp.at(t).pairs) for t in range(periods)}
@@ -329,4 +332,4 @@ def _expected_answer(parts: list[tuple[float, Answer]]) -> Answer:
 
     first = parts[0][1]
     gain = None if first.gain is None else expected("gain")
-    return Answer(expected("value"), first.policy, expected("bound"), gain)
+    return Answer(expected("value"), first.policy, expected("error_bound"), gain)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from dpopt.algorithms.equations.problem import Answer
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.core.criteria import Average, Criterion, FiniteHorizon
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
@@ -23,14 +22,14 @@ class Estimate:
     def __init__(self, question: Question, answer: Answer) -> None:
         self.question, self.answer = question, answer
         self.mdp, self.criterion = question.mdp, question.criterion
-        self.error_bound = float(answer.bound)
+        self.error_bound = float(answer.error_bound)
 
     def _by_state(self, values: Floats, name: str) -> pd.Series:
         return pd.Series(self.mdp.sign * values + 0.0, self.mdp.states, name=name)
 
-    def _require(self, kind: type[Criterion], what: str) -> None:
-        if not isinstance(self.criterion, kind):
-            raise NotDefinedError(f"Only dp.{kind.__name__} has {what}; this is {self.criterion}.")
+    def _require(self, holds: Any, owner: str, what: str) -> None:
+        if not holds:
+            raise NotDefinedError(f"Only dp.{owner} has {what}; this is {self.criterion}.")
 
     @property
     def _worth(self) -> Floats:
@@ -45,13 +44,13 @@ class Estimate:
     @property
     def gain(self) -> pd.Series:
         """The long-run average from each state."""
-        self._require(Average, "a gain")
+        self._require(self.criterion.has_gain, "Average", "a gain")
         return self.value
 
     @property
     def value_by_period(self) -> pd.DataFrame:
         """A row for each period, and a last one that holds the terminal value."""
-        self._require(FiniteHorizon, "values by period")
+        self._require(self.criterion.horizon, "FiniteHorizon", "values by period")
         periods = pd.RangeIndex(len(self.answer.value), name="period")
         return pd.DataFrame(self.mdp.sign * self.answer.value + 0.0, periods, self.mdp.states)
 
@@ -79,7 +78,7 @@ class Iterate(Estimate):
     @property
     def relative_value(self) -> pd.Series:
         """The method's current estimate of the bias, up to a constant."""
-        self._require(Average, "relative values")
+        self._require(self.criterion.has_gain, "Average", "relative values")
         return self._by_state(self.answer.value, "relative_value")
 
     def __repr__(self) -> str:

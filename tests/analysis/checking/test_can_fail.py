@@ -9,10 +9,10 @@ import scipy.sparse as sp
 
 import dpopt as dp
 from benchmarks import workloads
-from dpopt.algorithms.equations.total_reward import Transient
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.analysis.checking import attempts
 from dpopt.core.criteria import discounted
-from dpopt.core.criteria.balance import Balance
+from dpopt.core.criteria.lp_data import LPData
 from dpopt.solvers import options
 from dpopt.solvers.constrained import whole
 from tests import oracle
@@ -72,7 +72,7 @@ def check(request):
 
 def spoil_programs(monkeypatch, check, spoil):
     """Only the linear programs get the spoilt system; dynamic programming is left alone."""
-    owner, name = (whole, "balance") if check.limits else (type(check.criterion), "balance")
+    owner, name = (whole, "lp_data") if check.limits else (type(check.criterion), "lp_data")
     honest = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *given: spoil(honest(*given)))
 
@@ -98,10 +98,10 @@ def assert_program_blamed(report):
 
 @pytest.mark.parametrize("factor", [1 + 5e-6, 0.5, -1])
 def test_a_wrong_matrix(check, factor, monkeypatch):
-    def spoil(balance):
-        matrix = sp.csr_array(balance.matrix, copy=True)
+    def spoil(lp_data):
+        matrix = sp.csr_array(lp_data.matrix, copy=True)
         matrix.data[matrix.data < 0] *= factor
-        return replace(balance, matrix=matrix)
+        return replace(lp_data, matrix=matrix)
 
     spoil_programs(monkeypatch, check, spoil)
     assert_program_blamed(check())
@@ -110,8 +110,8 @@ def test_a_wrong_matrix(check, factor, monkeypatch):
 def test_a_wrong_supply(check, monkeypatch):
     if check.limits:
         spoil_programs(monkeypatch, check, lambda lp: replace(lp, supply=lp.supply * 1.0001))
-    honest = Balance.from_every_state
-    monkeypatch.setattr(Balance, "from_every_state", lambda self: honest(self) * 1.0001)
+    honest = LPData.from_every_state
+    monkeypatch.setattr(LPData, "from_every_state", lambda self: honest(self) * 1.0001)
     assert_program_blamed(check())
 
 
@@ -155,7 +155,7 @@ def test_a_wrong_limit(name, monkeypatch):
 def test_a_wrong_clock_that_every_method_shares(check, monkeypatch):
     kind = type(check.criterion)
     if kind is dp.FiniteHorizon:
-        skewed = {"discount": 0.90005, "leak": 0.09995}
+        skewed = {"discount": 0.90005, "one_minus_discount": 0.09995}
         monkeypatch.setattr(kind, "_discounted", lambda _, model: model._replace(**skewed))
     elif kind is dp.Discounted:
         other, honest = (
@@ -194,7 +194,7 @@ def test_the_row_has_the_solver_s_own_numbers(monkeypatch):
 
 def test_a_method_that_claims_too_much(monkeypatch):
     def hasty(problem, settings):
-        yield next(options.value_iteration(problem, settings))._replace(bound=0.0)
+        yield next(options.value_iteration(problem, settings))._replace(error_bound=0.0)
 
     entry = options.METHODS["value_iteration"]._replace(steps=hasty)
     monkeypatch.setitem(options.METHODS, "value_iteration", entry)
@@ -203,7 +203,9 @@ def test_a_method_that_claims_too_much(monkeypatch):
 
 def test_a_mistake_that_all_iterative_methods_share(monkeypatch):
     def skewed(self, mdp, model):
-        return discounted.Reduction(Transient(model._replace(discount=0.8, leak=0.2)))
+        return discounted.Reduction(
+            TotalRewardProblem(model._replace(discount=0.8, one_minus_discount=0.2))
+        )
 
     monkeypatch.setattr(dp.Discounted, "reduction", skewed)
     report = dp.crosscheck(MDP, NINE, methods=["value_iteration", "policy_iteration"])
@@ -259,12 +261,12 @@ def test_interior_points_are_held_to_the_same_allowance(work, engine, criterion,
     report = dp.crosscheck(large(work), criterion, methods=[*BOTH, "primal_lp"])
     assert report.verdict.startswith("PASSED: all 3")
     assert set(report.table["engine"]) == {"dpopt", engine}
-    honest = type(criterion).smallest_balance
+    honest = type(criterion).smallest_lp_data
 
     def spoilt(self, mdp):
         return replace(system := honest(self, mdp), reward=system.reward * (1 + 1e-6))
 
-    monkeypatch.setattr(type(criterion), "smallest_balance", spoilt)
+    monkeypatch.setattr(type(criterion), "smallest_lp_data", spoilt)
     assert_program_blamed(dp.crosscheck(large(work), criterion, methods=BOTH))
 
 

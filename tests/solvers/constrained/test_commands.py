@@ -26,4 +26,4 @@ def test_frontier(capsys):
 
 def test_formulate(tmp_path):
     assert status("formulate", MODEL, "--limit", "blocking<=5%", "--out", tmp_path / "a.mps") == 0
-    assert read_back(tmp_path / "a.mps").getObjectiveValue() == pytest.approx(6.6106, abs=1e-4)
+    assert read_back(tmp_path / "a.mps").getObjectiveValue() == pytest.approx(-6.6106, abs=1e-4)

@@ -209,7 +209,7 @@ def test_larger_model_with_two_limits(criterion):
     assert abs(rough.objective - full.objective) <= rough.error_bound <= 1e-3 * abs(full.objective)
     for solution in (full, rough):
         assert solution.policy.to_frame()["state"].duplicated().sum() <= 2
-        assert all(solution.measure(k.quantity) <= k.bound * (1 + 1e-9) for k in limits)
+        assert all(solution.measure(k.quantity) <= k.rhs * (1 + 1e-9) for k in limits)
 
 
 def test_running_out_raises_with_a_policy_that_meets_the_limits(queue):
@@ -323,7 +323,7 @@ def test_prices_that_make_two_classes_tie_stretch_no_limit():
     limits = [mdp.metric("u") == -7.277009836728884, mdp.metric("v") <= -3.466841252658484]
     solution = dp.solve(mdp, dp.Average(), subject_to=limits)
     assert solution.objective == approx(0.936941922)
-    assert solution.metrics["u"] == approx(limits[0].bound)
+    assert solution.metrics["u"] == approx(limits[0].rhs)
 
 
 @pytest.mark.parametrize("need", [1.1, 4.33, 5.7, 7.3])

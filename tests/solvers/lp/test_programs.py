@@ -47,8 +47,8 @@ def test_both_programs_have_the_objective_as_their_optimum(seed, criterion, sign
 )
 def test_large_programs(work, solver, shared, criterion):
     mdp = dp.MDP.from_pairs(work.state, work.action, work.transitions, rewards=work.reward)
-    balance, best = criterion.smallest_balance(mdp), dp.solve(mdp, criterion)
-    assert (engines_for(balance)[0].solver, balance.rows[-1].kind == "shared") == (solver, shared)
+    lp_data, best = criterion.smallest_lp_data(mdp), dp.solve(mdp, criterion)
+    assert (engines_for(lp_data)[0].solver, lp_data.rows[-1].kind == "shared") == (solver, shared)
     for method in ("primal_lp", "dual_lp"):
         solution = dp.solve(mdp, criterion, method)
         np.testing.assert_allclose(solution.value, best.value, rtol=1e-7)
@@ -64,10 +64,10 @@ def test_another_solver_by_name():
 
 def test_highs_accepts_only_an_optimal_basis():
     mdp, criterion = dp.models.taxicab(), dp.Discounted(0.9)
-    balance = criterion.balance(mdp)
+    lp_data = criterion.lp_data(mdp)
     best, first = dp.solve(mdp, criterion).policy.choice, mdp.dynamics.offsets[:-1]
-    assert improvement(balance, basic_rows(balance, best), 10)[0] == 0
-    gained, flow = improvement(balance, basic_rows(balance, first), 10)
+    assert improvement(lp_data, basic_rows(lp_data, best), 10)[0] == 0
+    gained, flow = improvement(lp_data, basic_rows(lp_data, first), 10)
     assert gained > 0.1
     assert flow.nonzero()[0].tolist() == best.tolist()
 

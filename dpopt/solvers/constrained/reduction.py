@@ -8,30 +8,28 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import Graph
-from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.constraints import Expression, Limit, Ratio
-from dpopt.core.criteria import Average, FiniteHorizon, Total
-from dpopt.core.criteria.criterion import Stationary
-from dpopt.core.measures import horizon, rates
+from dpopt.core.measures import rates
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
-from dpopt.solvers.constrained.arena import Arena
-from dpopt.solvers.constrained.endless import stopping_arena
+from dpopt.solvers.constrained.endless import stopping_problem
 from dpopt.solvers.constrained.goals import Goal
+from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.results.evaluation import Evaluation
 
 
 def linear(limit: Limit) -> tuple[Expression, float]:
     """The limit as an expression and the bound on its terms. A ratio is multiplied out."""
-    quantity, bound = limit.quantity, limit.bound
+    quantity, bound = limit.quantity, limit.rhs
     if isinstance(quantity, Ratio):
         quantity, bound = quantity.numerator - bound * quantity.denominator, 0.0
     assert isinstance(quantity, Expression)
     return quantity, bound - quantity.constant
 
 
-class Ledger:
+class ConstrainedReduction:
     """Row k + 1 of the arena is limit k. After the limits come the ratios' denominators.
 
     A finite horizon has a copy of each state for each period. The user's pairs are numbered period
@@ -42,24 +40,12 @@ class Ledger:
     def __init__(self, question: Question, limits: Sequence[Limit]) -> None:
         self.question, self.limits = question, limits
         mdp, criterion = question.mdp, question.criterion
-        self.stages = [mdp.at(period) for period in range(horizon(criterion) or 1)]
+        self.stages = criterion.models(mdp)
         self.first_pair = np.cumsum([0, *(stage.dynamics.pairs for stage in self.stages)])
         self.time = np.resize(criterion.clock(mdp).time, self.first_pair[-1]).astype(float)
-        self.unit = np.ones(len(self.time))  # the occupancy that a flow of 1 stands for
+        model, self.origin, unit = criterion.stationary(mdp)
+        self.unit = unit * np.ones(len(self.time))  # the occupancy that a flow of 1 stands for
         self.free = np.zeros(len(self.time), bool)  # pairs on which to circle for ever
-        if isinstance(criterion, FiniteHorizon):
-            model = criterion.reduce(mdp).problem.model
-            inner = np.concatenate([dyn.with_rests(stage.dynamics)[1] for stage in self.stages])
-            self.origin: Ints = np.where(inner < 0, -1, np.cumsum(inner >= 0) - 1)
-        else:
-            assert isinstance(criterion, Stationary)
-            model, self.origin = criterion.dynamics(mdp), np.arange(mdp.dynamics.pairs)
-            if isinstance(criterion, Average):
-                model, self.origin = dyn.with_rests(model)
-            else:
-                self.unit = (
-                    self.time if isinstance(criterion, Total) else self.unit * self.time.min()
-                )
         self.owner = dyn.owners(model)
 
         ratios = {k: limit.quantity for k, limit in enumerate(limits, 1)}
@@ -69,11 +55,13 @@ class Ledger:
         rows = [sp.csr_array(model.reward[None]), *map(self.row, expressions)]
         start = np.zeros(model.states)
         start[: len(question.start)] = question.start
-        recurrent = isinstance(criterion, Average)
-        self.arena = Arena(model, start, sp.vstack(rows, format="csr"), recurrent)
-        if isinstance(criterion, Total):
-            self.arena, self.origin, self.free = stopping_arena(self.arena, self.goal, question)
-            self.owner = self.arena.graph.owner
+        recurrent = criterion.has_gain
+        self.problem = ConstrainedProblem(model, start, sp.vstack(rows, format="csr"), recurrent)
+        if criterion.may_circle:
+            self.problem, self.origin, self.free = stopping_problem(
+                self.problem, self.goal, question
+            )
+            self.owner = self.problem.graph.owner
         self._check_denominators()
 
     def row(self, expression: Expression) -> sp.csr_array:
@@ -109,14 +97,14 @@ class Ledger:
         limit, whole = self.limits[row - 1], self.whole(row, totals)
         if row not in self.wholes:
             return float(totals[row]) + linear(limit)[0].constant
-        return limit.bound + (float(totals[row]) - linear(limit)[1]) / whole if whole else np.nan
+        return limit.rhs + (float(totals[row]) - linear(limit)[1]) / whole if whole else np.nan
 
     def whole_range(self, row: int) -> tuple[float, float]:
         """The least and the greatest denominator that any policy has."""
         ends = []
         for sign in (-1.0, 1.0):
-            column = self.arena.best(self.goal.aiming({self.whole_row[row]: sign}).weights).column
-            totals = self.arena.rows @ column.flows(len(self.origin))
+            column = self.problem.best(self.goal.aiming({self.whole_row[row]: sign}).weights).column
+            totals = self.problem.rows @ column.flows(len(self.origin))
             ends.append(sign * np.inf if column.ray else self.whole(row, totals))
         return ends[0], ends[1]
 
@@ -129,7 +117,7 @@ class Ledger:
 
     def _check_denominators(self) -> None:
         for row, whole in self.wholes.items():
-            entries = self.arena.rows[[self.whole_row[row]]].data
+            entries = self.problem.rows[[self.whole_row[row]]].data
             if (entries < 0).any() or whole.constant < 0:
                 fault = "can be negative" * (self.whole_range(row)[0] < 0)
             else:
@@ -167,7 +155,7 @@ class Ledger:
             first = mdp.dynamics.offsets[mdp.owner] == np.arange(len(part))
             part = part + (first & (np.bincount(mdp.owner, part)[mdp.owner] == 0))  # doomed anyway
             rules.append(Policy.from_weights(mdp, part / np.bincount(mdp.owner, part)[mdp.owner]))
-        return TimedPolicy(rules) if horizon(self.question.criterion) else rules[0]
+        return TimedPolicy(rules) if self.question.criterion.horizon else rules[0]
 
     def mixture(self, parts: Sequence[tuple[float, Floats]]) -> Policy:
         policies = [(chance, self.policy(weights)) for chance, weights in parts]

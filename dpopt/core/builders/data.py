@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.algorithms.chains.dynamics import offsets_of
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.core import labels
 from dpopt.core.builders.rows import BadRowError, distinct_rows
 from dpopt.core.labels import show
@@ -22,7 +22,7 @@ ROUNDED_SLACK = 0.05  # normalize=True mends rounding, not a forgotten row
 FAULTS_SHOWN = 10
 
 
-class Bound(NamedTuple):
+class Truncation(NamedTuple):
     """A truncation that the model chose, not its user."""
 
     size: int
@@ -32,19 +32,21 @@ class Bound(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Parts:
+class ModelData:
     """A validated model. Arrays have an entry per state-action pair, grouped by state."""
 
     states: pd.Index
     action_labels: pd.Index
     action_codes: Ints
-    dynamics: Dynamics  # its rewards are the user's rewards, or minus the user's costs
+    dynamics: ModelArrays  # its rewards are the user's rewards, or minus the user's costs
     sense: Literal["max", "min"]
     metrics: Mapping[str, Floats] = field(default_factory=dict)
     durations: Floats | None = None
     continuous: bool = False  # built from rates: durations are exponential, amounts accrue
     start: Floats | None = None
-    bounds: Mapping[str, Bound] = field(default_factory=dict)  # by the parameter that sets each
+    truncations: Mapping[str, Truncation] = field(
+        default_factory=dict
+    )  # by the parameter that sets each
 
 
 def refuse(faults: Iterable[str], count: int, advice: str = "") -> NoReturn:
@@ -100,7 +102,7 @@ def assemble(
     normalize: bool = False,
     source: Callable[[Any], str] | None = None,
     borrowed: bool = True,
-) -> Parts:
+) -> ModelData:
     """Validate and copy a model given pair by pair, in any order.
 
     Pair i is action `action_labels[action_codes[i]]` in state `states[owner[i]]`, and moves by row
@@ -148,11 +150,11 @@ def assemble(
         if len(bad := np.flatnonzero(durations <= 0)):
             faults = (f"The duration of {name(pair)} is {durations[pair]:g}." for pair in bad)
             refuse(faults, len(bad), "Durations must be positive.")
-    return Parts(
+    return ModelData(
         states,
         action_labels,
         codes,
-        Dynamics(offsets, *arrays, reward),
+        ModelArrays(offsets, *arrays, reward),
         sense,
         {str(key): column(values, f"metric {key!r}") for key, values in named(metrics)},
         durations,

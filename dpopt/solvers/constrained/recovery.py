@@ -14,10 +14,10 @@ import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.solvers.constrained.arena import Arena
 from dpopt.solvers.constrained.decomposition import Decomposition
+from dpopt.solvers.constrained.entry import EntryProblem
 from dpopt.solvers.constrained.goals import Goal, NoPolicyError, Outcome
-from dpopt.solvers.constrained.settling import Settling
+from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.constrained.simplex import UnboundedError
 
 CLOSE = 1e-10  # of the gross amount: how far a policy may miss a limit or the objective
@@ -27,33 +27,40 @@ SEARCHES = 12  # for other optimal flows that join up the separate parts of thes
 Mixture = list[tuple[float, Floats]]  # probabilities, each with a policy's weights by pair
 
 
-class Rule(NamedTuple):
+class StationaryPolicy(NamedTuple):
     """A stationary policy."""
 
     weights: Floats
     flows: Floats
 
 
-def in_proportion(arena: Arena, flows: Floats, fill: Ints) -> Floats:
+def in_proportion(problem: ConstrainedProblem, flows: Floats, fill: Ints) -> Floats:
     """Each pair's share of its state's flow. States with none follow `fill`."""
-    owner = arena.graph.owner
-    through = np.bincount(owner, flows, arena.model.states)[owner]
-    weights = np.divide(flows, through, out=arena.weights(fill), where=through > 0)
-    if arena.group is not None and arena.rest is not None:
-        resting = np.isin(arena.group, arena.group[(arena.rest >= 0) & (flows[arena.rest] > 0)])
-        resting &= arena.rest >= 0
-        weights = np.where(resting[owner], arena.weights(arena.rest), weights)
+    owner = problem.graph.owner
+    through = np.bincount(owner, flows, problem.model.states)[owner]
+    weights = np.divide(flows, through, out=problem.weights(fill), where=through > 0)
+    if problem.group is not None and problem.rest is not None:
+        resting = np.isin(
+            problem.group, problem.group[(problem.rest >= 0) & (flows[problem.rest] > 0)]
+        )
+        resting &= problem.rest >= 0
+        weights = np.where(resting[owner], problem.weights(problem.rest), weights)
     return weights
 
 
-class Realiser:
+class PolicyRecovery:
     """Finds a policy for an outcome that has been priced, losing at most `tol` beyond rounding."""
 
     def __init__(
-        self, arena: Arena, goal: Goal, outcome: Outcome, tol: float = 0.0, close: float = CLOSE
+        self,
+        problem: ConstrainedProblem,
+        goal: Goal,
+        outcome: Outcome,
+        tol: float = 0.0,
+        close: float = CLOSE,
     ) -> None:
         assert outcome.priced is not None
-        self.arena, self.outcome, self.tol, self.close = arena, outcome, tol, max(close, CLOSE)
+        self.problem, self.outcome, self.tol, self.close = problem, outcome, tol, max(close, CLOSE)
         self.fill = outcome.priced.column.choice
         self.goal = goal.admitting(outcome.totals) if outcome.parts else goal
         self.floor = goal.weights @ outcome.totals - max(tol, self.close * outcome.size(goal))
@@ -67,7 +74,7 @@ class Realiser:
             tried.append(candidate)
         return next(filter(None, map(self.mixture, tried)), None)
 
-    def rule(self, flows: Floats) -> Rule | None:
+    def rule(self, flows: Floats) -> StationaryPolicy | None:
         """A stationary policy that randomises no more often than there are binding limits."""
         rule = self._stationary(flows)
         while rule is not None and (count := self._extra(rule).sum()) > self._binding(rule):
@@ -77,7 +84,7 @@ class Realiser:
 
     def mixture(self, outcome: Outcome) -> Mixture | None:
         """Its policies, each of which takes on the cycles that it is the first to touch."""
-        arena, pairs = self.arena, self.arena.model.pairs
+        problem, pairs = self.problem, self.problem.model.pairs
         points = [(chance, column) for chance, column in outcome.parts if not column.ray]
         flows = [column.flows(pairs) for _, column in points]
         for turns, cycle in outcome.parts:
@@ -85,10 +92,10 @@ class Realiser:
             if cycle.ray and touching:
                 flows[touching[0]] += cycle.flows(pairs) * turns / points[touching[0]][0]
         mixture = [
-            (chance, in_proportion(arena, flow, column.choice))
+            (chance, in_proportion(problem, flow, column.choice))
             for (chance, column), flow in zip(points, flows, strict=True)
         ]
-        real = [chance * f for chance, w in mixture if (f := arena.flows(w)) is not None]
+        real = [chance * f for chance, w in mixture if (f := problem.flows(w)) is not None]
         return (
             mixture
             if real and len(real) == len(mixture) and self._passes(np.sum(real, 0))
@@ -96,38 +103,41 @@ class Realiser:
         )
 
     def _passes(self, flows: Floats) -> bool:
-        totals, gross = self.arena.rows @ flows, self.arena.sizes @ flows
+        totals, gross = self.problem.rows @ flows, self.problem.sizes @ flows
         met = (self.goal.excess(totals) <= self.close * gross).all()
         return bool(met and self.goal.weights @ totals >= self.floor)
 
-    def _binding(self, rule: Rule) -> int:
-        totals, gross = self.arena.rows @ rule.flows, self.arena.sizes @ rule.flows
+    def _binding(self, rule: StationaryPolicy) -> int:
+        totals, gross = self.problem.rows @ rule.flows, self.problem.sizes @ rule.flows
         return int((self.goal.excess(totals) >= -10 * self.close * gross).sum())
 
-    def _extra(self, rule: Rule) -> Mask:
+    def _extra(self, rule: StationaryPolicy) -> Mask:
         """The pairs that are used besides each state's likeliest."""
-        likeliest = self.arena.weights(dyn.best_pairs(self.arena.model, rule.weights))
+        likeliest = self.problem.weights(dyn.best_pairs(self.problem.model, rule.weights))
         return (rule.weights > 0) & (likeliest == 0)
 
-    def _stationary(self, flows: Floats) -> Rule | None:
+    def _stationary(self, flows: Floats) -> StationaryPolicy | None:
         for weights in self._readings(flows):
-            if (real := self.arena.flows(weights)) is not None and self._passes(real):
-                return Rule(weights, real)
+            if (real := self.problem.flows(weights)) is not None and self._passes(real):
+                return StationaryPolicy(weights, real)
         return None
 
     def _readings(self, flows: Floats) -> Iterator[Floats]:
         """Policies that may have these flows."""
         cleared = np.where(flows > NEGLIGIBLE * flows.max(), flows, 0.0)
-        yield (weights := in_proportion(self.arena, cleared, self.fill))
+        yield (weights := in_proportion(self.problem, cleared, self.fill))
         if (cleared != flows).any():
-            yield (weights := in_proportion(self.arena, flows, self.fill))
-        if self.arena.recurrent and (way := Settling.into(self.arena, weights, flows)) is not None:
+            yield (weights := in_proportion(self.problem, flows, self.fill))
+        if (
+            self.problem.recurrent
+            and (way := EntryProblem.into(self.problem, weights, flows)) is not None
+        ):
             with suppress(NoPolicyError):
-                outcome = Decomposition(way.arena).maximise(self.goal)
-                if rule := Realiser(way.arena, self.goal, outcome).rule(outcome.flows):
+                outcome = Decomposition(way.problem).maximise(self.goal)
+                if rule := PolicyRecovery(way.problem, self.goal, outcome).rule(outcome.flows):
                     yield way.lift(rule.weights)
 
-    def _simpler(self, rule: Rule) -> Iterator[Floats]:
+    def _simpler(self, rule: StationaryPolicy) -> Iterator[Floats]:
         """Flows that may be as good as the rule's, on fewer of its pairs."""
         used, extra = rule.weights > 0, self._extra(rule)
         ranked = np.flatnonzero(extra & (rule.flows > 0))
@@ -136,11 +146,11 @@ class Realiser:
         while width < len(ranked):  # most of them matter too little to be missed
             kept = used.copy()
             kept[ranked[width:]] = False
-            yield from self._within(self.arena, kept, self.goal, self.tol / 2)
+            yield from self._within(self.problem, kept, self.goal, self.tol / 2)
             width = 4 * width + 4
-        yield from self._within(self.arena, used, self.goal)
+        yield from self._within(self.problem, used, self.goal)
         # What is left are ties. An objective drawn at random has one optimum, at a vertex.
-        totals, rng = self.arena.rows @ rule.flows, np.random.default_rng(0)
+        totals, rng = self.problem.rows @ rule.flows, np.random.default_rng(0)
         held = self.goal.admitting(totals)
         for row in np.flatnonzero(self.outcome.prices).tolist():
             held = held.bounding(row, totals[row], totals[row])
@@ -148,25 +158,27 @@ class Realiser:
             penalty = np.zeros(len(used))
             penalty[ranked] = rng.uniform(0.1, 1, len(ranked)) / (rule.flows[ranked] + NEGLIGIBLE)
             aim = goal.extended().aiming({len(totals): sign})
-            yield from self._within(self.arena.with_row(penalty), used, aim)
+            yield from self._within(self.problem.with_row(penalty), used, aim)
 
-    def _within(self, arena: Arena, kept: Mask, goal: Goal, tol: float = 0.0) -> Iterator[Floats]:
-        ends = dyn.terminals(arena.model)
-        if arena.circling.any() and (arena.graph.distances(ends, kept) < 0).any():
+    def _within(
+        self, problem: ConstrainedProblem, kept: Mask, goal: Goal, tol: float = 0.0
+    ) -> Iterator[Floats]:
+        ends = dyn.terminals(problem.model)
+        if problem.circling.any() and (problem.graph.distances(ends, kept) < 0).any():
             return
         with suppress(NoPolicyError, UnboundedError):
             flows = np.zeros(len(kept))
-            flows[kept] = Decomposition(arena.only(kept), exact=True).maximise(goal, tol).flows
+            flows[kept] = Decomposition(problem.only(kept), exact=True).maximise(goal, tol).flows
             yield flows
 
     def _candidates(self) -> Iterator[Outcome]:
         """The outcome, and then equally good ones that use more and more of the other pairs."""
-        arena, current = self.arena, self.outcome
+        problem, current = self.problem, self.outcome
         yield current
         row, goal = len(current.totals), self.goal.bounding(0, current.totals[0]).extended()
-        for _ in range(SEARCHES if arena.recurrent or arena.circling.any() else 0):
+        for _ in range(SEARCHES if problem.recurrent or problem.circling.any() else 0):
             seeds = [column for _, column in current.parts]
-            search = Decomposition(arena.with_row(1.0 * (current.flows == 0)), seeds)
+            search = Decomposition(problem.with_row(1.0 * (current.flows == 0)), seeds)
             try:
                 found = search.maximise(goal.aiming({row: 1.0}).bounding(row, upper=1.0), 1e-9)
             except NoPolicyError:
@@ -174,6 +186,6 @@ class Realiser:
             if found.totals[row] < 1e-6:
                 return
             parts = [(chance, column) for chance, column in found.parts if chance > 1e-9]
-            yield current.mixed(arena, parts)
+            yield current.mixed(problem, parts)
             halves = [(chance / 2, column) for chance, column in (*current.parts, *parts)]
-            yield (current := current.mixed(arena, halves))
+            yield (current := current.mixed(problem, halves))

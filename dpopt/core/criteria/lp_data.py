@@ -11,10 +11,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 
 
-class Block(NamedTuple):
+class LPBlock(NamedTuple):
     """A run of rows or of columns of M, and what they stand for.
 
     Rows are of kind "occupancy" or "transient" (the multichain program's second block). Columns
@@ -29,12 +29,12 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Balance:
+class LPData:
     matrix: sp.csr_array  # M
     reward: Floats  # r, to be maximised
     supply: sp.csr_array  # b = supply @ start; supply.T @ v is each state's value or gain
-    rows: list[Block]
-    columns: list[Block]
+    rows: list[LPBlock]
+    columns: list[LPBlock]
 
     def from_every_state(self) -> Floats:
         """The b that starts a unit of flow in every state, and in every period."""
@@ -72,13 +72,13 @@ class Balance:
         return np.concatenate(periods)
 
     @staticmethod
-    def split(blocks: list[Block], vector: np.ndarray) -> list[np.ndarray]:
+    def split(blocks: list[LPBlock], vector: np.ndarray) -> list[np.ndarray]:
         """Cut a vector over the rows or the columns into its blocks."""
         return np.split(vector, np.cumsum([len(block.state) for block in blocks])[:-1])
 
 
 def outflow(
-    model: Dynamics, carry: Floats | float = 1.0, lost: Floats | float = 0.0
+    model: ModelArrays, carry: Floats | float = 1.0, lost: Floats | float = 0.0
 ) -> sp.csr_array:
     """E - carry·P, pairs x states, where lost = 1 - carry.
 
@@ -91,12 +91,12 @@ def outflow(
     return dyn.selector(owner, model.states, leaving) - moves
 
 
-def worth_sharing(model: Dynamics) -> bool:
+def worth_sharing(model: ModelArrays) -> bool:
     expanded = np.diff(model.indptr)[model.row_of_pair].sum()
     return bool(expanded > 2 * (len(model.data) + 2 * model.pairs))
 
 
-def compact(model: Dynamics, origin: Ints, states: Ints, per_step: bool) -> Balance:
+def compact(model: ModelArrays, origin: Ints, states: Ints, per_step: bool) -> LPData:
     """The system with a variable w for each distinct row: v - γw >= r, and w - Pv >= 0.
 
     The columns are the values of `states`, then the gain if `per_step`, then w.
@@ -108,17 +108,17 @@ def compact(model: Dynamics, origin: Ints, states: Ints, per_step: bool) -> Bala
         [own, gain, ahead],
         [-dyn.row_matrix(model)[:, states], None, sp.eye_array(model.rows)],
     ]
-    matrix, shared = sp.block_array(blocks, format="csr"), Block("shared", np.arange(model.rows))
+    matrix, shared = sp.block_array(blocks, format="csr"), LPBlock("shared", np.arange(model.rows))
     if per_step:
         supply = dyn.selector(np.full(model.states, len(states)), matrix.shape[1]).T.tocsr()
-        columns = [Block("bias", states), Block("gain", np.array([-1]))]
+        columns = [LPBlock("bias", states), LPBlock("gain", np.array([-1]))]
     else:
         supply = sp.vstack(
             [dyn.selector(states, model.states), sp.csr_array((model.rows, model.states))], "csr"
         )
-        columns = [Block("value", states)]
-    rows = [Block("occupancy", dyn.owners(model), origin), shared]
-    return Balance(
+        columns = [LPBlock("value", states)]
+    rows = [LPBlock("occupancy", dyn.owners(model), origin), shared]
+    return LPData(
         matrix, np.append(model.reward, np.zeros(model.rows)), supply, rows, [*columns, shared]
     )
 

@@ -1,19 +1,18 @@
 """Graph analysis for total reward: which cycles pay, which are free, which states are doomed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
-import pandas as pd
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.long_run import LongRun
 from dpopt.algorithms.chains.structure import Graph, merge_components
 from dpopt.algorithms.driver import Settings
-from dpopt.algorithms.equations.average_reward import Recurrent
-from dpopt.algorithms.kernels.base import EPSILON, Dynamics, Floats, Ints, Mask
+from dpopt.algorithms.equations.average_reward import AverageRewardProblem
+from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArrays
 from dpopt.algorithms.policy_iteration import policy_iteration
-from dpopt.core.labels import show
 from dpopt.errors import ConvergenceError, ModelError
 
 
@@ -27,7 +26,7 @@ class Cycles:
     potential: Floats  # r + P·potential = potential inside them; zero if they pay nothing at all
 
 
-def analyse(graph: Graph, states: pd.Index, must_stop: bool) -> Cycles:
+def analyse(graph: Graph, must_stop: bool, name: Callable[[int], str] = str) -> Cycles:
     """Raises ModelError where the total is not defined."""
     model, owner = graph.model, graph.owner
     terminal, everything = dyn.terminals(model), np.ones(model.pairs, bool)
@@ -46,8 +45,8 @@ def analyse(graph: Graph, states: pd.Index, must_stop: bool) -> Cycles:
         policy = np.where(rich & ~paying, graph.approach(paying, allowed), policy)
         if not must_stop and (gambles := (graph.distances(paying, everything) >= 0) & ~rich).any():
             raise ModelError(
-                f"No total exists from state {show(states[int(gambles.argmax())])}: it can reach "
-                f"a cycle that gains without end, at {show(states[int(paying.argmax())])}, only at "
+                f"No total exists from state {name(int(gambles.argmax()))}: it can reach "
+                f"a cycle that gains without end, at {name(int(paying.argmax()))}, only at "
                 "the risk of losing without end. Use dp.Average(), a discount, or "
                 "dp.Total(must_stop=True)."
             )
@@ -55,13 +54,13 @@ def analyse(graph: Graph, states: pd.Index, must_stop: bool) -> Cycles:
     component, inside = np.where(finite, component, -1), inside & finite[owner]
     component[component >= 0] = np.unique(component[component >= 0], return_inverse=True)[1]
     if not must_stop and len(swinging := np.flatnonzero(inside & (model.reward != 0))):
-        _refuse_cycle(states[component == component[owner[swinging[0]]]])
+        _refuse_cycle(np.flatnonzero(component == component[owner[swinging[0]]]), name)
     potential = np.where((component >= 0) & must_stop, potential, 0.0)  # else they pay nothing
     return Cycles(infinite, policy, allowed & finite[owner], component, inside, potential)
 
 
-def _refuse_cycle(members: pd.Index) -> NoReturn:
-    listed = ", ".join(map(show, members[:8])) + ", ..." * (len(members) > 8)
+def _refuse_cycle(members: Ints, name: Callable[[int], str]) -> NoReturn:
+    listed = ", ".join(map(name, members[:8])) + ", ..." * (len(members) > 8)
     raise ModelError(
         f"No total exists: a policy can circle for ever through {listed}, where gains and losses "
         "cancel and the running total never settles. Use dp.Total(must_stop=True) (--must-stop) if "
@@ -108,9 +107,11 @@ def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Fl
     return paying, free, potential
 
 
-def _weigh(part: Dynamics) -> tuple[Floats, Ints, Floats, Mask]:
+def _weigh(part: ModelArrays) -> tuple[Floats, Ints, Floats, Mask]:
     """The sign of each best gain, its policy and bias, and the pairs that keep a gain of zero."""
-    policy = next(s for s in policy_iteration(Recurrent(part), Settings()) if s.final).policy
+    policy = next(
+        s for s in policy_iteration(AverageRewardProblem(part), Settings()) if s.final
+    ).policy
     chain, owner = dyn.follow(part, policy), dyn.owners(part)
     run = LongRun(chain)
     (bias, gain), gross = run.evaluate(chain.reward), run.evaluate(np.abs(chain.reward)).gain

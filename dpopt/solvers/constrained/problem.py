@@ -19,19 +19,18 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from dpopt.algorithms.auto import auto
 from dpopt.algorithms.backward_induction import backward_induction
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.linear import DIRECT_STATES, Evaluation, System
+from dpopt.algorithms.chains.linear import DIRECT_STATES, LinearSolver, System
 from dpopt.algorithms.chains.long_run import LongRun, Valuation
 from dpopt.algorithms.chains.structure import Graph, reachable
+from dpopt.algorithms.cycles import analyse
 from dpopt.algorithms.driver import Settings, drive
-from dpopt.algorithms.equations.average_reward import Recurrent
+from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.certificate import never_stopping
 from dpopt.algorithms.equations.problem import Answer
-from dpopt.algorithms.equations.total_reward import Transient
-from dpopt.algorithms.kernels.base import Dynamics, Floats, Ints, Mask
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.algorithms.policy_iteration import policy_iteration
-from dpopt.core.criteria import Total
-from dpopt.core.criteria.criterion import Reduction
-from dpopt.core.criteria.cycles import analyse
+from dpopt.algorithms.reductions import Reduction, total_reduction
 from dpopt.core.mdp import MDP
 
 LU_STATES, FACTORISATIONS = 200_000, 6
@@ -60,10 +59,10 @@ class Priced(NamedTuple):
     error: Callable[[], float] = lambda: np.inf  # proves a bound on the error of `answer`
 
 
-class _Remembering(Transient):
+class _Remembering(TotalRewardProblem):
     """Evaluates policies by the arena's factorisations, which outlast a change of rewards."""
 
-    def __init__(self, model: Dynamics, system: Callable[[Ints], System]) -> None:
+    def __init__(self, model: ModelArrays, system: Callable[[Ints], System]) -> None:
         super().__init__(model)
         self.system = system
 
@@ -72,14 +71,14 @@ class _Remembering(Transient):
 
 
 @dataclass(frozen=True, eq=False)
-class Arena:
+class ConstrainedProblem:
     """Flow is the long-run share of steps if `recurrent`, and else the visits until stopping.
 
     A policy may stop for free inside a `group` of states, where it in fact circles for ever. If it
     does so in one of them it does in all, by that state's pair in `rest`.
     """
 
-    model: Dynamics
+    model: ModelArrays
     start: Floats
     rows: sp.csr_array
     recurrent: bool = False
@@ -96,21 +95,21 @@ class Arena:
 
     @cached_property
     def acyclic(self) -> bool:
-        return not self.recurrent and Transient(self.model).acyclic is not None
+        return not self.recurrent and TotalRewardProblem(self.model).acyclic is not None
 
     @cached_property
     def circling(self) -> Mask:
         """The pairs that a policy, which must stop in the end, may yet repeat at will."""
-        if self.recurrent or self.model.leak:
+        if self.recurrent or self.model.one_minus_discount:
             return np.zeros(self.model.pairs, bool)
         return self.graph.self_loops if self.acyclic else self.graph.end_components()[1]
 
     @cached_property
-    def _every_move(self) -> Dynamics:
+    def _every_move(self) -> ModelArrays:
         return self.chain(np.ones(self.model.pairs))
 
     @cached_property
-    def how(self) -> Evaluation:
+    def how(self) -> LinearSolver:
         """Flows are needed to the last digit, for which an LU is quickest if it stays sparse.
 
         It does where the states can be ordered in a band no wider than a grid's.
@@ -128,17 +127,17 @@ class Arena:
         """The pairs whose state some policy can get to."""
         return reachable(self._every_move, self.start)[self.graph.owner]
 
-    def with_row(self, row: Floats) -> "Arena":
+    def with_row(self, row: Floats) -> "ConstrainedProblem":
         return replace(self, rows=sp.vstack([self.rows, sp.csr_array(row[None])], format="csr"))
 
-    def only(self, kept: Mask) -> "Arena":
+    def only(self, kept: Mask) -> "ConstrainedProblem":
         """With these pairs alone, in their order."""
         rest = self.rest
         if rest is not None:
             rest = np.where((rest >= 0) & kept[rest], np.cumsum(kept)[rest] - 1, -1)
         return replace(self, model=only(self.model, kept), rows=self.rows[:, kept], rest=rest)
 
-    def stopping(self, usable: Mask, group: Ints) -> "tuple[Arena, Ints]":
+    def stopping(self, usable: Mask, group: Ints) -> "tuple[ConstrainedProblem, Ints]":
         """With these pairs, and a free one that stops in each state of a group.
 
         Also returns each pair's origin, which is -1 for those.
@@ -153,7 +152,7 @@ class Arena:
         rest[resting] = np.flatnonzero(origin < 0)
         rows = sp.hstack([self.rows, sp.csr_array((self.rows.shape[0], 1))], format="csr")
         start, group = np.append(self.start, 0.0), np.append(group, -1)
-        return Arena(model, start, rows[:, origin], False, group, rest), origin
+        return ConstrainedProblem(model, start, rows[:, origin], False, group, rest), origin
 
     def weights(self, choice: Ints) -> Floats:
         """Each pair's probability under a deterministic policy."""
@@ -176,7 +175,7 @@ class Arena:
         """The last few are kept: a policy is evaluated, then for its flows, and then as a start."""
         return self._system(choice.astype(np.int32).tobytes())
 
-    def visits(self, chain: Dynamics, choice: Ints | None = None) -> Floats:
+    def visits(self, chain: ModelArrays, choice: Ints | None = None) -> Floats:
         """Exactly zero where the chain cannot get."""
         if self.recurrent:
             visits = LongRun(chain, self.how).limit(self.start)
@@ -186,7 +185,7 @@ class Arena:
             )
         return visits if self.start.all() else visits * reachable(chain, self.start)
 
-    def chain(self, weights: Floats) -> Dynamics:
+    def chain(self, weights: Floats) -> ModelArrays:
         mixed = dyn.mix(self.model, weights)
         return dyn.follow(mixed, dyn.only_policy(mixed))
 
@@ -204,7 +203,7 @@ class Arena:
         choice = choice.astype(np.int32)
         return Column(choice, self.visits(dyn.follow(self.model, choice), choice))
 
-    def priced(self, weights: Floats) -> Dynamics:
+    def priced(self, weights: Floats) -> ModelArrays:
         return self.model._replace(reward=weights @ self.rows)
 
     def best(
@@ -220,7 +219,9 @@ class Arena:
         end from the policy `warm`. `gross` is the size of the terms that each weight was made of.
         """
         model, toll = self.priced(weights), 0.0
-        reduction = Reduction(Recurrent(model) if self.recurrent else Transient(model))
+        reduction = Reduction(
+            AverageRewardProblem(model) if self.recurrent else TotalRewardProblem(model)
+        )
         if self.circling.any():
             reward = model.reward
             reward[self.circling & ~self.in_reach & (reward > 0)] = 0.0
@@ -234,48 +235,52 @@ class Arena:
                 toll = float(charge.max())
                 if (ray := _gaining_cycle(model)) is not None:
                     return Priced(ray)
-            reduction = Total(must_stop=True).reduction(unlabelled(model), model)
+            reduction = total_reduction(model, must_stop=True)
         elif self.how == "direct" and not self.recurrent:
             reduction = Reduction(_Remembering(model, self.system))
-        problem = reduction.problem
+        equation = reduction.problem
         settings = Settings(tol, policy=None if warm is None else reduction.policy(warm))
         if self.acyclic and not self.circling.any():
-            step = next(backward_induction(problem, settings))
-        elif tol and warm is not None and isinstance(problem, _Remembering):
-            *_, step = islice(policy_iteration(problem, settings), ROUGH_STEPS)
+            step = next(backward_induction(equation, settings))
+        elif tol and warm is not None and isinstance(equation, _Remembering):
+            *_, step = islice(policy_iteration(equation, settings), ROUGH_STEPS)
             if not step.final:
                 return Priced(self.column(step.policy))
         elif tol is None:
-            steps = policy_iteration(problem, replace(settings, evaluation=self.how))
+            steps = policy_iteration(equation, replace(settings, evaluation=self.how))
             step = next(step for step in steps if step.final)
         else:
-            (report,) = deque(drive(problem, auto, replace(settings, progress=False)), maxlen=1)
+            (report,) = deque(drive(equation, auto, replace(settings, progress=False)), maxlen=1)
             assert report.answer is not None
             return Priced(self.column(reduction.lift(report.answer).policy))
         answer = reduction.lift(Answer(step.value, step.policy, np.inf, step.gain))
         column = self.column(answer.policy)
 
         def error() -> float:
-            proved = step.bound if step.bound < np.inf else problem.prove(step).bound
-            return proved + problem.rounding(step.sweep.largest) + toll * column.visits.sum()
+            proved = (
+                step.error_bound
+                if step.error_bound < np.inf
+                else equation.certify(step).error_bound
+            )
+            return proved + equation.rounding(step.backup.largest) + toll * column.visits.sum()
 
         return Priced(column, answer, error)
 
 
-def unlabelled(model: Dynamics) -> MDP:
+def unlabelled(model: ModelArrays) -> MDP:
     codes = np.zeros(model.pairs, np.int32)
     return MDP(pd.RangeIndex(model.states), pd.RangeIndex(1), codes, model, "max")
 
 
-def only(model: Dynamics, kept: Mask) -> Dynamics:
+def only(model: ModelArrays, kept: Mask) -> ModelArrays:
     used, row_of_pair = np.unique(model.row_of_pair[kept], return_inverse=True)
     offsets = dyn.offsets_of(dyn.owners(model)[kept], model.states)
     part = dyn.from_matrix(offsets, dyn.row_matrix(model)[used], model.reward[kept], row_of_pair)
-    return part._replace(discount=model.discount, leak=model.leak)
+    return part._replace(discount=model.discount, one_minus_discount=model.one_minus_discount)
 
 
-def _gaining_cycle(model: Dynamics) -> Column | None:
-    cycles = analyse(Graph(model), pd.RangeIndex(model.states), must_stop=True)
+def _gaining_cycle(model: ModelArrays) -> Column | None:
+    cycles = analyse(Graph(model), must_stop=True)
     if not (cycles.infinite > 0).any():
         return None
     choice = np.where(cycles.infinite > 0, cycles.policy, -1).astype(np.int32)
