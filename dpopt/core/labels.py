@@ -2,15 +2,21 @@
 
 import difflib
 from collections import namedtuple
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.errors import LabelError, ModelError
+
+# A number for each state: one for all, a mapping, a function of the state, or a list in order.
+ByState: TypeAlias = float | Mapping[Any, float] | Callable[[Any], float] | ArrayLike
+# Where the process starts: a state, or probabilities by state.
+Start: TypeAlias = Hashable | Mapping[Any, float] | ArrayLike
 
 SUGGESTED_AMONG = 50_000  # searching more labels for a near miss would be slow
 

@@ -1,7 +1,8 @@
 """Limits and objectives written as text. The text is parsed, and never evaluated."""
 
 import re
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import Any, NoReturn, TypeAlias
 
 from dpopt.core import labels
 from dpopt.core.constraints import Expression, Limit, Objective, Quantity, Ratio, time_in
@@ -14,6 +15,11 @@ NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?:\s*%)?"
 STATES = r"(?:time|share)_in\((?:[^()]|\([^()]*\))*\)"
 RELATIONS = {"<=": "<=", "≤": "<=", ">=": ">=", "≥": ">=", "==": "==", "=": "=="}
 EXAMPLES = "'blocking <= 0.05', 'served / demand >= 95%' or 'spend <= 40 each period'"
+
+# What `solve` takes for `subject_to` and `objective`, and `measure` for a quantity.
+Limits: TypeAlias = Limit | str | Iterable[Limit | str]
+ObjectiveLike: TypeAlias = Objective | str | None
+QuantityLike: TypeAlias = Quantity | str
 
 
 class _Parser:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
@@ -237,6 +238,8 @@ class MixedPolicy(Policy):
         return self._side_by_side().to_html(max_rows=30)
 
 
+# What `evaluate` takes for a policy.
+PolicyLike: TypeAlias = Mapping[Any, Any] | Callable[[Any], Any] | Sequence[Any] | ArrayLike
 Rounding = Callable[[Floats], float]  # from probabilities to the most that each may be off by
 
 

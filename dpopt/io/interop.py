@@ -15,6 +15,8 @@ from dpopt.errors import DpoptError, ModelError
 
 TERMINATED = "terminated"
 
+__all__ = ["from_gymnasium", "from_mdptoolbox", "from_quantecon", "to_quantecon"]
+
 
 def from_mdptoolbox(transitions: Any, rewards: Any, **options: Any) -> MDP:
     """Build a model from pymdptoolbox's arrays, which put the action first.

@@ -12,7 +12,6 @@ from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.report import CrossCheck, condition_table
 from dpopt.core import labels
 from dpopt.io.cells import unindexed
-from dpopt.solvers.constrained.solution import Limited
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.solution import Solution
 
@@ -103,7 +102,7 @@ def certificate(result: Evaluation | CrossCheck) -> pd.DataFrame:
     """The optimality conditions, tested from the model's own transitions, where they apply."""
     if isinstance(result, CrossCheck):
         return result.conditions.reset_index()
-    if isinstance(result, Solution) and result.converged and not isinstance(result, Limited):
+    if isinstance(result, Solution) and result.converged and not result.constrained:
         met = of_solution(ModelRows(result.question), result).conditions()
         table = condition_table({name: (condition, "") for name, condition in met.items()})
         return table.drop(columns="measured_on").reset_index()

@@ -16,7 +16,6 @@ from dpopt.core.policy import Policy
 from dpopt.core.rules import policy_rule
 from dpopt.reports import contents
 from dpopt.reports.contents import Result, as_cell
-from dpopt.solvers.constrained.solution import Limited
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.solution import Solution
 
@@ -203,7 +202,7 @@ def _certificate(result: Evaluation | CrossCheck, solved: Evaluation | None) -> 
         claim = f"No state's {worth} is further than {{}} from the policy's true one."
         if isinstance(solved, Solution):
             claim = f"No state's {worth} is further than {{}} from the best possible."
-        if isinstance(solved, Limited):
+        if isinstance(solved, Solution) and solved.constrained:
             claim = "No policy that meets the limits improves the objective by more than {}."
         if solved.error_bound == np.inf:
             claim = "No bound on the error is proved."

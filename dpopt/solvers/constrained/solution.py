@@ -35,6 +35,8 @@ class Limited(Solution):
     state, and `error_bound` is the most by which `objective` can differ from the optimum.
     """
 
+    constrained = True
+
     def __init__(self, result: Evaluation, limits: Sequence[Limit], run: Run, bound: float) -> None:
         super().__init__(result.question, result.answer, run)
         self.policy, self.parts, self.flows = result.policy, result.parts, result.flows

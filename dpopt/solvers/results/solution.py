@@ -45,6 +45,8 @@ class Solution(Evaluation):
         history: the iterates, if `history=True` was given.
     """
 
+    constrained = False  # if so, the policy is optimal from its start, and not from every state
+
     def __init__(self, question: Question, answer: Answer, run: Run) -> None:
         super().__init__(question, answer)
         self.run, self.method, self.iterations, self.seconds = (
