@@ -7,8 +7,8 @@ from typer import Exit, Option
 
 import dpopt as dp
 from dpopt.cli import output
-from dpopt.cli.question import NUMBER, Asked, asking
-from dpopt.io.answers import read_answer
+from dpopt.cli.question import Asked, asking, number
+from dpopt.io.answers import read_answer, with_zeros
 from dpopt.reports.json import crosscheck_json
 
 
@@ -29,7 +29,7 @@ def check(
     occupancy: Annotated[
         Path | None, _yours("A table of state, action, occupancy; or states x actions.")
     ] = None,
-    gain: Annotated[float | None, _yours("The long-run average.", **NUMBER)] = None,
+    gain: Annotated[str | None, _yours("The long-run average.", metavar="NUMBER")] = None,
     bias: Annotated[Path | None, _yours("A table of state, bias; up to a constant.")] = None,
     json: output.Json = False,
     out: output.Out = None,
@@ -55,7 +55,9 @@ def check(
         tol=tol,
         start=asked.start_state,
         time_limit=time_limit,
-        **{"value": gain} | yours | asked.goals(limit, objective),
+        **{"value": gain and with_zeros(number(gain), gain)}
+        | yours
+        | asked.goals(limit, objective),
     )
     print(crosscheck_json(report) if json else report)
     output.write_files(report, out, plot, inputs)

@@ -240,42 +240,61 @@ class MixedPolicy(Policy):
 
 # What `evaluate` takes for a policy.
 PolicyLike: TypeAlias = Mapping[Any, Any] | Callable[[Any], Any] | Sequence[Any] | ArrayLike
-Rounding = Callable[[Floats], float]  # from probabilities to the most that each may be off by
 
 
-def as_policy(
-    mdp: MDP, given: Any, periods: int | None = None, rounding: Rounding = lambda _: 0.0
-) -> Policy:
-    """Read a policy in any of the forms that `evaluate` documents."""
+def as_policy(mdp: MDP, given: Any, periods: int | None = None, as_typed: bool = False) -> Policy:
+    """Read a policy in any of the forms that `evaluate` documents.
+
+    With `as_typed`, a state's probabilities are left as they are, whatever they add to.
+    """
     if isinstance(given, MixedPolicy):
         return MixedPolicy([(p, as_policy(mdp, part, periods)) for p, part in given.components])
     if isinstance(given, pd.DataFrame) and {"component", "weight"} <= set(given.columns):
         parts = [rows for _, rows in given.groupby("component")]
-        read = (as_policy(mdp, rows.drop(columns="component"), periods) for rows in parts)
+        read = (as_policy(mdp, rows.drop(columns="component"), periods, as_typed) for rows in parts)
         return MixedPolicy([(rows["weight"].iloc[0], next(read)) for rows in parts])
-    if isinstance(given, pd.DataFrame) and "period" in given:
-        given = [rows.drop(columns="period") for _, rows in given.groupby("period")]
-        timed = True
-    else:
-        forms = Mapping | pd.Series | pd.DataFrame | list | np.ndarray
-        timed = isinstance(given, TimedPolicy) or (
-            periods is not None
-            and isinstance(given, list | tuple | np.ndarray)
-            and all(isinstance(rule, forms) or callable(rule) for rule in given)
-            and not _is_one_rule(mdp, given, periods)
-        )
+    rules = _rules_by_period(mdp, given, periods)
     if periods is None:
-        if timed:
+        if rules is not None:
             raise ModelError("A policy that depends on the period needs a finite horizon.")
-        return _stationary(mdp, given, rounding)
-    rules = (
-        (given.rules if isinstance(given, TimedPolicy) else given) if timed else [given] * periods
-    )
+        return _stationary(mdp, given, as_typed)
+    rules = [given] * periods if rules is None else rules
     if len(rules) != periods:
         raise ModelError(f"The policy has {len(rules)} periods, but the horizon has {periods}.")
     stages = {(id(mdp.at(t)), id(rule)): (mdp.at(t), rule) for t, rule in enumerate(rules)}
-    known = {key: _stationary(*stage, rounding) for key, stage in stages.items()}
+    known = {key: _stationary(*stage, as_typed) for key, stage in stages.items()}
     return TimedPolicy([known[id(mdp.at(t)), id(rule)] for t, rule in enumerate(rules)])
+
+
+def _rules_by_period(mdp: MDP, given: Any, periods: int | None) -> list[Any] | None:
+    """None if this is one rule for all periods."""
+    if isinstance(given, TimedPolicy):
+        return list(given.rules)
+    if (parts := split_periods(given)) is not None:
+        if list(parts) not in (list(range(len(parts))), list(range(1, len(parts) + 1))):
+            listed = ", ".join(map(show, list(parts)[:12]))
+            raise ModelError(
+                f"The policy's periods must be 0, 1, 2, ... (or from 1), not {listed}."
+            )
+        return list(parts.values())
+    forms = Mapping | pd.Series | pd.DataFrame | list | np.ndarray
+    if periods is None or not isinstance(given, list | tuple | np.ndarray):
+        return None
+    by_period = all(isinstance(rule, forms) or callable(rule) for rule in given)
+    return list(given) if by_period and not _is_one_rule(mdp, given, periods) else None
+
+
+def split_periods(given: Any) -> dict[Any, Any] | None:
+    """A table or a Series by its period, in order; None if it has none."""
+    if isinstance(given, pd.DataFrame) and "period" in given:
+        return {t: part.drop(columns="period") for t, part in given.groupby("period")}
+    if (
+        isinstance(given, pd.Series)
+        and given.index.nlevels > 1
+        and given.index.names[0] == "period"
+    ):
+        return {t: part.droplevel(0) for t, part in given.groupby(level=0)}
+    return None
 
 
 def is_matrix(given: Any) -> bool:
@@ -288,12 +307,15 @@ def is_matrix(given: Any) -> bool:
 
 
 def _is_one_rule(mdp: MDP, given: Any, periods: int) -> bool:
-    """States x actions, and not periods x states. Where both fit, a list is by period."""
+    """States x actions, and not periods x states. If both fit, floats are probabilities."""
     if not is_matrix(given) or is_matrix(given[0]):
         return False
     shape = len(given), len(given[0])
-    fits = shape == (len(mdp.states), len(mdp.action_labels))
-    return fits and (isinstance(given, np.ndarray) or shape != (periods, len(mdp.states)))
+    if shape != (len(mdp.states), len(mdp.action_labels)):
+        return False
+    if shape != (periods, len(mdp.states)):
+        return True
+    return isinstance(given[0][0], float | np.floating) and mdp.action_labels.dtype.kind != "f"
 
 
 def matrix_entries(mdp: MDP, given: Any, what: str) -> tuple[Ints, list[Any], Floats]:
@@ -313,7 +335,7 @@ def matrix_entries(mdp: MDP, given: Any, what: str) -> tuple[Ints, list[Any], Fl
     return owner[row], [actions[k] for k in column], cells[row, column]
 
 
-def _stationary(mdp: MDP, given: Any, rounding: Rounding) -> Policy:
+def _stationary(mdp: MDP, given: Any, as_typed: bool) -> Policy:
     if isinstance(given, Policy):
         if given.mdp.action_codes is mdp.action_codes:
             return Policy(mdp, given.choice, given._weights)
@@ -329,13 +351,13 @@ def _stationary(mdp: MDP, given: Any, rounding: Rounding) -> Policy:
         )
     weights = np.bincount(pairs, chances, mdp.dynamics.pairs)
     totals = np.bincount(mdp.owner, weights, len(acting))
-    allowed = 1e-9 + rounding(chances) * np.bincount(owner[kept], minlength=len(acting))
-    if len(bad := np.flatnonzero(acting & ~(np.abs(totals - 1) <= allowed))):
+    allowed = 0.5 if as_typed else 1e-9
+    if len(bad := np.flatnonzero(acting & ~(np.abs(totals - 1) < allowed))):
         state, total = show(mdp.states[bad[0]]), totals[bad[0]]
         if total == 0:
             raise ModelError(f"The policy has no action for state {state}.")
         raise ModelError(f"The policy's probabilities in state {state} add to {total:.10g}, not 1.")
-    return Policy.from_weights(mdp, weights / totals[mdp.owner])
+    return Policy.from_weights(mdp, weights if as_typed else weights / totals[mdp.owner])
 
 
 def _entries(mdp: MDP, given: Any, acting: np.ndarray) -> tuple[Ints, list[Any], Any]:

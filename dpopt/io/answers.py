@@ -1,6 +1,8 @@
 """Someone's own values, bias, policy or occupancy, from a table as people keep it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +45,11 @@ def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
     spell = {"state": cells.matcher(mdp.states), "action": cells.matcher(actions)}
     if "state" not in layout.header(sheet)[1] and (at := _first_full_row(sheet)) is not None:
         first = sheet.top[at]
-        if first[0] is not None and all(map(_is_number, first)):
+        numeric = first[0] is not None and all(map(_is_numbers, first))
+        if numeric or not any(first[1:]):
+            headed = not numeric and spell["action"](first[0]) not in actions
             with Faults() as faults, faults.caught(sheet.place):
-                return _bare_numbers(sheet.below(at - 1), sheet, layout, kind)
+                return _unlabelled(sheet.below(at - 1 + headed), sheet, layout, spell.get(kind))
         if spell["state"](first[0]) in mdp.states:
             raise ModelError(
                 f"{sheet.place} has no header. Add a first row such as state,"
@@ -54,15 +58,25 @@ def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
         names = layout.headers.names(first)  # a matrix's corner is empty, or the user's own word
         first[next((k for k, name in enumerate(names) if name not in KEYS), 0)] = "state"
     table, (at, names) = layout.table(sheet), layout.header(sheet)
-    sums = table["state"].map(lambda cell: is_sum(str(cell))) if "state" in table else False
-    table = table[~sums | table["state"].isin(mdp.states)] if np.any(sums) else table
+    if table.empty:
+        raise ModelError(f"{sheet.place} has no rows below its header.")
+    texts = sheet.below(at)
+    if "state" in table:
+        sums = [is_sum(str(cell)) and cell not in mdp.states for cell in table["state"]]
+        table = table[~np.array(sums)]
     heads = dict(zip(names, sheet.top[at], strict=True))
     across = {name: spell["action"](heads[name]) for name in table if name not in KEYS}
     named = {name: action for name, action in across.items() if action in actions}
     wide = "action" not in table and kind in ("action", "occupancy") and bool(named)
     with Faults() as faults, faults.caught(sheet.place):
+        source = {} if wide else {kind: _column_for(table, kind)}
         if not wide:
-            table = _narrowed(table, kind)
+            keys = (
+                KEYS
+                if kind == "action"
+                else ("period", "state", *["action"] * (kind == "occupancy"))
+            )
+            table = table.filter(keys).assign(**{kind: table[source[kind]]})
         for name in across.keys() - named.keys() if wide else ():
             if hint := labels.suggestion(name, actions):
                 raise ModelError(f"The model has no action {name!r}.{hint}")
@@ -72,7 +86,8 @@ def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
                 known = mdp.states if name == "state" else actions
                 table[name] = _labels(table[name], map(spell[name], table[name]), known)
             else:
-                table[name] = _numbers(table[name], blank=wide or name != kind)
+                typed = texts[names.index(source.get(name, name))]
+                table[name] = _numbers(table[name], typed, blank=wide or name != kind)
     return table.rename(columns=named) if wide else table
 
 
@@ -84,25 +99,34 @@ def _first_full_row(sheet: Sheet) -> int | None:
     return next((at for at, width in enumerate(reach) if width >= min(max(*reach, 1), 2)), None)
 
 
-def _is_number(cell: Any) -> bool:
-    return cell is None or isinstance(cells.as_number(cell, None, None), float)
+def _is_numbers(cell: Any) -> bool:
+    """Empty, a number, or several with spaces between."""
+    words = cell.split() if isinstance(cell, str) else [cell] * (cell is not None)
+    return all(isinstance(cells.as_number(word, None, ","), float) for word in words)
 
 
-def _bare_numbers(grid: pd.DataFrame, sheet: Sheet, layout: Layout, kind: str) -> Any:
-    """With no header and no labels, as a program saves an array, they are in the model's order."""
-    grid = grid.dropna(axis=1, how="all")
-    columns = [_numbers(column, blank=False) for column in layout.numbers(sheet, grid).values()]
-    array = pd.concat(columns, axis=1).to_numpy().squeeze()
-    return array.tolist() if kind == "action" and array.ndim == 1 else array
+def _unlabelled(
+    grid: pd.DataFrame, sheet: Sheet, layout: Layout, action: Callable[[Any], Any] | None
+) -> Any:
+    """As a program saves an array, in the model's order. `action` reads a list of actions."""
+    if (grid := grid.dropna(axis=1, how="all")).empty:
+        raise ModelError("It has no rows below its header.")
+    if grid.shape[1] == 1 and all(isinstance(cell, str) for cell in grid.iloc[:, 0]):
+        spaced = grid.iloc[:, 0].astype(object)
+        grid = spaced.str.split(expand=True) if all(map(_is_numbers, spaced)) else grid
+    if action and 1 in grid.shape:
+        return list(map(action, grid.to_numpy(object).ravel()))
+    columns = [_numbers(c, grid[k], blank=False) for k, c in layout.numbers(sheet, grid).items()]
+    return pd.concat(columns, axis=1).to_numpy().squeeze()
 
 
-def _narrowed(table: pd.DataFrame, kind: str) -> pd.DataFrame:
-    """The keys and the answer: the column named for it, or else the only one that is left."""
+def _column_for(table: pd.DataFrame, kind: str) -> str:
+    """The column that is named for the answer, or else the only one that is left."""
     named = [name for word in HEADERS[kind] for name in table if squeezed(name) == word]
     taken = {*KEYS, *(word for words in HEADERS.values() for word in words)}
     spare = [name for name in table if squeezed(name) not in taken]
-    if kind == "occupancy" and "probability" in table and not spare:
-        spare = ["probability"]
+    if kind == "occupancy" and "probability" in table:  # beside anything else, it is a policy's
+        spare = ["probability"] * ({*table} <= {*KEYS})
     if not (named or len(spare) == 1) or (kind == "occupancy" and "action" not in table):
         pairs = "'state', 'action'" if kind == "occupancy" else "'state'"
         matrix = ", or one for each action" * (kind in ("action", "occupancy"))
@@ -110,9 +134,7 @@ def _narrowed(table: pd.DataFrame, kind: str) -> pd.DataFrame:
             f"It needs the columns {pairs} and {kind!r}{matrix}. Its header has "
             f"{', '.join(map(repr, table.columns[:12]))}."
         )
-    table = table.assign(**{kind: table[(named or spare)[0]]})
-    keys = KEYS if kind == "action" else ("period", "state", *["action"] * (kind == "occupancy"))
-    return table[[name for name in dict.fromkeys([*keys, kind]) if name in table]]
+    return (named or spare)[0]
 
 
 def _labels(texts: pd.Series, spelt: Iterable[Any], known: Iterable[Any]) -> pd.Series:
@@ -127,7 +149,7 @@ def _labels(texts: pd.Series, spelt: Iterable[Any], known: Iterable[Any]) -> pd.
     return column.where(texts.notna(), None)
 
 
-def _numbers(column: pd.Series, blank: bool) -> pd.Series:
+def _numbers(column: pd.Series, typed: pd.Series, blank: bool) -> pd.Series:
     texts = column.map(lambda cell: getattr(cell, "cell", cell)).astype(object)
     numbers = pd.to_numeric(texts.where(texts.isin(["inf", "-inf"])), errors="coerce")
     numbers = numbers.fillna(pd.to_numeric(column.astype(object), errors="coerce"))
@@ -135,4 +157,15 @@ def _numbers(column: pd.Series, blank: bool) -> pd.Series:
         cell = column[bad[0]]
         found = "is empty" if pd.isna(cell) else f"has {cell!r}"
         raise ModelError(f"Row {bad[0]} {found} where a number is needed.")
-    return numbers.astype(int) if column.name == "period" and (numbers % 1 == 0).all() else numbers
+    if column.name == "period":
+        return numbers.astype(int) if (numbers % 1 == 0).all() else numbers
+    return pd.Series(list(map(with_zeros, numbers, typed[numbers.index])), numbers.index)
+
+
+def with_zeros(number: float, text: Any) -> float | Decimal:
+    """A `Decimal` if the text ends in zeros, as 13.00 does: they show how precise it is."""
+    if isinstance(text, str) and (ending := re.search(r"[.,](\d*0)$", text)):
+        spelt = f"{number:.{len(ending[1])}f}"
+        if re.sub(r"\D", "", spelt).lstrip("0") == re.sub(r"\D", "", text).lstrip("0"):
+            return Decimal(spelt)
+    return number

@@ -85,6 +85,9 @@ def test_checking_your_own_answer(dpopt, tmp_path):
             "--bias",
             "Task 3\n\nstate,h\nnew,-13000/3\nminor_wear,-3000\nmajor_wear,-2000/3\ninoperable,0",
         ),
+        ("--bias", "0 1333.3 3666.7 4333.3"),
+        ("--bias", "bias\n0\n1333.3\n3666.7\n4333.3"),
+        ("--policy", "do_nothing\ndo_nothing\noverhaul\nreplace"),
         ("--bias", "0\n1333.3\n3666.7\n4333.3\n"),
         (
             "--policy",
@@ -128,6 +131,8 @@ def test_a_report_passes_as_an_answer(dpopt, tmp_path, flags):
         ("--value", "state,a,b\nnew,1,2", "needs the columns 'state' and 'value'"),
         ("--policy", "state,action\nnew,wait", "Row 2: the model has no action 'wait'"),
         ("--occupancy", "", "is empty"),
+        ("--value", "state,value", "no rows below its header"),
+        ("--occupancy", "state,action,probability,share\nnew,do_nothing,1,1", "'occupancy'"),
         ("--value", "new,1\nminor_wear,2", "has no header"),
     ],
 )
@@ -141,7 +146,8 @@ def test_an_answer_that_cannot_be_read(dpopt, tmp_path, option, text, message):
 def test_a_gain_and_two_methods_of_one_kind(dpopt):
     methods = ["--method", "value_iteration", "--method", "policy_iteration"]
     assert dpopt("check", MACHINE, "--average", "--gain", "5000/3", *methods)[0] == 0
-    assert dpopt("check", MACHINE, "--average", "--gain", "1727.27")[0] == 1
+    assert dpopt("check", MACHINE, "--average", "--gain", "1667")[0] == 0
+    assert dpopt("check", MACHINE, "--average", "--gain", "1667.00")[0] == 1
     assert dpopt("check", MACHINE, "--discount", "4/5", "--gain", "1")[0] == 2
 
 
@@ -150,3 +156,10 @@ def test_importing_leaves_the_slow_libraries_alone():
     code = f"import sys, dpopt.cli.app; print({slow} & set(sys.modules))"
     printed = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert printed.stdout == "set()\n"
+
+
+def test_typed_zeros_count_as_digits(dpopt, tmp_path):
+    toymaker, own = ROOT / "models" / "toymaker.csv", tmp_path / "own.csv"
+    for zeros, status in (("", 0), (",00", 1)):  # the values are 22.20 and 12.31
+        own.write_text(f"state;value\nin_favour;22{zeros}\nout_of_favour;12{zeros}\n")
+        assert dpopt("check", toymaker, "--discount", 0.9, "--value", own)[0] == status

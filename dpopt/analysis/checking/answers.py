@@ -1,6 +1,7 @@
 """Someone's own answer as arrays, and how coarsely it was rounded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,26 @@ import pandas as pd
 from dpopt.algorithms.kernels.base import EPSILON, Floats
 from dpopt.analysis.checking.equations import ModelRows
 from dpopt.core import labels
-from dpopt.core.policy import is_matrix, matrix_entries
+from dpopt.core.policy import is_matrix, matrix_entries, split_periods
 from dpopt.errors import ModelError
 
 TYPED_DIGITS = 12  # a number with more was not rounded by a person
 RESTS = (None, "(rest)")  # what dpopt's own programs call going on for free
 
 
-def rounding(numbers: Floats) -> Floats:
+def decimals_in(given: Any) -> Iterator[Decimal]:
+    """The numbers that are `Decimal`s, which unlike floats keep their trailing zeros."""
+    if isinstance(given, Decimal):
+        yield from [given] * given.is_finite()
+    elif isinstance(given, pd.DataFrame | pd.Series | np.ndarray):
+        cells = np.asarray(given)
+        yield from decimals_in(list(cells.ravel()) if cells.dtype == object else [])
+    elif isinstance(given, Mapping | list | tuple):
+        for part in given.values() if isinstance(given, Mapping) else given:
+            yield from decimals_in(part)
+
+
+def rounding(numbers: Floats, typed: Iterable[Decimal] = ()) -> Floats:
     """Half a unit in the last place of each, if all are rounded alike.
 
     That is to the most decimals, or the most significant digits, that any of them shows. The
@@ -30,9 +43,11 @@ def rounding(numbers: Floats) -> Floats:
     for count in range(TYPED_DIGITS, 0, -1):
         scaled = size / 10.0 ** (power + 1 - count)
         digits[np.abs(scaled - np.round(scaled)) <= 8 * EPSILON * scaled] = count
-    if np.isinf(most := digits.max()):
+    spelt = [number.as_tuple() for number in typed]
+    if np.isinf(most := max([digits.max(), *(len(number.digits) for number in spelt)])):
         return errors
-    errors += 10.0 ** min((power + 1 - digits).min(), power.max() - 1, 0)
+    finest = min([0, *(int(number.exponent) for number in spelt)])
+    errors += 10.0 ** min((power + 1 - digits).min(), power.max() - 1, finest)
     place = np.minimum(power + 1 - max(most, 2), np.maximum(power + 1 - max(most, 3), 0))
     errors[shown] = np.maximum(errors[shown], 10.0**place)
     return errors / 2
@@ -40,12 +55,10 @@ def rounding(numbers: Floats) -> Floats:
 
 def _by_period(rows: ModelRows, given: Any, what: str, keys: int) -> dict[int, Any] | None:
     """Its parts by period, if it has periods. `keys` is the count of its other labels."""
-    if isinstance(given, pd.DataFrame) and "period" in given:
-        parts = {t: part.drop(columns="period") for t, part in given.groupby("period")}
+    if (split := split_periods(given)) is not None:
+        parts = split
     elif isinstance(given, pd.DataFrame) and given.index.name == "period":
         parts = dict(given.iterrows())
-    elif isinstance(given, pd.Series) and given.index.names[0] == "period":
-        parts = {t: part.droplevel(0) for t, part in given.groupby(level=0)}
     elif rows.timed and isinstance(given, Mapping) and keys == 2:
         parts = {}
         for key, number in given.items():
@@ -112,7 +125,8 @@ def read_occupancy(rows: ModelRows, given: Any) -> Floats:
     for period, part in ({0: given} if parts is None else parts).items():
         mdp = rows.stages[period]
         owner, actions, numbers = _entries(rows, period, part)
-        numbers = labels.numbers(numbers, "The occupancy")
+        if (numbers := labels.numbers(numbers, "The occupancy")).ndim > 1:
+            raise ModelError("The occupancy needs one number for each state and action.")
         real = [k for k in np.flatnonzero(numbers) if not _rests(rows, owner[k], actions[k])]
         real = [k for k in real if not rows.terminal[period, owner[k]]]
         pairs = mdp.find_pairs(owner[real], [actions[k] for k in real])

@@ -47,7 +47,7 @@ def of_solution(rows: ModelRows, solution: Solution) -> Claim:
         np.where(np.isinf(flow), 0.0, flow),  # circling for ever counts as resting
         from_start(rows, start),
         LIMITED if rows.limits else ROUNDING,
-        _passage(solution, start) if several else None,
+        passage(solution, start) if several else None,
         prices,
         value_error=2 * bound * (gain is None),
         gain_error=2 * bound,
@@ -55,10 +55,10 @@ def of_solution(rows: ModelRows, solution: Solution) -> Claim:
     )
 
 
-def _passage(result: Evaluation, start: Floats) -> Floats:
+def passage(result: Evaluation, start: Floats) -> Floats:
     """The time that a policy spends on each pair before it settles in a recurrent class."""
     if result.parts:
-        return np.sum([chance * _passage(part, start) for chance, part in result.parts], axis=0)
+        return np.sum([chance * passage(part, start) for chance, part in result.parts], axis=0)
     mdp, criterion = result.mdp, result.criterion
     run, tick = LongRun(criterion.chain(result.policy)), np.min(criterion.clock(mdp).time)
     steps = run.passage.flows(start) * ~run.recurrent
@@ -95,7 +95,7 @@ def of_limited_program(
 ) -> Claim:
     """Under limits the program is written over an arena, and its flow has the real start."""
     lp_data, sizes = found.lp_data, np.array([reduction.problem.model.pairs])
-    flow, passage = (
+    flow, moving = (
         reduction.by_pair(lp_data.by_pair(found.flow, sizes, kind))
         for kind in ("occupancy", "transient")
     )
@@ -106,7 +106,7 @@ def of_limited_program(
         flow * reduction.unit,
         from_start(rows, reduction.question.start),
         SOLVER,
-        passage * reduction.time.min() if rows.average else None,
+        moving * reduction.time.min() if rows.average else None,
         found.prices[1:][: len(rows.limits)],
         found.objective,
     )

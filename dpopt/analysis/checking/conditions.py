@@ -185,7 +185,9 @@ class Claim:
         found = worst(np.abs(surplus), allowed, fault)
         if rows.average:
             rest, settled = self._settling()
-            found = max(found, settled, key=lambda condition: condition.strain)
+            found = max(
+                found, settled, key=lambda condition: condition.strain
+            )  # the first, if both fail
         return np.append(visits, rest), found
 
     def _settling(self) -> tuple[Floats, Condition]:
@@ -206,7 +208,7 @@ class Claim:
                 )
             where = rows.place(np.argmax(group == at))
             return (
-                f"From this start, no policy settles so: the share of {where}, with the states "
+                f"From this start, no policy settles so. The share of {where}, with the states "
                 f"that communicate with it, is off by {abs(surplus[at]):.6g}."
             )
 

@@ -34,6 +34,7 @@ from dpopt.solvers.options import Options, methods_for
 from dpopt.solvers.truncation import check_truncations
 
 
+@np.errstate(over="ignore", invalid="ignore")  # an absurd answer is marked, not warned of
 def crosscheck(
     mdp: MDP,
     criterion: Criterion,

@@ -15,6 +15,7 @@ from dpopt.analysis.checking.attempts import Attempt
 from dpopt.analysis.checking.conditions import Claim, Condition, sizes
 from dpopt.analysis.checking.equations import ModelRows
 from dpopt.core.policy import Policy
+from dpopt.solvers.constrained.reduction import linear
 from dpopt.solvers.constrained.solution import ConstrainedSolution
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy, in_words
 from dpopt.solvers.results.solution import Solution
@@ -110,11 +111,17 @@ class Judge:
             mark.faults += self.wrong_decisions(result, losing.ravel())
         return result
 
+    def totals(self, result: Evaluation) -> Floats:
+        """What a policy makes of each limit's left side, with ratios multiplied out."""
+        sides = (linear(limit)[0] for limit in self.rows.limits)
+        return np.array([result.measure(terms - terms.constant) for terms in sides])
+
     def limited_policy(self, mark: Mark, result: Evaluation, allowed: Floats, share: float) -> None:
         """`allowed` is for the objective, and then for each limit besides `share` of its size."""
         best, rows = self.reference, self.rows
         assert isinstance(best, ConstrainedSolution)
-        over = best.reduction.goal.excess(best.reduction.measured(result))[1:][: len(rows.limits)]
+        over = self.totals(result) - rows.bounds
+        over = np.where(rows.sides == 0, np.abs(over), rows.sides * over)
         size = np.maximum(best.optimum.outcome.gross[1:][: len(over)], np.abs(rows.bounds))
         kept = over <= allowed[1:] + share * np.where(size > 0, size, 1.0)
         for limit in compress(rows.limits, ~kept):

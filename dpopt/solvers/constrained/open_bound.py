@@ -51,7 +51,7 @@ def ceiling(
     try:
         with warnings.catch_warnings(action="ignore"):
             height, slope = float(lagrangian.value), lagrangian.grad.get(occupancy, 0 * point)
-    except NotImplementedError:  # cvxpy knows no tangent to one of its functions
+    except (NotImplementedError, ValueError):  # cvxpy has no tangent to some of its functions
         return np.inf
     finally:
         occupancy.value = found

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.budget import Budget
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.kernels.base import Floats, Mask
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.criteria import Average
 from dpopt.core.criteria.criterion import single_block
 from dpopt.core.criteria.lp_data import LPData, outflow
@@ -72,6 +72,11 @@ class WholeProgram:
         caps = np.where(np.resize(pairs, self.width), self.caps, 0.0)
         every = np.arange(self.width, dtype=np.int32)
         self.highs.changeColsBounds(self.width, every, np.zeros(self.width), caps)
+
+    def confine(self, pairs: Ints, least: Floats, most: Floats) -> None:
+        """Keep the flow through these pairs in a range, and within any cap that they have."""
+        most = np.minimum(most, np.maximum(self.caps[pairs], least))
+        self.highs.changeColsBounds(len(pairs), pairs.astype(np.int32), least, most)
 
     def run(self, reward: Floats, stretch: float = 0.0) -> Status:
         """Maximise a reward on the first flows; `stretch` is the cost of missing a limit."""

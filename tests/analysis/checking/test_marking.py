@@ -1,5 +1,6 @@
 """A right answer passes in every form and rounding, and a wrong one is told its own fault."""
 
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
@@ -215,6 +216,75 @@ def test_an_occupancy_under_a_limit(limit, said):
     flow = dp.solve(QUEUE, AVERAGE, subject_to=f"blocking <= {limit}").occupancy.round(4)
     report = check(QUEUE, AVERAGE, subject_to=FEW_LOST, occupancy=flow)
     assert said in faults(report) if said else report.agree
+
+
+@pytest.mark.parametrize("limits", [[], ["use <= 2"]])
+def test_small_imbalances_do_not_add_up_to_a_wrong_flow(limits):
+    moves = np.array([[0.99, 0.01, 0], [0.01, 0.98, 0.01], [0, 0.01, 0.99]])[:, None].repeat(2, 1)
+    mdp = dp.MDP.from_arrays(
+        moves, rewards=[[0, 0], [5, 5], [10, 10]], metrics={"use": np.ones((3, 2))}
+    )
+    marked = partial(check, mdp, AVERAGE, subject_to=limits)
+    assert marked(occupancy=[[0.11, 0.22], [0, 0.33], [0.33, 0]]).agree
+    assert "and the optimum 0.333" in faults(marked(occupancy=[[0.25, 0], [0.5, 0], [0.25, 0]]))
+
+
+def test_the_turn_that_leads_to_the_wrong_class_is_named():
+    rows = [
+        ["fork", "bribe", "low", 1, 50],
+        ["low", "stay", "low", 1, 1],
+        ["high", "stay", "high", 1, 5],
+    ]
+    mdp = oracle.model(
+        rows + [["fork", "toss", to, 0.5, 0] for to in ("low", "high")], start="fork"
+    )
+    assert "'bribe', but 'toss' is better" in faults(
+        check(mdp, AVERAGE, occupancy={("low", "stay"): 1})
+    )
+    assert "is off by 0.5." in faults(check(mdp, AVERAGE, occupancy={("high", "stay"): 1}))
+
+
+def test_neither_a_constant_nor_dropped_zeros_buy_any_rounding():
+    assert faults(check(MACHINE, AVERAGE, bias=[1e6] * 4))
+    assert check(dp.models.taxicab(), AVERAGE, value=13).agree  # for 13.3445
+    assert faults(check(dp.models.taxicab(), AVERAGE, value=Decimal("13.00")))
+
+
+def test_how_far_a_probability_may_be_off():
+    mdp = oracle.model([["s", "a", "s", 1, 10, 1], ["s", "b", "s", 1, 0, 0]], "reward", "use")
+
+    def coin(chance):
+        return {"s": {"a": chance, "b": round(1 - chance, 9)}}
+
+    timed = partial(check, mdp, dp.FiniteHorizon(2), subject_to="use <= [0.33333, 0.5]")
+    assert timed(policy=[coin(0.33333), coin(0.5)]).agree
+    assert "breaks the limit" in faults(timed(policy=[coin(0.33777), coin(0.5)]))
+    marked = partial(check, mdp, AVERAGE, subject_to="use <= 0.337", policy=coin(0.34))
+    assert [marked(tol=tol).agree for tol in (None, 1e-9, 0.01)] == [True, False, True]
+
+
+def test_rounding_where_the_totals_are_far_from_linear_or_a_mixture():
+    rows = [["s", "stay", "s", 1, 10, 1], ["s", "quit", "end", 1, 0, 0]]
+    mdp = oracle.model(rows, "reward", "use", terminal=["end"], start="s")
+    policy = {"s": {"stay": 0.99, "quit": 0.01}}  # for 1/151
+    assert check(mdp, dp.Total(), subject_to="use <= 150", policy=policy).agree
+    rows = [["s", "stay", "s", 1, 4, 3], ["s", "quit", "t", 1, 0, 0], ["t", "stay", "t", 1, 1, 0]]
+    mdp = oracle.model(rows, "reward", "use", start="s")
+    mixture = dp.solve(mdp, AVERAGE, subject_to="use <= 1").policy.to_frame().round(3)
+    assert check(mdp, AVERAGE, subject_to="use <= 1", policy=mixture).agree
+
+
+def test_policies_by_period():
+    mdp, criterion = (
+        dp.MDP.from_arrays(np.full((2, 2, 2), 0.5), rewards=[[0, 1]] * 2),
+        dp.FiniteHorizon(2),
+    )
+    best = dp.solve(mdp, criterion).policy
+    matrix = [[0.0, 1.0], [0.0, 1.0]]
+    for policy in (np.ones((2, 2), int), matrix, np.array([matrix] * 2), best.to_series()):
+        assert dp.evaluate(mdp, criterion, policy).policy == best
+    with pytest.raises(dp.ModelError, match="periods must be 0, 1, 2"):
+        dp.evaluate(mdp, criterion, best.to_frame().replace({"period": {1: 7}}))
 
 
 @pytest.mark.parametrize(
