@@ -44,7 +44,9 @@ def test_average(seed):
     check(mdp, dp.Average())
     for method in methods_for(dp.Average()):
         solution = dp.solve(mdp, dp.Average(), method)
-        assert solution.slack.min() > -1e-6, f"{method} is not greedy for its bias"
+        assert (solution.q_values.to_numpy() - solution.bias.iloc[mdp.owner]).max() < 1e-6, (
+            f"{method} is not greedy for its bias"
+        )
 
 
 @pytest.mark.parametrize("must_stop", [False, True])

@@ -12,25 +12,31 @@ from dpopt.algorithms.budget import Budget
 from dpopt.core import labels
 from dpopt.core.constraints import Limit
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
-from dpopt.core.parsing import as_limits, as_objective, as_quantity
+from dpopt.core.parsing import (
+    Limits,
+    ObjectiveLike,
+    QuantityLike,
+    as_quantity,
+)
 from dpopt.core.policy import Policy
-from dpopt.core.question import Question, ask
-from dpopt.core.restated import restate
+from dpopt.core.question import Question
 from dpopt.core.rules import policy_rule
 from dpopt.errors import InfeasibleError, ModelError
 from dpopt.solvers.constrained.optimum import Solver
+from dpopt.solvers.constrained.prices import usage_table
 from dpopt.solvers.constrained.reduction import ConstrainedReduction, linear
 from dpopt.solvers.constrained.sensitivity import Curve, Point, chord
 from dpopt.solvers.constrained.simplex import UnboundedError
-from dpopt.solvers.constrained.solution import Limited
 from dpopt.solvers.constrained.solve import explained
 from dpopt.solvers.results.evaluation import evaluate_policy
-from dpopt.solvers.results.solution import Run
+from dpopt.solvers.results.solution import Run, Solution, UnderLimits
 from dpopt.solvers.results.summary import Summarised, Summary, number
-from dpopt.solvers.truncation import check_truncations
+from dpopt.solvers.solve import pose
+from dpopt.solvers.truncation import TruncationError, guarded
 
-ROW = 1  # the metric's, in the ledger
+ROW = 1  # the metric's, in the constrained problem
 
 
 @dataclass(repr=False)
@@ -78,74 +84,85 @@ class Frontier(Summarised):
 def frontier(
     mdp: MDP,
     criterion: Criterion,
-    metric: Any,
+    metric: QuantityLike,
     *,
     between: tuple[float | None, float | None] = (None, None),
-    start: Any = None,
-    subject_to: Any = (),
-    objective: Any = None,
+    start: Start = None,
+    subject_to: Limits = (),
+    objective: ObjectiveLike = None,
     max_points: int = 200,
 ) -> Frontier:
     """The best objective at each value of a metric: a curve of straight pieces, found exactly.
 
     Args:
+        mdp: the model.
+        criterion: what to optimise.
         metric: a name, an expression, or a ratio whose denominator no policy can change.
         between: the part of the curve to trace. By default it is all, on both sides of the optimum.
-        start, subject_to, objective: as in `solve`.
+        start: as in `solve`.
+        subject_to: as in `solve`.
+        objective: as in `solve`.
         max_points: a curve with more breakpoints keeps those that matter most, and says so.
+
+    Returns:
+        The breakpoints, each with its usage, objective, slope and policy.
 
     Raises:
         InfeasibleError: no policy meets `subject_to`, or brings the metric within `between`.
+
+    Example:
+        >>> import dpopt as dp
+        >>> queue = dp.models.admission_control(4, 5, reward=3, holding_cost=2)
+        >>> curve = dp.frontier(queue, dp.Average(), "blocking", between=(0.02, 0.2))
+        >>> round(curve.objective_at(0.05), 4)
+        6.6106
     """
-    question = ask(mdp, criterion, start)
-    quantity, others = as_quantity(metric, mdp), as_limits(subject_to, mdp, criterion.horizon)
-    window = _window(between)
+    question, others = pose(mdp, criterion, start, subject_to, objective)
+    quantity, window = as_quantity(metric, mdp), _window(between)
     if not (isinstance(max_points, int | np.integer) and max_points >= 2):
         raise ModelError(f"max_points must be a whole number, 2 or more, not {max_points!r}.")
-    question = restate(question, as_objective(objective, mdp))
     reduction = ConstrainedReduction(question, [Limit(quantity, "==", 0.0), *others])
-    if not (whole := reduction.fixed_whole(ROW)):
+    if not (denominator := reduction.fixed_denominator(ROW)):
         raise ModelError(
             f"The denominator of {quantity} depends on the policy, so the curve is not made of "
             "straight pieces. Solve with a limit on it for each value of interest."
         )
     solver, offset = Solver(reduction), linear(reduction.limits[0])[1]
-    reduction.goal = reduction.goal.bounding(ROW)
+    reduction.goal = reduction.goal.limiting(ROW)
     curve = Curve(solver, reduction.goal, ROW)
     with explained(solver):
-        first, last = _ends(curve, reduction, window * whole + offset)
+        first, last = _ends(curve, reduction, window * denominator + offset)
         points, gap = _trace(curve, first, last, max_points)
         policies = [_policy(solver, point) for point in points]
     table = pd.DataFrame(
         {
-            "usage": [(point.usage - offset) / whole + 0.0 for point in points],
+            "usage": [(point.usage - offset) / denominator + 0.0 for point in points],
             "objective": [question.mdp.sign * point.value + 0.0 for point in points],
             "slope": [
-                *(question.mdp.sign * whole * chord(*p) + 0.0 for p in pairwise(points)),
+                *(question.mdp.sign * denominator * chord(*p) + 0.0 for p in pairwise(points)),
                 np.nan,
             ],
         }
     )
-    if question.mdp.truncations:
-        for policy in policies:
-            _check_bounds(question, quantity, policy)
+    try:
+        guarded(mdp, lambda: (_solution_at(question, quantity, p) for p in policies), iter)
+    except TruncationError as error:
+        raise ModelError(
+            f"Where {quantity} is {error.result.measure(quantity):.6g}: {error} Or leave out that "
+            "part of the curve, with between=(low, high) (--from, --to)."
+        ) from None
     column = np.empty(len(points), object)
     for row, policy in enumerate(policies):  # one by one, or numpy would unpack the mappings
         column[row] = policy
     return Frontier(question, str(quantity), table.assign(policy=column), gap)
 
 
-def _check_bounds(question: Question, quantity: Any, policy: Policy) -> None:
-    """As `solve` would, with the metric held to this policy's usage."""
+def _solution_at(question: Question, quantity: Any, policy: Policy) -> Solution:
+    """A breakpoint as what `solve` would return, with the metric held to this policy's usage."""
     result = evaluate_policy(question, policy)
-    limit = Limit(quantity, "==", result.measure(quantity))
-    try:
-        check_truncations(Limited(result, [limit], Run("frontier", None, 0, 0.0), 0.0))
-    except ModelError as error:
-        raise ModelError(
-            f"Where {quantity} is {limit.rhs:.6g}: {error} Or leave out that part of the curve, "
-            "with between=(low, high) (--from, --to)."
-        ) from None
+    limits = [Limit(quantity, "==", result.measure(quantity))]
+    limited = UnderLimits(limits, usage_table(result, limits))
+    return Solution.under_limits(result, Run("frontier"), 0.0, limited)
 
 
 def _window(between: Any) -> np.ndarray:
@@ -180,7 +197,7 @@ def _ends(curve: Curve, reduction: ConstrainedReduction, window: np.ndarray) -> 
                 f"That part of the curve is infeasible: {quantity} cannot go {side} {nearest:.9g}."
             )
         ends.append(usage)
-    return [curve.solve(curve.goal.bounding(ROW, usage, usage)) for usage in ends]
+    return [curve.solve(curve.goal.limiting(ROW, usage, usage)) for usage in ends]
 
 
 def _trace(curve: Curve, first: Point, last: Point, most: int) -> tuple[list[Point], float]:
@@ -216,5 +233,5 @@ def _policy(solver: Solver, point: Point) -> Policy:
     reduction, parts = solver.reduction, point.outcome.parts
     if len(parts) == 1:
         return reduction.policy(solver.problem.weights(parts[0][1].choice))
-    goal = reduction.goal.bounding(ROW, point.usage, point.usage)
+    goal = reduction.goal.limiting(ROW, point.usage, point.usage)
     return reduction.mixture(solver.optimum(goal, None, Budget()).mixture)

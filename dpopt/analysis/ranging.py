@@ -1,5 +1,6 @@
 """How far a reward or cost can move before the policy changes."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from dpopt.errors import ModelError
 from dpopt.solvers.constrained.decomposition import Decomposition
 from dpopt.solvers.constrained.goals import Outcome
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
-from dpopt.solvers.constrained.sensitivity import Segment, piece
-from dpopt.solvers.constrained.solution import ConstrainedSolution, Limited
+from dpopt.solvers.constrained.sensitivity import Segment, segment
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.results.solution import Solution
 
@@ -19,27 +19,40 @@ COARSEST = 1e-2  # of a typical amount: an end that is less sure than this is le
 MAX_PAIRS = 2_000  # to range without being told which
 
 
-def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
+def reward_ranges(solution: Solution, pairs: Iterable[Hashable] | None = None) -> pd.DataFrame:
     """For each (state, action), the amounts at which the policy stays optimal from the start.
 
     One amount moves at a time, and the limits stay as they are. The ends are the slopes of the
     optimum as a function of that pair's occupancy, on either side of the policy's own.
 
     Args:
+        solution: from `solve` or `load`, without `deterministic=True`.
         pairs: a list of (state, action), or of (period, state, action) for a finite horizon.
 
     Returns:
         Columns `reward` or `cost`, `lowest`, `highest` and `occupancy`. An end is NaN if the pair
         can be used too rarely to move the objective. In a model given by rates, the amounts are
         per unit of time.
+
+    Raises:
+        ModelError: there are over 2,000 pairs and none is listed, or the objective is infinite.
+
+    Example:
+        >>> import dpopt as dp
+        >>> solution = dp.solve(dp.models.machine_maintenance(), dp.Average())
+        >>> round(dp.reward_ranges(solution, [("major_wear", "replace")])["lowest"].item(), 2)
+        5333.33
     """
-    if not isinstance(solution, Solution) or (
-        isinstance(solution, Limited) and not isinstance(solution, ConstrainedSolution)
-    ):
+    limited = getattr(solution, "limited", None)
+    if not isinstance(solution, Solution) or (limited and limited.slack is None):
         raise ModelError("reward_ranges takes what dp.solve returns, without deterministic=True.")
     if not np.isfinite(solution.objective):
         raise ModelError("The objective is infinite, so no finite change of an amount matters.")
-    reduction = getattr(solution, "reduction", None) or ConstrainedReduction(solution.question, [])
+    optimum = limited and limited.optimum
+    limits = limited.limits if limited else []
+    reduction = (
+        optimum.engine.reduction if optimum else ConstrainedReduction(solution.question, limits)
+    )
     chosen, sign = _chosen(reduction, pairs), solution.mdp.sign
     amounts = np.concatenate([stage.amounts for stage in reduction.stages])[chosen]
     paid = [
@@ -49,16 +62,14 @@ def reward_ranges(solution: Solution, pairs: Any = None) -> pd.DataFrame:
     flows = np.append(np.nan_to_num(solution.flows / reduction.unit, posinf=0.0), 0.0)[
         reduction.origin
     ]
-    seeds, moves = [], []
-    if isinstance(solution, ConstrainedSolution):
-        seeds = [column for _, column in solution.optimum.outcome.parts]
+    seeds, moves = [column for _, column in optimum.outcome.parts] if optimum else [], []
     for pair in chosen:
         problem = reduction.problem.with_row((reduction.origin == pair) * per_flow[pair])
         row = problem.rows.shape[0] - 1
         here = Outcome.of(problem, flows, np.zeros(row + 1))
         goal = reduction.goal.extended().admitting(here.totals)
-        engine, goal = Decomposition(problem, seeds), goal.bounding(row, *here.totals[[row, row]])
-        sides = (piece(engine, goal, here, row, way) for way in (-sign, sign))
+        engine, goal = Decomposition(problem, seeds), goal.limiting(row, *here.totals[[row, row]])
+        sides = (segment(engine, goal, here, row, way) for way in (-sign, sign))
         moves.append([-sign * _resolved(side, here, engine) for side in sides])
     lowest, highest = amounts + np.reshape(moves, (-1, 2)).T
     if solution.mdp.continuous and solution.mdp.durations is not None:

@@ -23,7 +23,7 @@ from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.discounted import is_number
 from dpopt.errors import ModelError
-from dpopt.solvers.results.evaluation import evaluate
+from dpopt.solvers.solve import evaluate
 
 POPULATION = 8  # candidates for each parameter
 

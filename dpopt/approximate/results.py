@@ -17,11 +17,11 @@ from dpopt.core.builders.decisions import chunks
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.question import Question, ask
-from dpopt.solvers.results.evaluation import Evaluation, evaluate
+from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import NotDefinedError
 from dpopt.solvers.results.solution import Solution
 from dpopt.solvers.results.summary import Summarised, Summary, number
-from dpopt.solvers.solve import solve
+from dpopt.solvers.solve import evaluate, solve
 
 
 @dataclass(eq=False, repr=False)

@@ -39,13 +39,15 @@ def check(
     files = {"value": value, "policy": policy, "occupancy": occupancy, "bias": bias}
     inputs = [*asked.inputs, *filter(None, files.values())]
     output.check_files(out, plot, inputs)
-    yours = {
+    yours: dict[str, Any] = {
         name: read_answer(path, asked.mdp, name.replace("policy", "action"))
         for name, path in files.items()
         if path
     }
     if gain is not None and (value or not asked.criterion.has_gain):
         raise dp.ModelError("--gain goes with --average, and takes the place of --value.")
+    if gain is not None:
+        yours["value"] = with_zeros(number(gain), gain)
     if method and len(kinds := {name.endswith("_lp") for name in method}) == 1:
         method = [*method, "policy_iteration" if True in kinds else "dual_lp"]  # one of each kind
     report = dp.crosscheck(
@@ -55,9 +57,7 @@ def check(
         tol=tol,
         start=asked.start_state,
         time_limit=time_limit,
-        **{"value": gain and with_zeros(number(gain), gain)}
-        | yours
-        | asked.goals(limit, objective),
+        **yours | asked.goals(limit, objective),
     )
     print(crosscheck_json(report) if json else report)
     output.write_files(report, out, plot, inputs)

@@ -22,10 +22,9 @@ from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.question import Question
 from dpopt.core.restated import Restated
 from dpopt.io.archive import Kind, attributes
-from dpopt.solvers.constrained.solution import DeterministicSolution, Limited
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.results.iterate import History, Iterate, NotDefinedError
-from dpopt.solvers.results.solution import Run, Solution
+from dpopt.solvers.results.iterate import History, Iterate
+from dpopt.solvers.results.solution import Run, Solution, UnderLimits
 
 ARRAYS = ("offsets", "row_of_pair", "indptr", "indices", "data", "reward")
 LABELS = ("states", "action_labels", "action_codes")
@@ -151,34 +150,13 @@ def _evaluation(question: Question, answer: Answer, policy: Policy, parts: Any) 
     return result
 
 
-class SavedLimited(Limited):
-    """A solution under limits, with the prices that it had when it was saved."""
-
-    table: pd.DataFrame
-
-    @property
-    def constraints(self) -> pd.DataFrame:
-        return self.table.copy()
-
-    def price_ranges(self) -> pd.DataFrame:
-        """The ranges that were known when it was saved; the others are NaN."""
-        return self.constraints
-
-    @property
-    def shadow_prices(self) -> Floats:
-        return self.table["shadow_price"].to_numpy()
-
-
-def _limited_fields(solution: Limited) -> dict[str, Any]:
-    mdp = solution.mdp
+def _limited_fields(solution: Solution) -> dict[str, Any]:
+    limited = solution.limited
+    assert limited is not None
     fields = attributes("question", "answer", "policy", "parts", "run", "error_bound")(solution)
-    fields["limits"] = [replace(c, quantity=_resolved(c.quantity, mdp)) for c in solution.limits]
-    try:
-        fields["slack"] = solution.slack
-    except NotDefinedError:
-        fields["slack"] = None
-    optional = {name: getattr(solution, name, None) for name in ("gap", "relaxed")}
-    return fields | optional | {"constraints": solution.constraints}
+    limits = [replace(c, quantity=_resolved(c.quantity, solution.mdp)) for c in limited.limits]
+    fields |= attributes("slack", "gap", "relaxed")(limited)
+    return fields | {"limits": limits, "constraints": solution.constraints}
 
 
 def _limited(
@@ -187,18 +165,21 @@ def _limited(
     limits: list[Limit],
     slack: Floats | None,
     gap: float | None,
-    relaxed: Limited | None,
+    relaxed: Solution | None,
     constraints: pd.DataFrame,
     **evaluation: Any,
-) -> Limited:
-    result = _evaluation(**evaluation)
-    if relaxed is not None:
-        return DeterministicSolution(result, relaxed, run, error_bound)
-    solution = SavedLimited(result, limits, run, error_bound)
-    vars(solution).update(table=constraints, gap=gap)
-    if slack is not None:
-        vars(solution).update(slack=slack, _ties=np.zeros(len(slack)))
-    return solution
+) -> Solution:
+    limited = UnderLimits(limits, constraints, slack, gap, relaxed)
+    return Solution.under_limits(_evaluation(**evaluation), run, error_bound, limited)
+
+
+class _HasLimits(type):
+    def __instancecheck__(cls, item: Any) -> bool:
+        return isinstance(item, Solution) and item.constrained
+
+
+class _Limited(metaclass=_HasLimits):
+    """Stands for any solution under limits, which the format keeps as a kind of its own."""
 
 
 def _model_fields(mdp: MDP) -> dict[str, Any]:
@@ -241,7 +222,7 @@ KINDS = {
         _policy,
     ),
     "iterate": _simple(Iterate, "question", "answer", "iteration", "residual"),
-    "limited": Kind(Limited, _limited_fields, _limited),
+    "limited": Kind(_Limited, _limited_fields, _limited),
     "solution": Kind(
         Solution,
         attributes("question", "answer", "run"),

@@ -1,5 +1,6 @@
 """The two linear programs, open for inspection, extension and export."""
 
+import operator
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,13 +18,20 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.constraints import Limit, Ratio
 from dpopt.core.criteria import Criterion
-from dpopt.core.criteria.lp_data import LPBlock, LPData, per_unit
+from dpopt.core.criteria.lp_data import Clock, LPBlock, LPData, build_lp
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
-from dpopt.core.parsing import as_limits, as_objective, as_quantity
+from dpopt.core.parsing import (
+    Limits,
+    ObjectiveLike,
+    QuantityLike,
+    as_limits,
+    as_objective,
+    as_quantity,
+)
 from dpopt.core.question import Question, ask
 from dpopt.core.restated import restate
 from dpopt.errors import LabelError, ModelError
-from dpopt.solvers.constrained import whole
 from dpopt.solvers.constrained.open import solve_open
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.solve import solve_constrained
@@ -31,7 +39,7 @@ from dpopt.solvers.lp import export, programs
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.options import Options
 from dpopt.solvers.results.solution import Solution
-from dpopt.solvers.truncation import check_truncations
+from dpopt.solvers.truncation import guarded
 from dpopt.solvers.unconstrained import solve_unconstrained
 
 
@@ -84,15 +92,8 @@ class Formulation:
             self.dual = programs.Program(self.dual.objective, sides)
 
     def _limited(self, k: int) -> Any:
-        total, bound = (self.usage[[k]] @ self.occupancy)[0], self.bounds[k]
-        relation = self.limits[k].relation
-        return (
-            total == bound
-            if relation == "=="
-            else total <= bound
-            if relation == "<="
-            else total >= bound
-        )
+        compare = {"==": operator.eq, "<=": operator.le, ">=": operator.ge}[self.limits[k].relation]
+        return compare((self.usage[[k]] @ self.occupancy)[0], self.bounds[k])
 
     @cached_property
     def _reduction(self) -> ConstrainedReduction:
@@ -101,19 +102,14 @@ class Formulation:
     def _stopping(self) -> LPData:
         """Under limits, which cycles are free, and which totals finite, depends on them too."""
         reduction, problem = self._reduction, self._reduction.problem
-        kept, system = problem.in_reach | ~problem.circling, whole.lp_data(problem)
-        time = np.append(reduction.time, 1.0)[reduction.origin]
-        return LPData(
-            per_unit(system.matrix, time)[kept],
-            (problem.rows[[0]].toarray()[0] / time)[kept],
-            system.supply[:, :-1],
-            [LPBlock("occupancy", reduction.owner[kept], reduction.origin[kept])],
-            system.columns,
-        )
+        model = problem.priced(np.eye(1, problem.rows.shape[0])[0])
+        clock = Clock(time=np.append(reduction.time, 1.0)[reduction.origin])
+        data = build_lp(model, reduction.origin, clock, kept=problem.in_reach | ~problem.circling)
+        return replace(data, supply=data.supply[:, :-1])  # the last state is where flow stops
 
     @cached_property
     def _to_flows(self) -> sp.csr_array:
-        """The arena's flows from `occupancy`, whose first entries are its pairs unless it stops."""
+        """The problem's flows from `occupancy`, whose first entries are its pairs unless it stops."""
         reduction, block = self._reduction, self.lp_data.rows[0]
         entry = np.arange(len(reduction.origin))
         if self.question.criterion.may_circle:
@@ -150,19 +146,19 @@ class Formulation:
         """Kind and state of each entry of `value`; state None is the gain that all states share."""
         return self._labels(self.lp_data.columns)
 
-    def coefficients(self, metric: Any) -> Floats:
+    def coefficients(self, metric: QuantityLike) -> Floats:
         """What a unit of each entry of `occupancy` adds to a metric, an expression or its text."""
         quantity = as_quantity(metric, self.question.as_asked.mdp)
         if isinstance(quantity, Ratio):
             raise ModelError(f"{quantity} is not linear: multiply the constraint out.")
         return (self._reduction.row(quantity) @ self._to_flows).toarray()[0]
 
-    def total(self, metric: Any) -> Any:
+    def total(self, metric: QuantityLike) -> cp.Expression:
         """A metric, in the criterion's own terms, as a cvxpy expression."""
         constant = getattr(as_quantity(metric, self.question.as_asked.mdp), "constant", 0.0)
         return self.coefficients(metric) @ self.occupancy + constant
 
-    def where(self, **wanted: Any) -> Any:
+    def where(self, **wanted: Any) -> cp.Expression:
         """The entries of `occupancy` with this `state`, `action` or `period`, or one in a list."""
         chosen = self.rows["kind"] == "occupancy"
         for column, given in wanted.items():
@@ -182,24 +178,28 @@ class Formulation:
         form: str = "dual",
         solver: str | None = None,
         *,
-        subject_to: Any = (),
-        objective: Any = None,
+        subject_to: cp.Constraint | Sequence[cp.Constraint] = (),
+        objective: cp.Maximize | cp.Minimize | None = None,
     ) -> Solution:
         """The labelled solution of the "primal" or the "dual". Neither problem is changed.
 
         Args:
+            form: which of the two to solve.
             solver: any of cvxpy's. By default HiGHS, or Clarabel if the program is not linear.
             subject_to: further cvxpy constraints on `occupancy`, for the dual.
             objective: a `cvxpy.Maximize` or `cvxpy.Minimize` to take the place of the dual's.
 
+        Returns:
+            The policy, evaluated again from the start.
+
         Raises:
-            InfeasibleError, ConvergenceError: as in `dp.solve`.
+            InfeasibleError: no occupancy meets the constraints.
+            ConvergenceError: the solver failed, or no policy has its occupancy.
         """
         _check_form(form)
         single = isinstance(subject_to, cp.Constraint)
         extra = [subject_to] if single else labels.one_or_many(subject_to)
-        check_truncations(solution := self._solve(form, solver, extra, objective))
-        return solution
+        return guarded(self.question.mdp, lambda: self._solve(form, solver, extra, objective))
 
     def _solve(self, form: str, solver: str | None, extra: list[Any], objective: Any) -> Solution:
         if not (extra or objective is not None or self.limits):
@@ -212,7 +212,7 @@ class Formulation:
         if form == "primal":
             raise ModelError("With constraints, only the dual's occupancy gives a policy.")
         if not (extra or objective is not None or solver):
-            return solve_constrained(self.question, self.limits, "dual_lp", Options("dual_lp"))
+            return solve_constrained(self.question, self.limits, Options("dual_lp"))
         if not all(isinstance(side, cp.Constraint) for side in extra):
             raise ModelError(
                 "Here subject_to takes cvxpy constraints, such as lp.total('fuel') <= 40. "
@@ -285,29 +285,43 @@ def weighted(
     weights = labels.by_state(mdp.states, weights, "weights")
     if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
         raise ModelError("The weights must be finite, none negative, and at least one above 0.")
-    return Question(
-        mdp, criterion, weights / weights.sum(), "in proportion to the weights"
-    ), weights
+    described = "in proportion to the weights"
+    return Question(mdp, criterion, weights / weights.sum(), described), weights
 
 
 def formulate(
     mdp: MDP,
     criterion: Criterion,
-    start: Any = None,
+    start: Start = None,
     *,
-    subject_to: Any = (),
-    objective: Any = None,
-    weights: Any = None,
+    subject_to: Limits = (),
+    objective: ObjectiveLike = None,
+    weights: ByState | None = None,
 ) -> Formulation:
     """Write the model's primal and dual linear programs as cvxpy problems.
 
-    `start`, `subject_to` and `objective` are as in `solve`.
-
     Args:
+        mdp: the model.
+        criterion: what to optimise.
+        start: as in `solve`.
+        subject_to: as in `solve`.
+        objective: as in `solve`.
         weights: in place of `start`, each state's weight in the primal's objective: a number, a
             mapping or an array. They need not add to 1, so `weights=1` gives the sum of all values.
             That many units then start in each state, and occupancies and limits count them all.
+
+    Returns:
+        Both programs, with their labelled variables, to inspect, extend, solve or export.
+
+    Raises:
+        ModelError: no state has a finite value, or an argument is not valid.
+
+    Example:
+        >>> import dpopt as dp
+        >>> lp = dp.formulate(dp.models.toymaker(), dp.Average())
+        >>> [round(float(program.solve()), 6) for program in (lp.primal, lp.dual)]
+        [2.0, 2.0]
     """
-    question, weights = weighted(mdp, criterion, start, weights)
+    question, by_state = weighted(mdp, criterion, start, weights)
     question = restate(question, as_objective(objective, mdp))
-    return Formulation(question, as_limits(subject_to, mdp, criterion.horizon), weights)
+    return Formulation(question, as_limits(subject_to, mdp, criterion.horizon), by_state)

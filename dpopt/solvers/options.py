@@ -19,37 +19,43 @@ from dpopt.algorithms.value_iteration import (
     value_iteration,
 )
 from dpopt.core import labels
-from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
+from dpopt.core.criteria import Criterion
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
 from dpopt.solvers.results.evaluation import checked_tolerance
 
-EVERY = (Discounted, Average, Total, FiniteHorizon)
-TOTALS = (Discounted, Total, FiniteHorizon)
-WARM = ("initial_value", "initial_policy", "max_iterations", "history")
+WARM = ("initial_value", "initial_policy", "max_iterations", "history", "progress")
+UNDER_LIMITS = ("max_iterations", "progress", "deterministic")  # whichever method is named
+BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
+TIMED_SOLVERS = ("HIGHS", "CLARABEL")
 
 
 class MethodEntry(NamedTuple):
-    steps: Method | None  # None for a linear program
-    criteria: tuple[type[Criterion], ...]
-    options: tuple[str, ...]
+    steps: Method | None  # None for a linear program, and for the decomposition
+    options: tuple[str, ...] | None  # besides `tol` and `time_limit`; None if it needs limits
+    takes_limits: bool = False
+    finds_gain: bool = True  # it serves the average criterion too
 
 
 METHODS = {
-    "auto": MethodEntry(auto, EVERY, WARM),
-    "value_iteration": MethodEntry(value_iteration, EVERY, (*WARM, "stop")),
-    "gauss_seidel": MethodEntry(gauss_seidel, TOTALS, (*WARM, "order")),
-    "prioritized_sweeping": MethodEntry(prioritized_sweeping, TOTALS, WARM),
-    "policy_iteration": MethodEntry(policy_iteration, EVERY, (*WARM, "evaluation")),
-    "modified_policy_iteration": MethodEntry(modified_policy_iteration, EVERY, (*WARM, "m")),
-    "primal_lp": MethodEntry(None, EVERY, ("solver",)),
-    "dual_lp": MethodEntry(None, EVERY, ("solver",)),
-    "backward_induction": MethodEntry(backward_induction, TOTALS, ("history",)),
+    "auto": MethodEntry(auto, WARM, takes_limits=True),
+    "value_iteration": MethodEntry(value_iteration, (*WARM, "stop")),
+    "gauss_seidel": MethodEntry(gauss_seidel, (*WARM, "order"), finds_gain=False),
+    "prioritized_sweeping": MethodEntry(prioritized_sweeping, WARM, finds_gain=False),
+    "policy_iteration": MethodEntry(policy_iteration, (*WARM, "evaluation"), takes_limits=True),
+    "modified_policy_iteration": MethodEntry(modified_policy_iteration, (*WARM, "m")),
+    "primal_lp": MethodEntry(None, ("solver",)),
+    "dual_lp": MethodEntry(None, ("solver",), takes_limits=True),
+    "backward_induction": MethodEntry(backward_induction, ("history",), finds_gain=False),
+    "decomposition": MethodEntry(None, None, takes_limits=True),
 }
 
 
-def methods_for(criterion: Criterion) -> list[str]:
-    return [name for name, entry in METHODS.items() if isinstance(criterion, entry.criteria)]
+def methods_for(criterion: Criterion, limits: bool = False) -> list[str]:
+    if limits:
+        return [name for name, entry in METHODS.items() if entry.takes_limits]
+    plain = {name: entry for name, entry in METHODS.items() if entry.options is not None}
+    return [name for name, entry in plain.items() if entry.finds_gain or not criterion.has_gain]
 
 
 @dataclass(frozen=True)
@@ -69,25 +75,47 @@ class Options:
     evaluation: Any = None
     m: int | None = None
     solver: str | None = None
+    deterministic: bool = False
 
     @staticmethod
-    def checked(criterion: Criterion, method: str, tol: Any, given: dict[str, Any]) -> "Options":
-        working = methods_for(criterion)
-        if method not in working:
+    def checked(
+        criterion: Criterion, method: str, tol: Any, given: dict[str, Any], limits: bool = False
+    ) -> "Options":
+        """Refuses a method that does not apply, and any option that the method would ignore."""
+        if method not in (working := methods_for(criterion, limits)):
             fault = f"There is no method {method!r}.{labels.suggestion(method, METHODS)}"
             if method in list(METHODS):
                 fault = f"Method {method!r} does not apply to dp.{type(criterion).__name__}."
+                if limits or METHODS[method].options is None:
+                    fault = f"Method {method!r} {'cannot take' if limits else 'needs'} limits."
             raise ModelError(f"{fault} These work: {', '.join(working)}.")
         known = [field.name for field in fields(Options)]
+        taken = ("time_limit", *(UNDER_LIMITS if limits else METHODS[method].options or ()))
         for name, value in given.items():
             if name not in known:
                 raise ModelError(f"There is no option {name!r}.{labels.suggestion(name, known)}")
-            takers = [other for other, entry in METHODS.items() if name in entry.options]
-            if takers and method not in takers and value is not None and value is not False:
-                raise ModelError(f"Option {name!r} is for {', '.join(takers)}, not for {method!r}.")
+            if name in taken or value is None or value is False:
+                continue
+            if limits:
+                raise ModelError(
+                    f"Option {name!r} does not go with limits. These do: {', '.join(taken)}."
+                )
+            takers = [other for other, entry in METHODS.items() if name in (entry.options or ())]
+            raise ModelError(f"Option {name!r} is for {', '.join(takers)}, not for {method!r}.")
         options = Options(method, checked_tolerance(tol), **given)
         options._check_values(criterion)
+        if criterion.horizon and method in BACKWARDS and not limits:
+            options._check_backwards(criterion.horizon)
         return options
+
+    def _check_backwards(self, periods: int) -> None:
+        short = self.max_iterations is not None and self.max_iterations < periods
+        if short or self.initial_value is not None or self.initial_policy is not None:
+            raise ModelError(
+                f"On a finite horizon {self.method!r} is backward induction: it starts from the "
+                f"terminal value, and takes {periods:,} iterations. Leave out "
+                f"{'max_iterations' if short else 'the warm start'}."
+            )
 
     def _check_values(self, criterion: Criterion) -> None:
         for name in ("max_iterations", "m"):
@@ -103,6 +131,10 @@ class Options:
         ):
             if getattr(self, name) not in (None, *allowed):
                 raise ModelError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
+        if self.initial_value is not None and self.initial_policy is not None:
+            raise ModelError("Give one warm start: initial_value or initial_policy.")
+        if limit is not None and self.solver and str(self.solver).upper() not in TIMED_SOLVERS:
+            raise ModelError(f"time_limit is for {' and '.join(TIMED_SOLVERS)}, not {self.solver}.")
         if self.stop == "classical" and not criterion.fades:
             raise ModelError("The classical stopping rule needs dp.Discounted.")
 

@@ -1,7 +1,7 @@
-"""Refusing a result that depends on a truncation which the user did not choose."""
+"""Refusing a result that depends on a truncation which a library model chose, and not its user."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,60 +12,71 @@ from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.solution import Solution
 
 NOTICEABLE = 1e-6  # a share of time
+Result = TypeVar("Result")
 
 
-def check_truncations(result: Evaluation) -> None:
-    """Raise if the result sits on a default bound that is not known to be harmless to it."""
-    mdp, criterion = result.mdp, result.criterion
-    if not mdp.truncations or not np.isfinite(result.objective):
-        return
-    stages = criterion.models(mdp)
-    share = 0.0
-    for name, bound in mdp.truncations.items():
+class TruncationError(ModelError):
+    """`result` spends time at a truncation that may have moved it."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def guarded(
+    mdp: MDP,
+    compute: Callable[[], Result],
+    results: Callable[[Result], Iterable[Any]] = lambda result: [result],
+) -> Result:
+    """Answer a question about this model, unless a truncation has a say in the answer.
+
+    `results` picks the solutions and evaluations in what `compute` returns.
+    """
+    if not (isinstance(mdp, MDP) and mdp.truncations):
+        return compute()
+    try:
+        answer = compute()
+    except (InfeasibleError, LabelError) as error:  # it may have cut off a state or an action
+        error.args = (f"{error}\nA truncation may be the cause. {_advice(mdp)}",)
+        raise
+    for result in results(answer):
+        if (share := _time_at_truncations(result)) > NOTICEABLE:
+            raise TruncationError(
+                f"The policy spends {100 * share:.3g}% of its time at a truncation that you did "
+                f"not choose, so the result may be wrong. {_advice(mdp)}",
+                result,
+            )
+    return answer
+
+
+def _time_at_truncations(result: Evaluation) -> float:
+    """The largest share, among those that are not known to be harmless to this result."""
+    mdp, criterion, share = result.mdp, result.criterion, 0.0
+    for name, truncation in mdp.truncations.items() if np.isfinite(result.objective) else ():
         if isinstance(result, Solution):
-            harmless = type(criterion).__name__ in bound.safe_for and _is_plain(result)
+            harmless = type(criterion).__name__ in truncation.safe_for and _is_plain(result)
         else:
-            harmless = not bound.distorts
+            harmless = not truncation.distorts
         if not harmless:
-            on_it = np.concatenate([_on_bound(stage, name) for stage in stages])
-            share = max(share, result.flows[on_it].sum() / result.flows.sum())
-    if share > NOTICEABLE:
-        raise ModelError(
-            f"The policy spends {100 * share:.3g}% of its time on a bound that you did not give, "
-            f"so the result may be wrong. {_advice(mdp)}"
-        )
+            there = np.concatenate([_pairs_at(model, name) for model in criterion.models(mdp)])
+            share = max(share, result.flows[there].sum() / result.flows.sum())
+    return share
 
 
-def _on_bound(mdp: MDP, name: str) -> Mask:
-    return (
-        mdp.truncations[name].pairs
-        if name in mdp.truncations
-        else np.zeros(mdp.dynamics.pairs, bool)
-    )
+def _pairs_at(mdp: MDP, name: str) -> Mask:
+    truncation = mdp.truncations.get(name)
+    return np.zeros(mdp.dynamics.pairs, bool) if truncation is None else truncation.pairs
 
 
 def _is_plain(solution: Solution) -> bool:
-    """Whether this is the optimum that the model's bounds were chosen for."""
-    mdp, criterion = solution.mdp, solution.criterion
-    ending = bool(criterion.horizon) and criterion.last_value(mdp).any()
-    limits = solution.constraints
-    limited = ((limits["slack"] <= 0) | (limits["shadow_price"] != 0)).any()
-    return not (ending or limited or mdp.periods)
-
-
-@contextmanager
-def naming_bounds(mdp: MDP) -> Iterator[None]:
-    """A missing state or action, or a limit out of reach, may be due to a default bound."""
-    try:
-        yield
-    except (InfeasibleError, LabelError) as error:
-        if isinstance(mdp, MDP) and mdp.truncations:
-            error.args = (f"{error}\nA bound may be the cause. {_advice(mdp)}",)
-        raise
+    """Whether this is the optimum that the model's truncations were chosen for."""
+    mdp, limited = solution.mdp, solution.limited
+    binds = limited and ((limited.table["slack"] <= 0) | (limited.table["shadow_price"] != 0)).any()
+    return not (binds or mdp.periods or solution.criterion.last_value(mdp).any())
 
 
 def _advice(mdp: MDP) -> str:
-    chosen = " and ".join(f"{name}={bound.size}" for name, bound in mdp.truncations.items())
+    chosen = " and ".join(f"{name}={cap.size}" for name, cap in mdp.truncations.items())
     return (
         f"The model chose {chosen} for its plain optimum from its own start. Build it with "
         f"{'larger values' if len(mdp.truncations) > 1 else 'a larger value'}, and see that the "

@@ -18,15 +18,15 @@ from dpopt.algorithms.kernels.base import Ints
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.reductions import Reduction
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
 from dpopt.core.question import Question, ask
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.solvers.lp.endings import SolverAnswer
-from dpopt.solvers.options import METHODS, Options
+from dpopt.solvers.options import BACKWARDS, METHODS, Options
 from dpopt.solvers.results.iterate import Iterate
 from dpopt.solvers.results.solution import Run, Solution
 
-BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
 LP_ACCURACY = 1e-4  # of the largest value; a solver further off than this did not solve the program
 
 
@@ -54,15 +54,31 @@ def iterate(
     criterion: Criterion,
     method: str = "value_iteration",
     tol: float | None = None,
-    start: Any = None,
+    start: Start = None,
     **options: Any,
 ) -> Iterator[Iterate]:
-    """Step through a method's iterates, each with its value, policy, residual and error bound.
+    """Step through a method's iterates. It ends where `solve` would; the caller may leave sooner.
 
-    It takes the options of `solve` and ends where `solve` would; the caller may leave sooner.
+    Args:
+        mdp: the model.
+        criterion: what to optimise.
+        method: any of `solve` but the linear programs.
+        tol: as in `solve`.
+        start: as in `solve`.
+        **options: as in `solve`.
+
+    Returns:
+        The iterates, each with its `value`, `policy`, `residual` and `error_bound`.
 
     Raises:
+        ModelError: the method or an option does not apply.
         ConvergenceError: on reaching a limit, as `solve` does.
+
+    Example:
+        >>> import dpopt as dp
+        >>> steps = dp.iterate(dp.models.toymaker(), dp.Discounted(0.9), "policy_iteration")
+        >>> [step.value.round(1).tolist() for step in steps]
+        [[15.5, 5.6], [22.2, 12.3]]
     """
     question = ask(mdp, criterion, start)
     checked = Options.checked(criterion, method, tol, options)
@@ -177,14 +193,14 @@ def _polished(found: SolverAnswer, reduction: Reduction, settings: Settings, run
     return report
 
 
-def _explain(options: Options, failure: Stop, bound: float) -> str:
+def _explain(options: Options, failure: Stop, error_bound: float) -> str:
     goal = "full accuracy" if options.tol is None else f"tol={options.tol:g}"
     advice = "Raise the limit, ask for a larger tol"
     if failure.by_rounding:
         advice = "Some policy may take too long to settle for double precision. Discount the model"
-        advice = advice if options.tol is None or bound == np.inf else "Ask for a larger tol"
+        advice = advice if options.tol is None or error_bound == np.inf else "Ask for a larger tol"
     other = "policy_iteration" if options.method == "auto" else "auto"
     return (
-        f"Method {options.method!r} {failure} with an error bound of {bound:.3g}, short of {goal}. "
+        f"Method {options.method!r} {failure} with an error bound of {error_bound:.3g}, short of {goal}. "
         f"{advice} or try method {other!r}. This error's .solution holds the best policy so far."
     )

@@ -15,9 +15,8 @@ from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy
 from dpopt.errors import ConvergenceError, InfeasibleError
 from dpopt.solvers.formulation import weighted
-from dpopt.solvers.results.evaluation import evaluate
 from dpopt.solvers.results.iterate import NotDefinedError
-from dpopt.solvers.solve import solve
+from dpopt.solvers.solve import evaluate, solve
 from dpopt.teaching.exact_program import ExactProgram
 from dpopt.teaching.moves import ROUNDED, SHARES, NoExactAnswerError
 from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix

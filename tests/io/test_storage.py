@@ -126,6 +126,28 @@ def test_files_of_version_1():
     assert dp.solve(mdp, dp.Average(), subject_to=["fuel <= 2"]).policy == solution.policy
 
 
+def test_solutions_under_limits_of_version_1():
+    plain = dp.load(SAVED / "version_1_deterministic.dpopt")
+    assert (plain.relaxed.objective, plain.cost_of_determinism) == pytest.approx(
+        (6.6106, 0.2852), abs=1e-4
+    )
+    assert plain.relaxed.shadow_prices == pytest.approx([25.3687], abs=1e-4)
+    with pytest.raises(dp.ModelError, match="The model chose capacity=115"):
+        dp.solve(plain.mdp, dp.Average(), start=500)
+    limited = dp.load(SAVED / "version_1_limited.dpopt")
+    assert type(limited) is type(plain) is dp.Solution
+    assert limited.reduced_costs.sum() == pytest.approx(50.408104)
+    assert dp.reward_ranges(limited, [(0, 0, 3)])["highest"].item() == pytest.approx(-4.983687)
+
+
+def test_a_loaded_solution_can_find_the_ranges_that_it_was_saved_without(again, monkeypatch):
+    monkeypatch.setattr("dpopt.solvers.results.solution.RANGED", 0)
+    queue = dp.models.admission_control(4, 5, 3, 2)
+    loaded = again(dp.solve(queue, dp.Average(), subject_to="blocking <= 0.05"))
+    assert "call price_ranges()" in repr(loaded)
+    assert loaded.price_ranges()["valid_from"].item() == pytest.approx(0.0387562)
+
+
 def rewritten(path, change):
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}

@@ -15,11 +15,12 @@ from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError, DpoptError, ModelError
 from dpopt.solvers.constrained.optimum import Solver
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
-from dpopt.solvers.constrained.solve import solve_constrained, solve_with
+from dpopt.solvers.constrained.solve import solve_with
 from dpopt.solvers.lp.endings import InconclusiveError, OutOfTimeError, SolverAnswer, first_optimum
 from dpopt.solvers.lp.highs import SIMPLEX_ROWS
 from dpopt.solvers.options import Options
 from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solve import answer
 from dpopt.solvers.unconstrained import solve_unconstrained
 
 LARGEST_LP = 5_000_000  # nonzeros; a solver would spend its time limit on reading a larger one
@@ -53,11 +54,7 @@ def attempt(question: Question, limits: Sequence[Limit], method: str, options: O
     tried, started = Attempt(method), time.perf_counter()
     try:
         if not tried.is_program:
-            tried.solution = solution = (
-                solve_constrained(question, limits, method, options)
-                if limits
-                else solve_unconstrained(question, options)
-            )
+            tried.solution = solution = answer(question, limits, options)
             tried.engine = solution.run.engine
         elif (entries := nonzeros(question, sharing=not limits)) > LARGEST_LP:
             tried.error = ModelError(f"Its {entries:,} nonzeros are more than {LARGEST_LP:,}.")

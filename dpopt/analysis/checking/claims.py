@@ -7,7 +7,6 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.analysis.checking.conditions import Claim
 from dpopt.analysis.checking.equations import ModelRows
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
-from dpopt.solvers.constrained.solution import ConstrainedSolution
 from dpopt.solvers.lp.endings import SolverAnswer
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.solution import Solution
@@ -27,12 +26,15 @@ def of_solution(rows: ModelRows, solution: Solution) -> Claim:
     mdp, criterion, start, _ = solution.question
     answer, bound, prices, gap = solution.answer, solution.error_bound, np.zeros(0), 0.0
     value, gain = np.atleast_2d(answer.value)[: rows.shape[0]], answer.gain
-    if isinstance(solution, ConstrainedSolution):
-        priced, flow = solution.optimum.outcome.priced, solution.flows
+    if optimum := solution.limited and solution.limited.optimum:
+        priced, flow = optimum.outcome.priced, solution.flows
         assert priced is not None
         assert priced.answer is not None
-        value, gain = _by_state(rows, solution.reduction, priced.answer.value), priced.answer.gain
-        prices = solution.optimum.outcome.prices[1:][: len(rows.limits)]
+        value, gain = (
+            _by_state(rows, optimum.engine.reduction, priced.answer.value),
+            priced.answer.gain,
+        )
+        prices = optimum.outcome.prices[1:][: len(rows.limits)]
         bound, gap = priced.error(), bound
     else:
         finite = np.isfinite(value[0])
@@ -66,7 +68,7 @@ def passage(result: Evaluation, start: Floats) -> Floats:
 
 
 def _by_state(rows: ModelRows, reduction: ConstrainedReduction, values: Floats) -> Floats:
-    """An arena's values as the model's. Those that the arena rules out are worth -inf."""
+    """A constrained problem's values as the model's. Those that the problem rules out are worth -inf."""
     value = values.ravel()[: rows.terminal.size].reshape(rows.shape)
     if reduction.question.criterion.may_circle:
         open_states = reduction.problem.graph.having(reduction.problem.in_reach)[: value.size]
@@ -93,7 +95,7 @@ def of_program(rows: ModelRows, found: SolverAnswer, worth: Floats) -> Claim:
 def of_limited_program(
     rows: ModelRows, found: SolverAnswer, reduction: ConstrainedReduction
 ) -> Claim:
-    """Under limits the program is written over an arena, and its flow has the real start."""
+    """Under limits the program is written over a constrained problem, and its flow has the real start."""
     lp_data, sizes = found.lp_data, np.array([reduction.problem.model.pairs])
     flow, moving = (
         reduction.by_pair(lp_data.by_pair(found.flow, sizes, kind))

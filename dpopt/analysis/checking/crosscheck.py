@@ -1,9 +1,10 @@
 """Solve a model by each method, none helped by another, and compare."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dpopt.analysis.checking.attempts import Attempt, attempt
 from dpopt.analysis.checking.basis import from_basis
@@ -23,15 +24,15 @@ from dpopt.analysis.checking.verdict import verdict
 from dpopt.core import labels
 from dpopt.core.constraints import Limit
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
-from dpopt.core.parsing import as_limits, as_objective
-from dpopt.core.question import ask
-from dpopt.core.restated import restate
+from dpopt.core.parsing import Limits, ObjectiveLike
+from dpopt.core.policy import PolicyLike
 from dpopt.errors import ConvergenceError
-from dpopt.solvers.constrained.solve import checked_options
 from dpopt.solvers.lp.endings import NoOptimumError
 from dpopt.solvers.options import Options, methods_for
-from dpopt.solvers.truncation import check_truncations
+from dpopt.solvers.solve import pose
+from dpopt.solvers.truncation import guarded
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an absurd answer is marked, not warned of
@@ -41,13 +42,13 @@ def crosscheck(
     *,
     methods: Iterable[str] | None = None,
     tol: float | None = None,
-    start: Any = None,
-    subject_to: Any = (),
-    objective: Any = None,
-    value: Any = None,
-    policy: Any = None,
-    occupancy: Any = None,
-    bias: Any = None,
+    start: Start = None,
+    subject_to: Limits = (),
+    objective: ObjectiveLike = None,
+    value: ByState | None = None,
+    policy: PolicyLike | None = None,
+    occupancy: Mapping[Any, Any] | ArrayLike | None = None,
+    bias: ByState | None = None,
     time_limit: float | None = 30.0,
 ) -> CrossCheck:
     """Test dynamic programming against the linear program's own answer, and mark one of yours.
@@ -56,6 +57,8 @@ def crosscheck(
     the digits given.
 
     Args:
+        mdp: the model.
+        criterion: what to optimise.
         methods: by default, all that apply. Passing takes a linear program and another method.
         tol: as in `solve`.
         start: as in `solve`.
@@ -83,15 +86,29 @@ def crosscheck(
         >>> dp.crosscheck(toymaker, criterion, value=[15.5, 5.6]).verdict
         'FAILED: your value.'
     """
-    question = restate(ask(mdp, criterion, start), as_objective(objective, mdp))
-    limits, given = as_limits(subject_to, mdp, criterion.horizon), {"time_limit": time_limit}
+    question, limits = pose(mdp, criterion, start, subject_to, objective)
     names = _usual_methods(criterion, limits) if methods is None else labels.one_or_many(methods)
-    checked = checked_options if limits else Options.checked
-    runs = {name: checked(criterion, name, tol, given) for name in names}
+    given = {"time_limit": time_limit}
+    runs = {name: Options.checked(criterion, name, tol, given, bool(limits)) for name in names}
     rows = ModelRows(question, limits)
     yours = Submission(rows, value, bias, policy, occupancy)
+    return guarded(
+        mdp,
+        lambda: _check(rows, runs, yours, tol, time_limit),
+        lambda report: filter(None, [report.reference]),
+    )
+
+
+def _check(
+    rows: ModelRows,
+    runs: dict[str, Options],
+    yours: Submission,
+    tol: float | None,
+    time_limit: float | None,
+) -> CrossCheck:
+    question, limits = rows.question, rows.limits
     if not (limits or rows.timed):
-        criterion.reduce(question.mdp)  # a model with no answer is refused, not skipped by each
+        question.criterion.reduce(question.mdp)  # refuse a model with no answer, just once
     attempts = [attempt(question, limits, name, options) for name, options in runs.items()]
 
     solved = {tried.method: tried.solution for tried in attempts if tried.solution}
@@ -100,7 +117,6 @@ def crosscheck(
     marks: dict[str, Mark] = {}
     programs, certificate = {}, {}
     if best is not None:
-        check_truncations(solved[best])
         judge = Judge(rows, solved[best], tol)
         for tried in attempts:
             if tried.found is not None:

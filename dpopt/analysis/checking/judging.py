@@ -15,8 +15,8 @@ from dpopt.analysis.checking.attempts import Attempt
 from dpopt.analysis.checking.conditions import Claim, Condition, sizes
 from dpopt.analysis.checking.equations import ModelRows
 from dpopt.core.policy import Policy
+from dpopt.solvers.constrained.optimum import Optimum
 from dpopt.solvers.constrained.reduction import linear
-from dpopt.solvers.constrained.solution import ConstrainedSolution
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy, in_words
 from dpopt.solvers.results.solution import Solution
 
@@ -58,6 +58,13 @@ class Judge:
 
     def by_state(self, result: Evaluation) -> Floats:
         return np.atleast_2d(result.answer.worth)[: self.rows.shape[0]]
+
+    @property
+    def optimum(self) -> Optimum:
+        """The reference's own, under limits."""
+        assert self.reference.limited is not None
+        assert self.reference.limited.optimum is not None
+        return self.reference.limited.optimum
 
     @cached_property
     def claim(self) -> Claim:
@@ -119,10 +126,9 @@ class Judge:
     def limited_policy(self, mark: Mark, result: Evaluation, allowed: Floats, share: float) -> None:
         """`allowed` is for the objective, and then for each limit besides `share` of its size."""
         best, rows = self.reference, self.rows
-        assert isinstance(best, ConstrainedSolution)
         over = self.totals(result) - rows.bounds
         over = np.where(rows.sides == 0, np.abs(over), rows.sides * over)
-        size = np.maximum(best.optimum.outcome.gross[1:][: len(over)], np.abs(rows.bounds))
+        size = np.maximum(self.optimum.outcome.gross[1:][: len(over)], np.abs(rows.bounds))
         kept = over <= allowed[1:] + share * np.where(size > 0, size, 1.0)
         for limit in compress(rows.limits, ~kept):
             usage = result.measure(limit.quantity)
@@ -154,11 +160,11 @@ class Judge:
         """A solver proves no bound, so it gets a fixed allowance: `claims.SOLVER` of each size."""
         mark, rows, found, best = Mark(), self.rows, tried.found, self.reference
         assert found is not None
-        if tried.reduction is not None and isinstance(best, ConstrainedSolution):
+        if tried.reduction is not None:
             claim = claims.of_limited_program(rows, found, tried.reduction)
             objective, optimum = self.sign * found.objective, self.sign * best.objective
             mark.numbers["difference"] = miss = abs(found.objective - optimum)
-            size = max(best.optimum.outcome.size(best.optimum.goal), self.typical)
+            size = max(self.optimum.outcome.size(self.optimum.goal), self.typical)
             if not miss <= claims.SOLVER * size + best.error_bound:
                 mark.faults.append(f"Its objective is off by {miss:.6g}.")
         else:

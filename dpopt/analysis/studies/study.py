@@ -21,7 +21,6 @@ from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.core.rules import policy_rule
 from dpopt.errors import DpoptError, ModelError
 from dpopt.io.scenarios import Scenario, read_scenario
-from dpopt.solvers.constrained.solve import checked_options
 from dpopt.solvers.options import Options
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.solve import solve
@@ -103,10 +102,8 @@ class Study:
         # The kind of criterion is all that matters, and a bad value fails only its own point.
         samples = {"horizon": 1, "discount": 0.5}
         criterion = self._criterion_at({k: samples[k] for k in samples if k in self._spare(point)})
-        if criterion and self._limits:
-            checked_options(criterion, method, tol, options)
-        elif criterion:
-            Options.checked(criterion, method, tol, options)
+        if criterion:
+            Options.checked(criterion, method, tol, options, bool(self._limits))
 
     def _spare(self, point: Point) -> Point:
         """The parameters that the criterion may take."""

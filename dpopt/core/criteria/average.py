@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.long_run import LongRun
@@ -12,7 +11,7 @@ from dpopt.algorithms.equations.problem import Answer
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.algorithms.reductions import Reduction
 from dpopt.core.criteria.criterion import Stationary, StationaryModel, uniformised
-from dpopt.core.criteria.lp_data import LPBlock, LPData, compact, outflow, per_unit, worth_sharing
+from dpopt.core.criteria.lp_data import Clock, LPData, build_lp, compact, worth_sharing
 from dpopt.core.mdp import MDP
 
 
@@ -71,25 +70,6 @@ class Average(Stationary):
         return self.lp_data(mdp)
 
     def lp_data(self, mdp: MDP) -> LPData:
-        """One gain if the structure allows; else the two blocks of Hordijk and Kallenberg."""
         model, origin = dyn.with_rests(mdp.dynamics)
         time = 1.0 if mdp.durations is None else np.append(mdp.durations, 1.0)[origin]
-        net, reward = per_unit(outflow(model), time), model.reward / time
-        owner, states = dyn.owners(model), np.arange(model.states)
-        rows = [LPBlock("occupancy", owner, origin)]
-        if AverageRewardProblem(model).one_gain:
-            # The last state's bias is fixed at 0, and its column carries the gain.
-            matrix = sp.hstack([net[:, :-1], np.ones((model.pairs, 1))], format="csr")
-            supply = dyn.selector(np.full(model.states, model.states - 1), model.states).T.tocsr()
-            columns = [LPBlock("bias", states[:-1]), LPBlock("gain", np.array([-1]))]
-            return LPData(matrix, reward, supply, rows, columns)
-        matrix = sp.block_array(
-            [[net, dyn.selector(owner, model.states)], [None, net]], format="csr"
-        )
-        return LPData(
-            matrix,
-            np.concatenate([reward, np.zeros(model.pairs)]),
-            dyn.selector(model.states + states, 2 * model.states).T.tocsr(),
-            [*rows, LPBlock("transient", owner, origin)],
-            [LPBlock("bias", states), LPBlock("gain", states)],
-        )
+        return build_lp(model, origin, Clock(time=time), has_gain=True)

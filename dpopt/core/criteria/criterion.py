@@ -15,19 +15,10 @@ from dpopt.algorithms.driver import Settings, accurate_answer
 from dpopt.algorithms.equations.problem import Answer
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.algorithms.reductions import Reduction
-from dpopt.core.criteria.lp_data import LPBlock, LPData
+from dpopt.core.criteria.lp_data import Clock, LPData
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, as_policy
 from dpopt.errors import ModelError
-
-
-class Clock(NamedTuple):
-    """What one decision amounts to. Each field is a number, or has an entry per pair."""
-
-    carry: Any = 1.0  # the discount until the next decision
-    lost: Any = 0.0  # 1 - carry
-    pay: Any = 1.0  # the present value of an amount of 1
-    time: Any = 1.0  # the (discounted) time until the next decision
 
 
 class Stage(NamedTuple):
@@ -225,12 +216,3 @@ def uniformised(model: ModelArrays, clock: Clock, reward: Floats) -> ModelArrays
     waits = dyn.selector(dyn.owners(model), model.states, (1 - pace) / discount)
     even = dyn.from_matrix(model.offsets, moves + waits, reward)
     return even._replace(discount=discount, one_minus_discount=float(np.min(clock.lost)))
-
-
-def single_block(
-    matrix: sp.csr_array, reward: Floats, owner: Ints, pairs: Ints, states: Ints
-) -> LPData:
-    """The balance system with these rows and a value for each of `states`; others are worth 0."""
-    supply = dyn.selector(states, matrix.shape[1])
-    rows, columns = [LPBlock("occupancy", owner, pairs)], [LPBlock("value", states)]
-    return LPData(matrix[:, states], reward, supply, rows, columns)

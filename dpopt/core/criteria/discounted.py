@@ -13,8 +13,8 @@ from dpopt.algorithms.chains.linear import System
 from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import Floats, ModelArrays
 from dpopt.algorithms.reductions import Reduction
-from dpopt.core.criteria.criterion import Clock, Stationary, single_block, uniformised
-from dpopt.core.criteria.lp_data import LPData, compact, outflow, per_unit, worth_sharing
+from dpopt.core.criteria.criterion import Stationary, uniformised
+from dpopt.core.criteria.lp_data import Clock, LPData, build_lp, compact, worth_sharing
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 
@@ -115,10 +115,4 @@ class Discounted(Stationary):
         return compact(model, np.arange(model.pairs), np.flatnonzero(~dyn.terminals(model)), False)
 
     def lp_data(self, mdp: MDP) -> LPData:
-        clock, model = self.clock(mdp), mdp.dynamics
-        matrix = per_unit(outflow(model, clock.carry, clock.lost), clock.time)
-        reward, acting = (
-            self.per_occupancy(mdp, model.reward),
-            np.flatnonzero(~dyn.terminals(model)),
-        )
-        return single_block(matrix, reward, mdp.owner, np.arange(model.pairs), acting)
+        return build_lp(mdp.dynamics, np.arange(mdp.dynamics.pairs), self.clock(mdp))

@@ -19,9 +19,9 @@ from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.algorithms.reductions import Reduction
 from dpopt.core import labels
 from dpopt.core.builders.data import check_amounts
-from dpopt.core.criteria.criterion import Clock, Criterion, Stage, StationaryModel
+from dpopt.core.criteria.criterion import Criterion, Stage, StationaryModel
 from dpopt.core.criteria.discounted import complement, is_number
-from dpopt.core.criteria.lp_data import LPBlock, LPData, outflow
+from dpopt.core.criteria.lp_data import Clock, LPBlock, LPData, build_lp
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.errors import ModelError
@@ -205,10 +205,10 @@ class FiniteHorizon(Criterion):
         states, owner = np.arange(len(mdp.states)), dyn.owners(model)
         cuts = model.offsets[len(states) : -2 : len(states)]
         by_period = zip(np.split(owner % len(states), cuts), np.split(origin, cuts), strict=True)
-        return LPData(
-            outflow(model, model.discount, model.one_minus_discount)[:, :-1],
-            model.reward,
-            dyn.selector(states, model.states - 1).T.tocsr(),
-            [LPBlock("occupancy", *pairs, period) for period, pairs in enumerate(by_period)],
-            [LPBlock("value", states, None, period) for period in range(self.periods)],
+        expanded = build_lp(model, origin)
+        return replace(
+            expanded,
+            supply=expanded.supply[:, : len(states)],
+            rows=[LPBlock("occupancy", *pairs, period) for period, pairs in enumerate(by_period)],
+            columns=[LPBlock("value", states, None, period) for period in range(self.periods)],
         )

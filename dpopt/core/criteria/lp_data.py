@@ -1,17 +1,27 @@
-"""The balance system: the one matrix behind both linear programs.
+"""The data of both linear programs, and the one place where they are built.
 
 primal   min b·v   subject to  Mv >= r
 dual     max r·x   subject to  Mᵀx = b,  x >= 0
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
+from dpopt.algorithms.equations.average_reward import AverageRewardProblem
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
+
+
+class Clock(NamedTuple):
+    """What one decision amounts to. Each field is a number, or has an entry per pair."""
+
+    carry: Any = 1.0  # the discount factor until the next decision
+    lost: Any = 0.0  # 1 - carry, kept apart because the subtraction loses digits
+    pay: Any = 1.0  # the present value of an amount of 1
+    time: Any = 1.0  # the (discounted) time until the next decision
 
 
 class LPBlock(NamedTuple):
@@ -91,6 +101,63 @@ def outflow(
     return dyn.selector(owner, model.states, leaving) - moves
 
 
+def build_lp(
+    model: ModelArrays,
+    origin: Ints,
+    clock: Clock | None = None,
+    *,
+    has_gain: bool = False,
+    kept: Mask | None = None,
+    resting: Ints | None = None,
+) -> LPData:
+    """A row for each pair, divided by its time so that the dual counts time and not decisions.
+
+    Args:
+        origin: the user's pair behind each of the model's; -1 for a rest.
+        clock: by default the model's own discount.
+        has_gain: for the average criterion. Every state then needs a pair.
+        kept: the pairs that get a row, if not all. A state that is left with none is worth 0.
+        resting: states in which flow may end for free, by a further row v >= 0.
+    """
+    carry, lost, pay, time = clock or Clock(model.discount, model.one_minus_discount)
+    matrix, reward, owner = (
+        outflow(model, carry, lost),
+        model.reward * pay / time,
+        dyn.owners(model),
+    )
+    if not np.isscalar(time):
+        matrix = (sp.diags_array(1 / time) @ matrix).tocsr()
+    if has_gain:
+        return _with_gain(model, matrix, reward, LPBlock("occupancy", owner, origin))
+    if kept is not None:
+        matrix, reward, owner, origin = matrix[kept], reward[kept], owner[kept], origin[kept]
+    states = np.flatnonzero(np.bincount(owner, minlength=model.states))
+    if resting is not None:
+        matrix = sp.vstack([matrix, dyn.selector(resting, model.states)], format="csr")
+        reward, owner = np.append(reward, np.zeros(len(resting))), np.append(owner, resting)
+        origin = np.append(origin, np.full(len(resting), -1))
+    rows, columns = [LPBlock("occupancy", owner, origin)], [LPBlock("value", states)]
+    return LPData(matrix[:, states], reward, dyn.selector(states, model.states), rows, columns)
+
+
+def _with_gain(model: ModelArrays, net: sp.csr_array, reward: Floats, pairs: LPBlock) -> LPData:
+    """One gain if the structure allows; else the two blocks of Hordijk and Kallenberg."""
+    states = np.arange(model.states)
+    if AverageRewardProblem(model).one_gain:
+        # The last state's bias is fixed at 0, and its column carries the gain.
+        matrix = sp.hstack([net[:, :-1], np.ones((model.pairs, 1))], format="csr")
+        supply = dyn.selector(np.full(model.states, model.states - 1), model.states).T.tocsr()
+        columns = [LPBlock("bias", states[:-1]), LPBlock("gain", np.array([-1]))]
+        return LPData(matrix, reward, supply, [pairs], columns)
+    return LPData(
+        sp.block_array([[net, dyn.selector(pairs.state, model.states)], [None, net]], format="csr"),
+        np.append(reward, np.zeros(model.pairs)),
+        dyn.selector(model.states + states, 2 * model.states).T.tocsr(),
+        [pairs, pairs._replace(kind="transient")],
+        [LPBlock("bias", states), LPBlock("gain", states)],
+    )
+
+
 def worth_sharing(model: ModelArrays) -> bool:
     expanded = np.diff(model.indptr)[model.row_of_pair].sum()
     return bool(expanded > 2 * (len(model.data) + 2 * model.pairs))
@@ -121,8 +188,3 @@ def compact(model: ModelArrays, origin: Ints, states: Ints, per_step: bool) -> L
     return LPData(
         matrix, np.append(model.reward, np.zeros(model.rows)), supply, rows, [*columns, shared]
     )
-
-
-def per_unit(matrix: sp.csr_array, time: Floats | float) -> sp.csr_array:
-    """Divide each row by its pair's time, so that the dual counts time and not decisions."""
-    return matrix if np.isscalar(time) else (sp.diags_array(1 / time) @ matrix).tocsr()

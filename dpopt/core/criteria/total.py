@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.long_run import LongRun
@@ -11,8 +10,8 @@ from dpopt.algorithms.chains.structure import Graph, reachable
 from dpopt.algorithms.cycles import Cycles, analyse
 from dpopt.algorithms.kernels.base import Floats, ModelArrays
 from dpopt.algorithms.reductions import Reduction, total_reduction
-from dpopt.core.criteria.criterion import Stationary, StationaryModel, single_block
-from dpopt.core.criteria.lp_data import LPData, outflow, per_unit
+from dpopt.core.criteria.criterion import Stationary, StationaryModel
+from dpopt.core.criteria.lp_data import LPData, build_lp
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
 from dpopt.errors import ModelError
@@ -63,15 +62,6 @@ class Total(Stationary):
 
     def lp_data(self, mdp: MDP) -> LPData:
         """Over the states of finite value; where circling is free, a row lets the flow rest."""
-        model, graph = mdp.dynamics, Graph(mdp.dynamics)
-        cycles = self.cycles(mdp)
-        pairs = np.flatnonzero(cycles.usable)
+        cycles, pairs = self.cycles(mdp), np.arange(mdp.dynamics.pairs)
         resting = np.flatnonzero((cycles.component >= 0) & (not self.must_stop))
-        net = per_unit(outflow(model), self.clock(mdp).time)[pairs]
-        return single_block(
-            sp.vstack([net, dyn.selector(resting, model.states)], format="csr"),
-            np.concatenate([self.per_occupancy(mdp, model.reward)[pairs], np.zeros(len(resting))]),
-            np.concatenate([mdp.owner[pairs], resting]),
-            np.concatenate([pairs, np.full(len(resting), -1)]),
-            np.flatnonzero(graph.having(cycles.usable)),
-        )
+        return build_lp(mdp.dynamics, pairs, self.clock(mdp), kept=cycles.usable, resting=resting)

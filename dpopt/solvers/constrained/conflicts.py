@@ -55,19 +55,21 @@ def explain(reduction: ConstrainedReduction, engine: Maximiser, proof: Floats) -
 
 def _nearest(reduction: ConstrainedReduction, engine: Maximiser, goal: Goal, row: int) -> float:
     """For a ratio this is Dinkelbach's method; otherwise its first step is its last."""
-    free = goal.bounding(row)
+    free = goal.limiting(row)
     totals = engine.maximise(free).totals
     direction = -reduction.limits[row - 1].side or float(np.sign(goal.upper[row] - totals[row]))
     best = reduction.usage(row, totals)
     while True:
         aims = {row: direction}
-        if row in reduction.wholes and np.isfinite(best):
-            aims[reduction.whole_row[row]] = direction * (reduction.limits[row - 1].rhs - best)
+        if row in reduction.denominators and np.isfinite(best):
+            aims[reduction.denominator_row[row]] = direction * (
+                reduction.limits[row - 1].rhs - best
+            )
         try:
             found = reduction.usage(row, engine.maximise(free.aiming(aims)).totals)
         except UnboundedError:  # a ratio that only improves by circling longer
             return best
-        if row not in reduction.wholes or direction * (found - best) <= 1e-12 * abs(best):
+        if row not in reduction.denominators or direction * (found - best) <= 1e-12 * abs(best):
             return found
         if np.isnan(found):
             return best

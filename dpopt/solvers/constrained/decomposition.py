@@ -39,7 +39,11 @@ class StoppedError(ConvergenceError):
 
 
 class _Master:
-    """The pool's columns in a `Simplex`, each policy given the benefit of its own rounding."""
+    """The master problem: the best mixture of the policies found so far.
+
+    Each column's usage is reduced by `credit`, its rounding error, so that rounding cannot make the
+    master infeasible.
+    """
 
     def __init__(self, pool: "Decomposition", goal: Goal, credit: float = ROUNDING) -> None:
         self.pool, self.goal, self.credit = pool, goal, credit
@@ -176,7 +180,7 @@ class Decomposition:
             master = _Master(self, goal.admitting(outcome.totals))
             master.optimise()
             return master
-        # These prices make recurrent classes tie, which can stop policy iteration short.
+        # At these prices recurrent classes tie, so policy iteration may stop early: perturb them.
         for row in np.flatnonzero(outcome.prices):
             nudged = outcome.prices * (1 + MISSED * (np.arange(len(sizes)) == row))
             self._generate(0 * nudged, nudged, None)
@@ -185,7 +189,7 @@ class Decomposition:
         return stuck
 
     def _finish(self, goal: Goal, outcome: Outcome) -> Outcome:
-        """The mixture that needs no benefit of the doubt, if there is one as good."""
+        """Prefer a mixture that meets the limits with no allowance for rounding, if as good."""
         chosen = Decomposition(self.problem, [column for _, column in outcome.parts])
         strict = _Master(chosen, goal, credit=0.0)
         strict.optimise()

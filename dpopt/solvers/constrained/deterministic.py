@@ -33,13 +33,13 @@ from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
 
 MAX_BRANCHES, MAX_CUTS = 3_000, 500
 RANGED_STATES = 1_000  # up to here each state's flow is bounded by two linear programs of its own
-MARGIN = 1e-6  # added to such bounds
+MARGIN = 1e-6  # added to those caps
 GAP = 1e-8  # of the objective's gross amount
 
 
 class SearchResult(NamedTuple):
     best: Evaluation | None
-    bound: float  # no deterministic policy that meets the limits earns more
+    ceiling: float  # no deterministic policy that meets the limits earns more
     nodes: int
     method: str = "milp"
     failure: Stop | None = None
@@ -63,7 +63,7 @@ class BranchAndBound:
         goal, room = reduction.goal, 1e-7 * relaxed.gross  # so that no tolerance shuts a policy out
         self.goal = Goal(goal.weights, goal.lower - room, goal.upper + room)
         self.best: Evaluation | None = None
-        self.value, self.bound, self.nodes = -np.inf, float(relaxed.totals[0]), 0
+        self.value, self.ceiling, self.nodes = -np.inf, float(relaxed.totals[0]), 0
 
     def solve(self, known: Iterable[Column]) -> SearchResult:
         """`known` policies may give a floor under the objective, which tightens every cap."""
@@ -77,18 +77,18 @@ class BranchAndBound:
         if self.best is None and self.problem.circling.any():  # a guessed cap may find a first one
             least, caps = self._flow_ranges()
             self._search(least, np.minimum(caps, 1e3 * self.relaxed.flows.sum()))
-        self.goal = self.goal.bounding(0, self.value - 10 * self.tol)
+        self.goal = self.goal.limiting(0, self.value - 10 * self.tol)
         return self._search(*self._flow_ranges())
 
     def _branch(self) -> bool:
         """Best bound first. True if that settles the matter."""
         problem, pairs = self.problem, self.problem.model.pairs
         program, order = WholeProgram(problem, self.budget), count(1)
-        program.bound(self.goal)
+        program.set_limits(self.goal)
         reward, scale = self.goal.weights @ problem.rows, program.scales[0]
-        waiting: list[tuple[float, int, tuple[Ints, ...]]] = [(-self.bound, 0, ())]
+        waiting: list[tuple[float, int, tuple[Ints, ...]]] = [(-self.ceiling, 0, ())]
         while waiting and -waiting[0][0] > self.value + self.tol:
-            self.bound, (_, _, bans) = min(self.bound, -waiting[0][0]), heapq.heappop(waiting)
+            self.ceiling, (_, _, bans) = min(self.ceiling, -waiting[0][0]), heapq.heappop(waiting)
             if self.nodes >= MAX_BRANCHES or self.budget.left < self.budget.seconds / 2:
                 return False
             allowed = np.ones(pairs, bool)
@@ -98,13 +98,13 @@ class BranchAndBound:
             status, self.nodes = program.run(reward / scale), self.nodes + 1
             if status not in (Status.kOptimal, Status.kInfeasible):
                 return False
-            bound = scale * program.highs.getObjectiveValue()
-            if status == Status.kOptimal and bound > self.value + self.tol:
+            ceiling = scale * program.highs.getObjectiveValue()
+            if status == Status.kOptimal and ceiling > self.value + self.tol:
                 flows = np.reshape(
                     program.highs.getSolution().col_value[: program.width], (-1, pairs)
                 )
                 for banned in self._split(flows, allowed):
-                    heapq.heappush(waiting, (-bound, -next(order), (*bans, banned)))
+                    heapq.heappush(waiting, (-ceiling, -next(order), (*bans, banned)))
         return True
 
     def _split(self, flows: Floats, allowed: Mask) -> list[Ints]:
@@ -140,7 +140,7 @@ class BranchAndBound:
         """The least flow through each state, and the most through each variable of the program."""
         problem, pairs, owner = self.problem, self.problem.model.pairs, self.problem.graph.owner
         program = WholeProgram(problem, self.budget)
-        program.bound(self.goal)
+        program.set_limits(self.goal)
         least, caps = np.zeros(problem.model.states), np.full(program.width, np.inf)
 
         def most(reward: Floats) -> float:
@@ -172,7 +172,7 @@ class BranchAndBound:
         """With the position of its first binary variable."""
         problem, pairs = self.problem, self.problem.model.pairs
         program = WholeProgram(problem, self.budget)
-        program.bound(self.goal)
+        program.set_limits(self.goal)
         mip, first = program.highs, program.highs.getNumCol()
         mip.addVars(pairs, np.zeros(pairs), np.ones(pairs))
         binary = np.arange(first, first + pairs, dtype=np.int32)
@@ -193,7 +193,7 @@ class BranchAndBound:
 
     def _search(self, least: Floats, caps: Floats) -> SearchResult:
         problem, (program, first) = self.problem, self._program(least, caps)
-        mip, scale, bound = program.highs, program.scales[0], self.bound
+        mip, scale, ceiling = program.highs, program.scales[0], self.ceiling
         for _ in range(MAX_CUTS):
             mip.clearSolver()
             status = program.run(self.goal.weights @ problem.rows / scale)
@@ -201,22 +201,22 @@ class BranchAndBound:
             if status == Status.kInfeasible:
                 return SearchResult(self.best, self.value, self.nodes)
             if status in (Status.kOptimal, Status.kTimeLimit):
-                bound = min(bound, scale * mip.getInfo().mip_dual_bound)
+                ceiling = min(ceiling, scale * mip.getInfo().mip_dual_bound)
             if (found := mip.getSolution()).value_valid:
                 values = np.array(found.col_value)
                 choice = dyn.best_pairs(problem.model, values[first:])
                 for variant in self._variants(choice, values[: problem.model.pairs]):
                     self._try(variant)
-                    if self.value >= bound - self.tol:
-                        return SearchResult(self.best, bound, self.nodes)
+                    if self.value >= ceiling - self.tol:
+                        return SearchResult(self.best, ceiling, self.nodes)
             if status != Status.kOptimal:
                 why = f"ended as {mip.modelStatusToString(status).lower()!r}"
                 return SearchResult(
-                    self.best, bound, self.nodes, failure=self.budget.ended() or Stop(why)
+                    self.best, ceiling, self.nodes, failure=self.budget.ended() or Stop(why)
                 )
             self._cut_off(mip, first, choice)
         return SearchResult(
-            self.best, bound, self.nodes, failure=Stop(f"gave up after {MAX_CUTS} rounds of cuts")
+            self.best, ceiling, self.nodes, failure=Stop(f"gave up after {MAX_CUTS} rounds of cuts")
         )
 
     def _variants(self, choice: Ints, flows: Floats) -> Iterator[Ints]:

@@ -1,7 +1,7 @@
 """Limits on totals without discounting, where a policy may go on for ever.
 
 Circling for ever is harmless only where it adds nothing to the objective or to any limited total;
-there the arena gets a pair that stops. Any other endless circling must be ruled out, by losing
+there the problem gets a pair that stops. Any other endless circling must be ruled out, by losing
 without end or by breaking a limit, or else the question is refused.
 """
 
@@ -22,7 +22,7 @@ from dpopt.solvers.lp import highs
 def stopping_problem(
     problem: ConstrainedProblem, goal: Goal, question: Question
 ) -> tuple[ConstrainedProblem, Ints, Mask]:
-    """An arena whose every state can stop. Also each pair's origin, and the model's free pairs."""
+    """A constrained problem whose every state can stop. Also each pair's origin, and the model's free pairs."""
     model, graph, criterion = problem.model, problem.graph, question.criterion
     group, free = np.full(model.states, -1), np.zeros(model.pairs, bool)
     if not criterion.must_stop and problem.circling.any():
@@ -47,7 +47,7 @@ def _refuse_endless(
     upper = np.where(np.isfinite(goal.upper), 0.0, np.inf)
     harms = sp.vstack([-problem.rows[lower == 0], problem.rows[upper == 0]], format="csr")
     cycling = problem.circling & problem.in_reach
-    while (cycling & ~free).any():  # a row that only harms needs no arithmetic
+    while (cycling & ~free).any():  # drop pairs whose harm nothing on a cycle offsets
         certain = (harms < 0) @ cycling.astype(float) == 0
         if not (harmful := cycling & (certain.astype(float) @ (harms > 0) > 0)).any():
             break

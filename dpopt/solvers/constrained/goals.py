@@ -1,4 +1,4 @@
-"""What is asked of an arena's rows, and what comes back, whichever way it is solved."""
+"""What is asked of a constrained problem's rows, and what comes back, whichever way it is solved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,31 +24,31 @@ class Goal(NamedTuple):
         weights[list(aims)] = list(aims.values())
         return self._replace(weights=weights)
 
-    def bounding(self, row: int, lower: float = -np.inf, upper: float = np.inf) -> "Goal":
+    def limiting(self, row: int, lower: float = -np.inf, upper: float = np.inf) -> "Goal":
         lowers, uppers = self.lower.copy(), self.upper.copy()
         lowers[row], uppers[row] = lower, upper
         return Goal(self.weights, lowers, uppers)
 
     def keeping(self, rows: Sequence[int]) -> "Goal":
-        """With the bounds of these rows alone."""
+        """With the limits of these rows alone."""
         kept = np.isin(np.arange(len(self.weights)), rows)
         lower, upper = np.where(kept, self.lower, -np.inf), np.where(kept, self.upper, np.inf)
         return Goal(self.weights, lower, upper)
 
     def admitting(self, totals: Floats) -> "Goal":
-        """With the bounds stretched as far as these totals need."""
+        """With the limits stretched as far as these totals need."""
         return Goal(self.weights, np.minimum(self.lower, totals), np.maximum(self.upper, totals))
 
     def extended(self) -> "Goal":
-        """For an arena with one more row, which is free."""
+        """For a constrained problem with one more row, which is free."""
         return Goal(*map(np.append, self, (0.0, -np.inf, np.inf)))
 
     def excess(self, totals: Floats) -> Floats:
-        """How far each total is outside its bounds; negative if inside."""
+        """How far each total is outside its limits; negative if inside."""
         return np.maximum(totals - self.upper, self.lower - totals)
 
     def charge(self, prices: Floats) -> float:
-        """The prices times the bounds that they belong to."""
+        """The prices times the limits that they belong to."""
         bounds = np.where(prices > 0, self.upper, self.lower)
         return float(prices[prices != 0] @ bounds[prices != 0])
 
@@ -58,7 +58,7 @@ class Outcome:
     flows: Floats
     totals: Floats
     gross: Floats  # the totals if no amounts cancelled, which is what rounding is measured by
-    prices: Floats  # the derivative of the maximum with respect to each row's bound
+    prices: Floats  # the derivative of the maximum with respect to each row's limit
     parts: Sequence[tuple[float, Column]] = ()  # the flows as a mixture, if that is known
     priced: Priced | None = None  # the solution at these prices, if that is known
 
@@ -81,7 +81,7 @@ class Outcome:
 
 
 class NoPolicyError(Exception):
-    """Proof that the bounds cannot be met: priced so, every policy overspends."""
+    """Proof that the limits cannot be met: priced so, every policy overspends."""
 
     def __init__(self, prices: Floats) -> None:
         self.prices = prices

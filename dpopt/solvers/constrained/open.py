@@ -9,7 +9,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
@@ -20,45 +19,16 @@ from dpopt.solvers.constrained.decomposition import Decomposition
 from dpopt.solvers.constrained.entry import EntryProblem
 from dpopt.solvers.constrained.goals import ROUNDING, Goal, NoPolicyError
 from dpopt.solvers.constrained.open_bound import ceiling, is_comparison, multipliers
+from dpopt.solvers.constrained.prices import limits_table
 from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.constrained.recovery import Mixture, PolicyRecovery, in_proportion
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
-from dpopt.solvers.constrained.solution import Limited
 from dpopt.solvers.lp import programs
-from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
-from dpopt.solvers.results.solution import LIMIT_COLUMNS, Run
-from dpopt.solvers.results.summary import number
+from dpopt.solvers.results.evaluation import evaluate_policy
+from dpopt.solvers.results.solution import Run, Solution, UnderLimits
 
 ACCURACY = 1e-6  # to which a conic solver's flows are read; it aims at 1e-8 itself
 MET = 1e-7  # of its size: a constraint that is missed by more leaves the optimum unproved
-PROVED = 1e-4  # of the objective's size: with a larger bound, the policy is not called optimal
-
-
-class OpenSolution(Limited):
-    """`objective` is the program's own, at this policy's occupancy from the start.
-
-    `error_bound` is proved from the solver's multipliers, and is infinite if they prove nothing.
-    """
-
-    own_program = True
-
-    def __init__(
-        self, result: Evaluation, table: pd.DataFrame, optimum: float, run: Run, bound: float
-    ) -> None:
-        super().__init__(result, [], run, bound)
-        self._usage, self._optimum, self._expected_amount = table, optimum, result.objective
-
-    @property
-    def objective(self) -> float:
-        return self._optimum
-
-    def _title(self) -> str:
-        if self.error_bound <= PROVED * (abs(self.objective) or 1.0):
-            return "Optimal policy for your program"
-        return "Policy for your program, optimal on the solver's word alone"
-
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | {self.mdp.amount_name: number(self._expected_amount)}
 
 
 def solve_open(
@@ -68,7 +38,7 @@ def solve_open(
     to_flows: sp.csr_array,
     solver: str | None,
     scale: float,
-) -> OpenSolution:
+) -> Solution:
     """`program` has the balance first and then the limits; its objective was divided by `scale`."""
     started, problem, sides = time.perf_counter(), reduction.problem, program.constraints[1:]
     name = _run(program, solver)
@@ -96,19 +66,32 @@ def solve_open(
     better = 1.0 if isinstance(program.objective, cp.Maximize) else -1.0
     rows = [_row(side, better * scale) for side in sides]
     for row, limit in enumerate(reduction.limits, 1):
-        usage, whole = result.measure(limit.quantity), reduction.whole(row, problem.rows @ real)
+        usage, denominator = (
+            result.measure(limit.quantity),
+            reduction.denominator(row, problem.rows @ real),
+        )
         slack, price = rows[row - 1][3:]
-        rows[row - 1] = [str(limit), usage, limit.rhs, slack / (whole or 1.0), price * whole]
-    table = pd.DataFrame(rows, columns=LIMIT_COLUMNS[:5]).reindex(columns=LIMIT_COLUMNS)
+        rows[row - 1] = [
+            str(limit),
+            usage,
+            limit.rhs,
+            slack / (denominator or 1.0),
+            price * denominator,
+        ]
+    table = limits_table(rows)
     optimum = scale * float(program.objective.value)
     iterations = int(program.solver_stats.num_iters or 0)
     run = Run(f"cvxpy with {name}", None, iterations, time.perf_counter() - started)
-    # A trace too much usage may put the objective above the optimum, by its price.
+    # A constraint that is missed by rounding may put the objective above the optimum, by its price.
     priced = [side for side in sides if multipliers(side).any()]
     over = sum(np.sum(np.abs(multipliers(side)) * side.violation()) for side in priced)
-    bound = abs(scale * most - better * optimum) + scale * over + ROUNDING * (abs(optimum) + scale)
-    bound = bound if all(_holds(side, MET) for side in sides) else np.inf
-    return OpenSolution(result, table, optimum, run, bound)
+    error_bound = (
+        abs(scale * most - better * optimum) + scale * over + ROUNDING * (abs(optimum) + scale)
+    )
+    error_bound = error_bound if all(_holds(side, MET) for side in sides) else np.inf
+    return Solution.under_limits(
+        result, run, error_bound, UnderLimits([], table, own_objective=optimum)
+    )
 
 
 def _run(program: programs.Program, solver: str | None) -> str:

@@ -18,8 +18,7 @@ from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.constrained.whole import WholeProgram
 from dpopt.solvers.lp.endings import InconclusiveError
 
-METHODS = ("auto", "decomposition", "policy_iteration", "dual_lp")
-LP_ACCURACY = 1e-4  # of the Lagrangian's size; HiGHS further off than this solved nothing
+LP_ACCURACY = 1e-4  # of the Lagrangian's size; with a larger gap, HiGHS's optimum is refused
 
 
 class Solver:
@@ -31,7 +30,7 @@ class Solver:
         self.reduction, self.problem, self.method = reduction, reduction.problem, method
         self.decomposition = Decomposition(self.problem, exact=method == "policy_iteration")
         count = len(reduction.limits)
-        # Columns are needed by the square of the limits, whereas HiGHS hardly notices them.
+        # The decomposition needs about k² columns for k limits; to HiGHS they are only k rows.
         many = count > 3 and self.problem.model.states <= 20 * count**2
         self.whole = None
         if method == "dual_lp" or (method == "auto" and many):
@@ -113,7 +112,7 @@ class Solver:
 class Optimum:
     engine: Solver
     goal: Goal
-    outcome: Outcome  # priced
+    outcome: Outcome  # with its subproblem solved at its prices
     mixture: Mixture
     failure: Stop | None = None
 

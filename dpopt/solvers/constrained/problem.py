@@ -1,7 +1,7 @@
 """A constrained question as bare arrays: one stationary model, and rows of amounts per pair.
 
 Row 0 is the objective and the others are limited. Every row is linear in the flow through the
-pairs, so any weighting of the rows is the reward of an ordinary problem, which `Arena.best` solves.
+pairs, so any weighting of the rows is the reward of an ordinary problem, which `best` solves.
 """
 
 from collections import deque
@@ -12,7 +12,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -31,11 +30,10 @@ from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.reductions import Reduction, total_reduction
-from dpopt.core.mdp import MDP
 
 LU_STATES, FACTORISATIONS = 200_000, 6
 ROUGH_STEPS = 3  # of policy iteration, for a column that need not be the best
-TOLL = 1e-12  # of the largest reward on a cycle; keeps rounding from making a level cycle pay
+TOLL = 1e-12  # of the largest reward on a cycle; so that rounding cannot make a zero gain positive
 
 
 class Column(NamedTuple):
@@ -59,8 +57,8 @@ class Priced(NamedTuple):
     error: Callable[[], float] = lambda: np.inf  # proves a bound on the error of `answer`
 
 
-class _Remembering(TotalRewardProblem):
-    """Evaluates policies by the arena's factorisations, which outlast a change of rewards."""
+class _CachedProblem(TotalRewardProblem):
+    """Evaluates policies by the problem's factorisations, which outlast a change of rewards."""
 
     def __init__(self, model: ModelArrays, system: Callable[[Ints], System]) -> None:
         super().__init__(model)
@@ -237,12 +235,12 @@ class ConstrainedProblem:
                     return Priced(ray)
             reduction = total_reduction(model, must_stop=True)
         elif self.how == "direct" and not self.recurrent:
-            reduction = Reduction(_Remembering(model, self.system))
+            reduction = Reduction(_CachedProblem(model, self.system))
         equation = reduction.problem
         settings = Settings(tol, policy=None if warm is None else reduction.policy(warm))
         if self.acyclic and not self.circling.any():
             step = next(backward_induction(equation, settings))
-        elif tol and warm is not None and isinstance(equation, _Remembering):
+        elif tol and warm is not None and isinstance(equation, _CachedProblem):
             *_, step = islice(policy_iteration(equation, settings), ROUGH_STEPS)
             if not step.final:
                 return Priced(self.column(step.policy))
@@ -265,11 +263,6 @@ class ConstrainedProblem:
             return proved + equation.rounding(step.backup.largest) + toll * column.visits.sum()
 
         return Priced(column, answer, error)
-
-
-def unlabelled(model: ModelArrays) -> MDP:
-    codes = np.zeros(model.pairs, np.int32)
-    return MDP(pd.RangeIndex(model.states), pd.RangeIndex(1), codes, model, "max")
 
 
 def only(model: ModelArrays, kept: Mask) -> ModelArrays:

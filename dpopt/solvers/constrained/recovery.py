@@ -143,7 +143,7 @@ class PolicyRecovery:
         ranked = np.flatnonzero(extra & (rule.flows > 0))
         ranked, width = ranked[np.argsort(-rule.flows[ranked])], self._binding(rule)
         width = width if width <= 1 else 4 * width + 4
-        while width < len(ranked):  # most of them matter too little to be missed
+        while width < len(ranked):  # first try with only the largest flows
             kept = used.copy()
             kept[ranked[width:]] = False
             yield from self._within(self.problem, kept, self.goal, self.tol / 2)
@@ -153,8 +153,8 @@ class PolicyRecovery:
         totals, rng = self.problem.rows @ rule.flows, np.random.default_rng(0)
         held = self.goal.admitting(totals)
         for row in np.flatnonzero(self.outcome.prices).tolist():
-            held = held.bounding(row, totals[row], totals[row])
-        for goal, sign in product((held, held.bounding(0, totals[0])), (-1.0, 1.0, -1.0)):
+            held = held.limiting(row, totals[row], totals[row])
+        for goal, sign in product((held, held.limiting(0, totals[0])), (-1.0, 1.0, -1.0)):
             penalty = np.zeros(len(used))
             penalty[ranked] = rng.uniform(0.1, 1, len(ranked)) / (rule.flows[ranked] + NEGLIGIBLE)
             aim = goal.extended().aiming({len(totals): sign})
@@ -175,12 +175,12 @@ class PolicyRecovery:
         """The outcome, and then equally good ones that use more and more of the other pairs."""
         problem, current = self.problem, self.outcome
         yield current
-        row, goal = len(current.totals), self.goal.bounding(0, current.totals[0]).extended()
+        row, goal = len(current.totals), self.goal.limiting(0, current.totals[0]).extended()
         for _ in range(SEARCHES if problem.recurrent or problem.circling.any() else 0):
             seeds = [column for _, column in current.parts]
             search = Decomposition(problem.with_row(1.0 * (current.flows == 0)), seeds)
             try:
-                found = search.maximise(goal.aiming({row: 1.0}).bounding(row, upper=1.0), 1e-9)
+                found = search.maximise(goal.aiming({row: 1.0}).limiting(row, upper=1.0), 1e-9)
             except NoPolicyError:
                 return
             if found.totals[row] < 1e-6:

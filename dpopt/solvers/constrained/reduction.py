@@ -1,4 +1,4 @@
-"""From a question and its limits to an arena, and back to the user's policies and occupancies."""
+"""From a question and its limits to a constrained problem, and back to the user's policies and occupancies."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,19 +21,19 @@ from dpopt.solvers.results.evaluation import Evaluation
 
 
 def linear(limit: Limit) -> tuple[Expression, float]:
-    """The limit as an expression and the bound on its terms. A ratio is multiplied out."""
-    quantity, bound = limit.quantity, limit.rhs
+    """The limit as an expression and the right-hand side. A ratio is multiplied out."""
+    quantity, rhs = limit.quantity, limit.rhs
     if isinstance(quantity, Ratio):
-        quantity, bound = quantity.numerator - bound * quantity.denominator, 0.0
+        quantity, rhs = quantity.numerator - rhs * quantity.denominator, 0.0
     assert isinstance(quantity, Expression)
-    return quantity, bound - quantity.constant
+    return quantity, rhs - quantity.constant
 
 
 class ConstrainedReduction:
-    """Row k + 1 of the arena is limit k. After the limits come the ratios' denominators.
+    """Row k + 1 of the problem is limit k. After the limits come the ratios' denominators.
 
     A finite horizon has a copy of each state for each period. The user's pairs are numbered period
-    after period, as in `Evaluation.flows`; `origin` has that number for each of the arena's pairs,
+    after period, as in `Evaluation.flows`; `origin` has that number for each of the problem's pairs,
     or -1 for a rest.
     """
 
@@ -49,9 +49,9 @@ class ConstrainedReduction:
         self.owner = dyn.owners(model)
 
         ratios = {k: limit.quantity for k, limit in enumerate(limits, 1)}
-        self.wholes = {k: r.denominator for k, r in ratios.items() if isinstance(r, Ratio)}
-        self.whole_row = {k: len(limits) + 1 + j for j, k in enumerate(self.wholes)}
-        expressions = [*(linear(limit)[0] for limit in limits), *self.wholes.values()]
+        self.denominators = {k: r.denominator for k, r in ratios.items() if isinstance(r, Ratio)}
+        self.denominator_row = {k: len(limits) + 1 + j for j, k in enumerate(self.denominators)}
+        expressions = [*(linear(limit)[0] for limit in limits), *self.denominators.values()]
         rows = [sp.csr_array(model.reward[None]), *map(self.row, expressions)]
         start = np.zeros(model.states)
         start[: len(question.start)] = question.start
@@ -78,50 +78,56 @@ class ConstrainedReduction:
 
     @cached_property
     def goal(self) -> Goal:
-        count = 1 + len(self.limits) + len(self.wholes)
+        count = 1 + len(self.limits) + len(self.denominators)
         goal = Goal(np.eye(1, count)[0], np.full(count, -np.inf), np.full(count, np.inf))
         for row, limit in enumerate(self.limits, 1):
-            bound = linear(limit)[1]
-            goal.lower[row] = -np.inf if limit.relation == "<=" else bound
-            goal.upper[row] = np.inf if limit.relation == ">=" else bound
+            rhs = linear(limit)[1]
+            goal.lower[row] = -np.inf if limit.relation == "<=" else rhs
+            goal.upper[row] = np.inf if limit.relation == ">=" else rhs
         return goal
 
-    def whole(self, row: int, totals: Floats) -> float:
+    def denominator(self, row: int, totals: Floats) -> float:
         """The denominator of a limit's ratio; 1 if it is no ratio."""
-        if row not in self.wholes:
+        if row not in self.denominators:
             return 1.0
-        return float(totals[self.whole_row[row]]) + self.wholes[row].constant
+        return float(totals[self.denominator_row[row]]) + self.denominators[row].constant
 
     def usage(self, row: int, totals: Floats) -> float:
         """A limited quantity in the user's terms."""
-        limit, whole = self.limits[row - 1], self.whole(row, totals)
-        if row not in self.wholes:
+        limit, denominator = self.limits[row - 1], self.denominator(row, totals)
+        if row not in self.denominators:
             return float(totals[row]) + linear(limit)[0].constant
-        return limit.rhs + (float(totals[row]) - linear(limit)[1]) / whole if whole else np.nan
+        return (
+            limit.rhs + (float(totals[row]) - linear(limit)[1]) / denominator
+            if denominator
+            else np.nan
+        )
 
-    def whole_range(self, row: int) -> tuple[float, float]:
+    def denominator_range(self, row: int) -> tuple[float, float]:
         """The least and the greatest denominator that any policy has."""
         ends = []
         for sign in (-1.0, 1.0):
-            column = self.problem.best(self.goal.aiming({self.whole_row[row]: sign}).weights).column
+            column = self.problem.best(
+                self.goal.aiming({self.denominator_row[row]: sign}).weights
+            ).column
             totals = self.problem.rows @ column.flows(len(self.origin))
-            ends.append(sign * np.inf if column.ray else self.whole(row, totals))
+            ends.append(sign * np.inf if column.ray else self.denominator(row, totals))
         return ends[0], ends[1]
 
-    def fixed_whole(self, row: int) -> float | None:
+    def fixed_denominator(self, row: int) -> float | None:
         """The denominator, if it is the same under every policy."""
-        if row not in self.wholes:
+        if row not in self.denominators:
             return 1.0
-        least, most = self.whole_range(row)
+        least, most = self.denominator_range(row)
         return least if most - least <= 1e-9 * abs(least) < np.inf else None
 
     def _check_denominators(self) -> None:
-        for row, whole in self.wholes.items():
-            entries = self.problem.rows[[self.whole_row[row]]].data
-            if (entries < 0).any() or whole.constant < 0:
-                fault = "can be negative" * (self.whole_range(row)[0] < 0)
+        for row, denominator in self.denominators.items():
+            entries = self.problem.rows[[self.denominator_row[row]]].data
+            if (entries < 0).any() or denominator.constant < 0:
+                fault = "can be negative" * (self.denominator_range(row)[0] < 0)
             else:
-                fault = "is always zero" * (not entries.any() and not whole.constant)
+                fault = "is always zero" * (not entries.any() and not denominator.constant)
             if fault:
                 raise ModelError(
                     f"In {self.limits[row - 1]}, the denominator {fault}. It must be positive."
@@ -140,20 +146,22 @@ class ConstrainedReduction:
         return bool(np.isfinite(totals).all() and (goal.excess(totals) <= allowed).all())
 
     def by_pair(self, values: Floats, missing: float = 0.0) -> Floats:
-        """From the arena's pairs to the user's."""
+        """From the problem's pairs to the user's."""
         result, real = np.full(len(self.time), missing), self.origin >= 0
         result[self.origin[real]] = values[real]
         return result
 
     def policy(self, weights: Floats) -> Policy:
-        """The user's policy, from each of the arena's pairs' share of its state's flow."""
+        """The user's policy, from each of the problem's pairs' share of its state's flow."""
         chances = self.by_pair(weights) * (self.unit / self.time)
         if self.free.any():
             chances = self._circling(chances, weights)
         rules = []
         for mdp, part in zip(self.stages, np.split(chances, self.first_pair[1:-1]), strict=True):
             first = mdp.dynamics.offsets[mdp.owner] == np.arange(len(part))
-            part = part + (first & (np.bincount(mdp.owner, part)[mdp.owner] == 0))  # doomed anyway
+            part = part + (
+                first & (np.bincount(mdp.owner, part)[mdp.owner] == 0)
+            )  # no choice stops
             rules.append(Policy.from_weights(mdp, part / np.bincount(mdp.owner, part)[mdp.owner]))
         return TimedPolicy(rules) if self.question.criterion.horizon else rules[0]
 
@@ -162,7 +170,7 @@ class ConstrainedReduction:
         return policies[0][1] if len(parts) == 1 else MixedPolicy(policies)
 
     def _circling(self, chances: Floats, weights: Floats) -> Floats:
-        """Where the arena rests, take a free pair: one that stays among such states if any does."""
+        """Where the problem rests, take a free pair: one that stays among such states if any does."""
         mdp = self.question.mdp
         resting = np.isin(mdp.owner, self.owner[(self.origin < 0) & (weights > 0)])
         staying = Graph(mdp.dynamics).end_components(self.free & resting)[1]

@@ -30,10 +30,10 @@ class Segment(NamedTuple):
 
 
 class Curve:
-    """The best objective against one row's total, with the other rows held to their bounds."""
+    """The best objective against one row's total, with the other rows held to their limits."""
 
     def __init__(self, engine: Maximiser, goal: Goal, row: int) -> None:
-        self.engine, self.goal, self.row = engine, goal.bounding(row), row
+        self.engine, self.goal, self.row = engine, goal.limiting(row), row
 
     def solve(self, goal: Goal) -> Point:
         outcome = self.engine.maximise(goal)
@@ -71,8 +71,8 @@ def chord(first: Point, second: Point) -> float:
     return (second.value - first.value) / (second.usage - first.usage)
 
 
-def piece(engine: Maximiser, goal: Goal, outcome: Outcome, row: int, direction: float) -> Segment:
-    """Of the optimum as a function of this row's bound, going up (+1) or down (-1) from it."""
+def segment(engine: Maximiser, goal: Goal, outcome: Outcome, row: int, direction: float) -> Segment:
+    """Of the optimum as a function of this row's limit, going up (+1) or down (-1) from it."""
     lower, upper, price = goal.lower[row], goal.upper[row], float(outcome.prices[row])
     here = Point(float(lower if np.isfinite(lower) else upper), float(outcome.totals[0]), outcome)
     relaxing, endless = np.isinf(lower if direction > 0 else upper), direction * np.inf
@@ -81,7 +81,7 @@ def piece(engine: Maximiser, goal: Goal, outcome: Outcome, row: int, direction: 
     curve, rows = Curve(engine, goal, row), engine.problem.rows
     size = max(float(outcome.gross[row]), abs(here.usage), typical(rows[[row]].data))
     if engine.problem.circling.any():
-        curve.goal = goal.bounding(row, here.usage - FAR * size, here.usage + FAR * size)
+        curve.goal = goal.limiting(row, here.usage - FAR * size, here.usage + FAR * size)
 
     def further() -> Iterator[Point]:
         step = direction * (abs(price) or (float(outcome.gross[0]) or 1.0) / size)

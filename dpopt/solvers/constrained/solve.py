@@ -1,44 +1,32 @@
 """`solve` under limits."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from dpopt.algorithms.budget import ROUNDED, Budget, Stop
 from dpopt.algorithms.equations.problem import RELATIVE
 from dpopt.core.constraints import Limit
-from dpopt.core.criteria import Criterion
 from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
 from dpopt.solvers.constrained.conflicts import explain
-from dpopt.solvers.constrained.decomposition import StoppedError
+from dpopt.solvers.constrained.decomposition import MAX_SUBPROBLEMS, StoppedError
 from dpopt.solvers.constrained.deterministic import BranchAndBound
-from dpopt.solvers.constrained.goals import NoPolicyError
-from dpopt.solvers.constrained.optimum import METHODS, Solver
+from dpopt.solvers.constrained.goals import ROUNDING, NoPolicyError
+from dpopt.solvers.constrained.optimum import Solver
+from dpopt.solvers.constrained.prices import priced_slack, shadow_prices, usage_table
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.simplex import UnboundedError
-from dpopt.solvers.constrained.solution import ConstrainedSolution, DeterministicSolution, Limited
 from dpopt.solvers.lp.highs import SIMPLEX, typical
 from dpopt.solvers.options import Options
-from dpopt.solvers.results.evaluation import evaluate_policy
-from dpopt.solvers.results.solution import Run
+from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
+from dpopt.solvers.results.solution import Run, Solution, UnderLimits
 
-OPTIONS = ("time_limit", "max_iterations", "progress")
 MILP_SECONDS = 60.0  # unless told otherwise, since an integer program may take for ever
 LOOSEST = 1e-4  # of the objective's size: a larger error bound is no answer
-
-
-def checked_options(criterion: Criterion, method: str, tol: Any, given: dict[str, Any]) -> Options:
-    options = Options.checked(criterion, "auto", tol, {n: given[n] for n in OPTIONS if n in given})
-    if method not in METHODS:
-        raise ModelError(f"Method {method!r} cannot take limits. These can: {', '.join(METHODS)}.")
-    for name, value in given.items():
-        if name not in OPTIONS and value is not None and value is not False:
-            raise ModelError(
-                f"Option {name!r} does not go with limits. These do: {', '.join(OPTIONS)}."
-            )
-    return options
 
 
 @contextmanager
@@ -59,53 +47,62 @@ def explained(solver: Solver) -> Iterator[None]:
         ) from None
 
 
-def solve_constrained(
-    question: Question,
-    limits: Sequence[Limit],
-    method: str,
-    options: Options,
-    deterministic: bool = False,
-) -> Limited:
-    budget = Budget(options.time_limit, options.max_iterations)
-    solution = solve_with(
-        Solver(ConstrainedReduction(question, limits), method, budget), options.tol, budget
-    )
-    return _deterministic(solution, options, budget) if deterministic else solution
+def solve_constrained(question: Question, limits: Sequence[Limit], options: Options) -> Solution:
+    steps = options.max_iterations or MAX_SUBPROBLEMS
+    with Budget(options.time_limit, steps, options.progress) as budget:
+        solver = Solver(ConstrainedReduction(question, limits), options.method, budget)
+        solution = solve_with(solver, options.tol, budget)
+    return _deterministic(solution, options, budget) if options.deterministic else solution
 
 
-def solve_with(solver: Solver, tol: float | None, budget: Budget) -> ConstrainedSolution:
+def solve_with(solver: Solver, tol: float | None, budget: Budget) -> Solution:
+    """The policy is evaluated again on the user's own model, and the error bound rests on that."""
     reduction, method, question = solver.reduction, solver.method, solver.reduction.question
     with explained(solver):
         optimum = solver.optimum(reduction.goal, tol, budget)
+    result = evaluate_policy(question, reduction.mixture(optimum.mixture), tol and tol / 8)
+    outcome, goal = optimum.outcome, reduction.goal
+    if not reduction.meets(result, goal.admitting(outcome.totals), RELATIVE * outcome.gross):
+        raise ConvergenceError("Rounding spoilt the policy: evaluated again, it breaks a limit.")
     name = "dual_lp" if solver.whole else "decomposition" if method == "auto" else method
     polishing = solver.decomposition.iterations if solver.whole else 0
-    result = evaluate_policy(question, reduction.mixture(optimum.mixture), tol and tol / 8)
-    outcome = optimum.outcome
-    if not reduction.meets(
-        result, reduction.goal.admitting(outcome.totals), RELATIVE * outcome.gross
-    ):
-        raise ConvergenceError("Rounding spoilt the policy: evaluated again, it breaks a limit.")
-    run = Run(name, tol, solver.iterations, time.perf_counter() - budget.started, polishing)
-    engines = [SIMPLEX] * bool(solver.whole) + ["decomposition"] * (
-        not solver.whole or polishing > 0
-    )
-    run.engine = " + ".join(engines)
-    solution = ConstrainedSolution(result, reduction, optimum, run)
+    engine = SIMPLEX + " + decomposition" * bool(polishing) if solver.whole else "decomposition"
+    run = Run(name, tol, solver.iterations, budget.spent, polishing, engine=engine)
+
+    # objective - prices·overuse <= optimum <= Lagrangian bound, each up to its own error.
+    assert outcome.priced is not None
+    gap, error = abs(optimum.ceiling - question.mdp.sign * result.objective), outcome.priced.error()
+    over = np.maximum(goal.excess(reduction.measured(result)), 0.0)
+    rounding = 2 * ROUNDING * outcome.size(optimum.goal) + float(np.abs(outcome.prices) @ over)
+    error_bound = gap + error + result.error_bound + rounding
+    # Keep the subproblem's error bound as a number, so that its arrays can be freed.
+    optimum.outcome = replace(outcome, priced=outcome.priced._replace(error=partial(float, error)))
+
+    table = usage_table(result, reduction.limits).assign(shadow_price=shadow_prices(optimum))
+    slack = priced_slack(optimum, result.flows, error_bound)
+    limited = UnderLimits(reduction.limits, table, slack, gap, optimum=optimum)
+    solution = Solution.under_limits(result, run, error_bound, limited)
     size = outcome.gross[0] + typical(reduction.problem.rows[[0]].data)
-    rounded = not solution.error_bound <= (tol or LOOSEST * size)
-    _require(solution, "The decomposition", optimum.failure or (ROUNDED if rounded else None))
+    rounded = None if error_bound <= (tol or LOOSEST * size) else ROUNDED
+    _require(solution, "The decomposition", optimum.failure or rounded)
     return solution
 
 
-def _deterministic(relaxed: ConstrainedSolution, options: Options, budget: Budget) -> Limited:
+def _deterministic(relaxed: Solution, options: Options, budget: Budget) -> Solution:
+    assert relaxed.limited is not None
+    assert relaxed.limited.optimum is not None
+    limits, optimum = relaxed.limited.limits, relaxed.limited.optimum
+
+    def solution_of(result: Evaluation, run: Run, error_bound: float) -> Solution:
+        limited = UnderLimits(limits, usage_table(result, limits), relaxed=relaxed)
+        return Solution.under_limits(result, run, error_bound, limited)
+
     if not relaxed.policy.randomised:
-        return DeterministicSolution(relaxed, relaxed, relaxed.run, relaxed.error_bound)
+        return solution_of(relaxed, relaxed.run, relaxed.error_bound)
     if options.time_limit is None:
         budget = Budget(MILP_SECONDS)
-    search = BranchAndBound(relaxed.reduction, relaxed.optimum.outcome, options.tol, budget)
-    best, bound, nodes, method, failure = search.solve(
-        column for _, column in relaxed.optimum.outcome.parts
-    )
+    search = BranchAndBound(optimum.engine.reduction, optimum.outcome, options.tol, budget)
+    best, ceiling, nodes, method, failure = search.solve(c for _, c in optimum.outcome.parts)
     if best is None and failure:
         raise ConvergenceError(f"The integer program {failure}, with no policy to show.")
     if best is None:
@@ -113,16 +110,16 @@ def _deterministic(relaxed: ConstrainedSolution, options: Options, budget: Budge
             "The limits are infeasible for a deterministic policy. One that randomises meets "
             f"them, with an objective of {relaxed.objective:.9g}: leave out deterministic=True."
         )
-    gap = max(bound - best.mdp.sign * best.objective, 0.0 if failure else search.tol)
-    run = Run(method, options.tol, nodes, time.perf_counter() - budget.started)
-    solution = DeterministicSolution(best, relaxed, run, gap + best.error_bound)
+    gap = max(ceiling - best.mdp.sign * best.objective, 0.0 if failure else search.tol)
+    run = Run(method, options.tol, nodes, budget.spent)
+    solution = solution_of(best, run, gap + best.error_bound)
     _require(solution, "The integer program", failure)
     return solution
 
 
-def _require(solution: Limited, who: str, failure: Stop | None) -> None:
+def _require(solution: Solution, who: str, failure: Stop | None) -> None:
     if failure:
-        solution.converged = solution.run.converged = False
+        solution.run.converged = False
         raise ConvergenceError(
             f"{who} {failure} with an error bound of {solution.error_bound:.3g}. Raise the limit, "
             "or ask for a larger tol. This error's .solution holds the best policy so far, which "

@@ -13,13 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from dpopt.algorithms.budget import Budget
-from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.core.criteria import Average
-from dpopt.core.criteria.criterion import single_block
-from dpopt.core.criteria.lp_data import LPData, outflow
+from dpopt.core.criteria.lp_data import LPData, build_lp
 from dpopt.solvers.constrained.goals import Goal, NoPolicyError, Outcome
-from dpopt.solvers.constrained.problem import ConstrainedProblem, unlabelled
+from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.lp import highs
 from dpopt.solvers.lp.endings import SolverAnswer, first_optimum
@@ -27,13 +24,7 @@ from dpopt.solvers.lp.highs import Status
 
 
 def lp_data(problem: ConstrainedProblem) -> LPData:
-    """Its first rows are the arena's pairs."""
-    model = problem.model
-    if problem.recurrent:
-        return Average().lp_data(unlabelled(model))
-    matrix, acting = outflow(model, model.discount, model.one_minus_discount), ~dyn.terminals(model)
-    pairs = np.arange(model.pairs)
-    return single_block(matrix, model.reward, problem.graph.owner, pairs, np.flatnonzero(acting))
+    return build_lp(problem.model, np.arange(problem.model.pairs), has_gain=problem.recurrent)
 
 
 class WholeProgram:
@@ -62,7 +53,7 @@ class WholeProgram:
     def __reduce__(self) -> tuple[type, tuple[ConstrainedProblem]]:
         return WholeProgram, (self.problem,)
 
-    def bound(self, goal: Goal) -> None:
+    def set_limits(self, goal: Goal) -> None:
         for row, scale in enumerate(self.scales):
             bounds = goal.lower[row] / scale, goal.upper[row] / scale
             self.highs.changeRowBounds(self.first + row, *bounds)
@@ -96,7 +87,7 @@ class WholeProgram:
 
     def _solve(self, goal: Goal) -> tuple[Status, Floats, float]:
         """Also returns the goal's reward, and the scale by which HiGHS got it divided."""
-        self.bound(goal)
+        self.set_limits(goal)
         reward = goal.weights @ self.problem.rows
         scale = highs.scale_of(reward, self.problem.graph.owner)
         return self.run(reward / scale), reward, scale
@@ -145,5 +136,5 @@ class WholeProgram:
 
 
 def _signed(prices: Floats, goal: Goal) -> Floats:
-    """Without the traces of a price on a side that has no bound."""
+    """Without the traces of a price on a side that has no limit."""
     return np.where(np.isfinite(np.where(prices > 0, goal.upper, goal.lower)), prices, 0.0)

@@ -14,7 +14,7 @@ class SolverAnswer(NamedTuple):
     """The point that a solver called optimal, as rewards, and untouched by anything else."""
 
     lp_data: LPData
-    value: Floats  # by column of the balance system
+    value: Floats  # by column of the primal's matrix
     flow: Floats  # by row
     objective: float
     engine: str

@@ -1,4 +1,4 @@
-"""A balance system as two cvxpy problems, and running a solver on them."""
+"""A program's data as two cvxpy problems, and running a solver on them."""
 
 import time
 import warnings

@@ -14,14 +14,12 @@ from dpopt.algorithms.equations.problem import RELATIVE, Answer
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.constraints import Expression, Ratio, Term
-from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.criterion import Stage
 from dpopt.core.criteria.lp_data import outflow
-from dpopt.core.mdp import MDP
 from dpopt.core.measures import rates
 from dpopt.core.parsing import as_quantity
 from dpopt.core.policy import MixedPolicy, Policy
-from dpopt.core.question import Question, ask
+from dpopt.core.question import Question
 from dpopt.core.rules import policy_rule
 from dpopt.errors import ModelError
 from dpopt.solvers.results.iterate import Estimate, NotDefinedError
@@ -110,12 +108,6 @@ class Evaluation(Estimate, Summarised):
         """
         return by_pair(self.question, self.flows, "occupancy")
 
-    def total(self, by_stage: list[Floats]) -> float:
-        """An amount per pair, for each of `stages`, in the criterion's own terms."""
-        stages = zip(self.stages, by_stage, strict=True)
-        each = [self.criterion.per_occupancy(s.mdp, amounts) for s, amounts in stages]
-        return _weighted(self.flows, np.concatenate(each))
-
     @cached_property
     def _time(self) -> list[tuple[Floats, Floats]]:
         """For each stage, its flows and the time spent in terminal states."""
@@ -156,7 +148,7 @@ class Evaluation(Estimate, Summarised):
         """Each metric over the time that it is counted for, which is discounted if it is."""
         return self.metrics / (self.measure(Expression({Term(None): 1.0})) or np.nan)
 
-    def _q(self, stage: Stage) -> Floats:
+    def _stage_q(self, stage: Stage) -> Floats:
         """From the model's own transitions, with none of the solvers' arrays or kernels."""
         model, clock = stage.mdp.dynamics, self.criterion.clock(stage.mdp)
         with np.errstate(invalid="ignore"):
@@ -171,11 +163,11 @@ class Evaluation(Estimate, Summarised):
         return np.where(np.abs(drift) > slack, np.copysign(np.inf, drift), q)
 
     @cached_property
-    def q(self) -> Floats:
-        """`q_values` as a bare array of rewards."""
+    def _q(self) -> Floats:
+        """By pair, as rewards, for one decision or one tick of a state's clock."""
         if self.parts:
             raise NotDefinedError("A mixture has no Q-values: evaluate each of policy.components.")
-        return np.concatenate([self._q(stage) for stage in self.stages])
+        return np.concatenate([self._stage_q(stage) for stage in self.stages])
 
     @property
     def q_values(self) -> pd.Series:
@@ -184,12 +176,12 @@ class Evaluation(Estimate, Summarised):
         Under `Average`, an action that changes the gain has an infinite Q-value. In a model given
         by rates, the action is kept until the state changes.
         """
-        q = self._until_it_moves() if self.mdp.continuous else self.q
+        q = self._until_it_moves() if self.mdp.continuous else self._q
         return by_pair(self.question, self.mdp.sign * q + 0.0, "q_value")
 
     def _until_it_moves(self) -> Floats:
-        """`q` counts one tick of the state's clock. Repeat that tick while the state stays."""
-        mdp, clock, q = self.mdp, self.criterion.clock(self.mdp), self.q
+        """The tick of the state's clock, repeated for as long as the state stays."""
+        mdp, clock, q = self.mdp, self.criterion.clock(self.mdp), self._q
         value, each = self.stages[0].value[mdp.owner], np.arange(len(q))
         leaving = outflow(mdp.dynamics, clock.carry, clock.lost)[each, mdp.owner]
         noise = 2 * self.error_bound + RELATIVE * np.abs(value)
@@ -292,29 +284,8 @@ def checked_tolerance(tol: Any) -> float | None:
     return None if tol is None else float(tol)
 
 
-def evaluate(
-    mdp: MDP, criterion: Criterion, policy: Any, *, start: Any = None, tol: float | None = None
-) -> Evaluation:
-    """The value of a given policy.
-
-    Args:
-        policy: a `Policy`; a mapping or Series from states to actions; a function of the state; a
-            list in the states' order; a table like `Policy.to_frame()`; or a matrix of
-            probabilities, states x actions. In place of an action, a dict of actions and
-            probabilities randomises. A finite horizon also takes a list with one of these for each
-            period. A `MixedPolicy` is a lottery over policies.
-        start: as in `solve`.
-        tol: as in `solve`.
-
-    Raises:
-        ModelError: the policy leaves out a state, or names an action that the state lacks.
-    """
-    question = ask(mdp, criterion, start)
-    return evaluate_policy(question, criterion.read_policy(mdp, policy), checked_tolerance(tol))
-
-
 def evaluate_policy(question: Question, policy: Policy, tol: float | None = None) -> Evaluation:
-    """`evaluate`, for a policy of this very model."""
+    """The value of a policy of this very model."""
     if isinstance(policy, MixedPolicy):
         parts = [(p, evaluate_policy(question, part, tol)) for p, part in policy.components]
         result = Evaluation(question, _expected_answer([(p, part.answer) for p, part in parts]))

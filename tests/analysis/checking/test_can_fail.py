@@ -11,7 +11,7 @@ import dpopt as dp
 from benchmarks import workloads
 from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.analysis.checking import attempts
-from dpopt.core.criteria import discounted
+from dpopt.core.criteria import discounted, lp_data
 from dpopt.core.criteria.lp_data import LPData
 from dpopt.solvers import options
 from dpopt.solvers.constrained import whole
@@ -141,11 +141,11 @@ def test_a_solver_whose_values_or_flows_alone_are_off(check, part, factor, monke
 
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_a_wrong_limit(name, monkeypatch):
-    (mdp, criterion), honest = QUESTIONS[name], whole.WholeProgram.bound
+    (mdp, criterion), honest = QUESTIONS[name], whole.WholeProgram.set_limits
     limit = mdp.metric("wear") <= 0.7 * dp.solve(mdp, criterion).metrics["wear"]
     monkeypatch.setattr(
         whole.WholeProgram,
-        "bound",
+        "set_limits",
         lambda self, goal: honest(self, goal._replace(upper=goal.upper * 1.0001)),
     )
     assert_program_blamed(report := dp.crosscheck(mdp, criterion, subject_to=[limit]))
@@ -177,9 +177,9 @@ def test_a_wrong_clock_that_every_method_shares(check, monkeypatch):
 
 
 def test_the_row_has_the_solver_s_own_numbers(monkeypatch):
-    outflow, off = discounted.outflow, 0.900005
+    outflow, off = lp_data.outflow, 0.900005
     wrong = dp.solve(MDP, dp.Discounted(off), start=[0.25] * 4)
-    monkeypatch.setattr(discounted, "outflow", lambda model, *_: outflow(model, off, 1 - off))
+    monkeypatch.setattr(lp_data, "outflow", lambda model, *_: outflow(model, off, 1 - off))
     report = dp.crosscheck(MDP, NINE, start=[0.25] * 4)
     for name in ("primal_lp", "dual_lp"):
         row, own = report.table.loc[name], report.programs[name]

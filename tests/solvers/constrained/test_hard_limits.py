@@ -268,7 +268,7 @@ def test_every_way_of_solving_refuses_a_default_bound():
         lambda: dp.formulate(queue, dp.Average(), subject_to=limit).solve(),
         lambda: dp.frontier(queue, dp.Average(), "blocking"),
     ):
-        with pytest.raises(dp.ModelError, match="a bound that you did not give"):
+        with pytest.raises(dp.ModelError, match="a truncation that you did not choose"):
             attempt()
 
 

@@ -73,7 +73,9 @@ def test_misuse(engine):
         "strict": lambda: fuel < 2,
         "which way": lambda: dp.solve(engine, DISCOUNTED, objective=fuel),
         "cannot be the objective": lambda: dp.solve(engine, DISCOUNTED, objective="max 1 / fuel"),
-        "These can": lambda: dp.solve(engine, DISCOUNTED, "gauss_seidel", subject_to=fuel <= 1),
+        "cannot take limits": lambda: dp.solve(
+            engine, DISCOUNTED, "gauss_seidel", subject_to=fuel <= 1
+        ),
         "not go with": lambda: dp.solve(engine, DISCOUNTED, subject_to=fuel <= 1, history=True),
         "3 periods": lambda: dp.solve(engine, dp.FiniteHorizon(3), subject_to="fuel <= [1, 2]"),
         "0 to 2": lambda: dp.solve(engine, dp.FiniteHorizon(3), subject_to=fuel.at(3) <= 1),
