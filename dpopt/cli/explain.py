@@ -8,6 +8,7 @@ from typer import Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
+from dpopt.core.pages import check_path
 from dpopt.io.answers import read_answer
 
 
@@ -29,11 +30,10 @@ def explain(
     ] = None,
 ) -> None:
     """Write out both linear programs, solve them in fractions, and trace the algorithms."""
-    from dpopt.teaching.page import check_output  # slow to import
+    from dpopt.teaching.page import FORMATS  # slow to import
 
     mdp, inputs, out = asked.mdp, [*asked.inputs, *filter(None, [policy])], out or []
-    for path in out:
-        check_output(path, inputs)
+    suffixes = [check_path(path, FORMATS, inputs) for path in out]
     output.check_files(None, plot, inputs)
     goals = asked.goals(limit, None)
     if objective := goals.pop("objective", None):
@@ -46,6 +46,6 @@ def explain(
     lesson = dp.explain(mdp, asked.criterion, **goals)
     if plot:
         dp.plots.save_plot(mdp, plot)
-    lesson.write(*out, slides=slides, inputs=inputs)
-    as_latex = latex or (slides and not any(path.suffix.lower() == ".tex" for path in out))
+    lesson.write(*out, slides=slides and ".tex" in suffixes, inputs=inputs)
+    as_latex = latex or (slides and ".tex" not in suffixes)
     print(lesson.to_latex(document=True, slides=slides) if as_latex else lesson)

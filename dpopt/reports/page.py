@@ -1,89 +1,52 @@
-"""One web page that needs no other file. Text reaches it only through `_tag`, which escapes it."""
+"""The web page of a solution, an evaluation, a cross-check or a table."""
 
-from base64 import b64encode
 from collections.abc import Callable, Iterator
-from html import escape
-from importlib.resources import files
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from dpopt.analysis.checking.report import CrossCheck
+from dpopt.core.pages import (
+    Block,
+    Facts,
+    Heading,
+    Items,
+    Page,
+    Paragraph,
+    Picture,
+    Table,
+    cell_text,
+)
 from dpopt.core.policy import Policy
 from dpopt.core.rules import policy_rule
 from dpopt.reports import contents
-from dpopt.reports.contents import Result, as_cell
+from dpopt.reports.contents import Result
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.solution import Solution
 
 ROWS_SHOWN, NAMES_SHOWN, ALTERNATIVES_SHOWN = 100, 12, 15
-FRAME = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-{title}
-<style>
-{style}</style>
-</head>
-<body>
-{body}
-</body>
-</html>
-"""
 
 
-def page(result: Result) -> str:
+def page(result: Result) -> Page:
     if isinstance(result, pd.DataFrame):
-        title, blocks = "What-if study" if "parameters" in result.attrs else "Table", _study(result)
-    else:
-        title, blocks = result.summary().title, _report(result)
-    return FRAME.format(
-        title=_tag("title", title),
-        style=files(__package__).joinpath("page.css").read_text("utf-8"),
-        body="\n".join([_tag("h1", title), *blocks]),
+        title = "What-if study" if "parameters" in result.attrs else "Table"
+        return Page(Heading(title, 1), *_study(result))
+    return Page(Heading(result.summary().title, 1), *_report(result))
+
+
+def _table(table: pd.DataFrame, rows: int = ROWS_SHOWN) -> Iterator[Block]:
+    shown = table.head(rows).rename(columns=lambda name: str(name).replace("_", " "))
+    yield Table(
+        shown.map(lambda c: ("yes" if c else "NO") if isinstance(c, bool) else cell_text(c))
     )
+    if len(table) > rows:
+        more = f"The first {rows} of {len(table):,} rows; a .csv or .xlsx report has them all."
+        yield Paragraph(more, "note")
 
 
-def _tag(name: str, text: Any, kind: str = "") -> str:
-    opening = f'{name} class="{kind}"' if kind else name
-    return f"<{opening}>{escape(str(text))}</{name}>"
-
-
-def _text(item: Any) -> str:
-    if isinstance(item := as_cell(item), bool):
-        return "yes" if item else "NO"
-    if not isinstance(item, float):
-        return "" if item is None else str(item)
-    if np.isnan(item):
-        return ""
-    return f"{item:,.0f}" if 1e5 <= abs(item) < 1e15 else f"{item + 0.0:,.6g}"
-
-
-def _cell(tag: str, text: str, kind: str) -> str:
-    return _tag(tag, text, "sentence" if len(text) > 24 else kind)
-
-
-def _table(table: pd.DataFrame, limit: int = ROWS_SHOWN, header: bool = True) -> str:
-    kinds = ["number" * (is_numeric_dtype(t) and not is_bool_dtype(t)) for t in table.dtypes]
-    rows = [("th", [str(name).replace("_", " ") for name in table.columns])] * header
-    rows += [("td", row) for row in table.head(limit).astype(object).to_numpy().tolist()]
-    lines = (
-        "".join(_cell(tag, _text(cell), kind) for cell, kind in zip(row, kinds, strict=True))
-        for tag, row in rows
-    )
-    body = "\n".join(f"<tr>{line}</tr>" for line in lines)
-    more = f"The first {limit} of {len(table):,} rows; a .csv or .xlsx report has them all."
-    note = _tag("p", more, "note") if len(table) > limit else ""
-    return f'<div class="table"><table>\n{body}\n</table></div>{note}'
-
-
-def _pictures(result: Any, *draws: Callable[..., Any]) -> Iterator[str]:
+def _pictures(result: Any, *draws: Callable[..., Any]) -> Iterator[Block]:
     """Each different picture once."""
     from matplotlib.figure import Figure
 
@@ -96,46 +59,46 @@ def _pictures(result: Any, *draws: Callable[..., Any]) -> Iterator[str]:
         if title not in seen:
             seen.add(title)
             figure.savefig(png, format="png", dpi=144)
-            source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
-            yield f'<img alt="{escape(title)}" src="{source}">'
+            yield Picture(title, png.getvalue())
 
 
-def _study(table: pd.DataFrame) -> Iterator[str]:
+def _study(table: pd.DataFrame) -> Iterator[Block]:
     from dpopt.reports.plots.sweeps import sweep
 
     if "parameters" in table.attrs and "objective" in table and table["objective"].notna().any():
         yield from _pictures(table, sweep)
         leading = [*table.attrs["parameters"], "objective", "rule", "error"]
         table = table.filter([*leading, *table.columns.drop([*leading, "seconds"], "ignore")])
-    yield _table(contents.with_cells(table).dropna(axis=1, how="all"), 10 * ROWS_SHOWN)
+    yield from _table(contents.with_cells(table).dropna(axis=1, how="all"), 10 * ROWS_SHOWN)
 
 
-def _report(result: Evaluation | CrossCheck) -> Iterator[str]:
+def _report(result: Evaluation | CrossCheck) -> Iterator[Block]:
     from dpopt.reports import plots
 
     solved = result.reference if isinstance(result, CrossCheck) else result
     if isinstance(result, CrossCheck):
-        yield _tag("p", result.verdict, "headline" if result.agree else "headline warning")
+        yield Paragraph(result.verdict, "headline" if result.agree else "headline warning")
     if solved:
         goal, start = solved.question.goal, solved.question.start_description
-        headline = f"{goal[0].upper()}{goal[1:]}: {_text(solved.objective)}"
-        yield _tag("p", headline, "headline" + " warning" * (not getattr(solved, "converged", 1)))
-        yield _tag("p", f"Start: {start}.", "note")
-        yield _tag("h2", "What to do")
-        yield f"<ul>{''.join(_tag('li', line) for line in _in_words(solved.policy))}</ul>"
+        headline = f"{goal[0].upper()}{goal[1:]}: {cell_text(solved.objective)}"
+        unfinished = isinstance(solved, Solution) and not solved.converged
+        yield Paragraph(headline, "headline" + " warning" * unfinished)
+        yield Paragraph(f"Start: {start}.", "note")
+        yield Heading("What to do")
+        yield Items(_in_words(solved.policy))
         for chance, part in solved.parts or [(1.0, solved)]:
             if solved.parts:
-                yield _tag("h3", f"With probability {chance:.4g}")
+                yield Heading(f"With probability {chance:.4g}", 3)
             yield from _pictures(part, plots.plot, plots.value)
         if len(metrics := solved.metrics):
-            yield _tag("h2", "What it leads to")
-            yield _table(metrics.rename("value").rename_axis("metric").reset_index())
+            yield Heading("What it leads to")
+            yield from _table(metrics.rename("value").rename_axis("metric").reset_index())
         if isinstance(solved, Solution):
             yield from _prices(solved)
     yield from _certificate(result, solved)
     if solved:
-        yield _tag("h2", "State by state")
-        yield _table(_by_state(solved))
+        yield Heading("State by state")
+        yield from _table(_by_state(solved))
 
 
 def _by_state(result: Evaluation) -> pd.DataFrame:
@@ -157,25 +120,24 @@ def _in_words(policy: Policy) -> list[str]:
     groups = list(policy.at(0).to_frame().groupby(["action", "probability"], sort=False)["state"])
     lines = ["In the first period (the last table has the others):"] * (policy.at(0) is not policy)
     for (action, chance), states in groups[:NAMES_SHOWN]:
-        listed = ", ".join(map(_text, states.head(NAMES_SHOWN)))
+        listed = ", ".join(map(cell_text, states.head(NAMES_SHOWN)))
         more = f" and {len(states) - NAMES_SHOWN:,} more" * (len(states) > NAMES_SHOWN)
         often = f" with probability {chance:.4g}" * (chance < 1)
         where = f"state{'s' * (len(states) > 1)} {listed}{more}"
-        lines.append(f"Choose {_text(action)}{often} in {where}.")
+        lines.append(f"Choose {cell_text(action)}{often} in {where}.")
     return lines + [f"And {len(groups) - NAMES_SHOWN:,} more actions."] * (
         len(groups) > NAMES_SHOWN
     )
 
 
-def _prices(solution: Solution) -> Iterator[str]:
+def _prices(solution: Solution) -> Iterator[Block]:
     if len(limits := solution.constraints):
-        yield _tag("h2", "What the limits cost")
-        yield _tag(
-            "p",
+        yield Heading("What the limits cost")
+        yield Paragraph(
             "A shadow price is the change in the objective for each unit by which its limit is "
-            "raised. A limit with slack left has a price of 0.",
+            "raised. A limit with slack left has a price of 0."
         )
-        yield _table(limits.dropna(axis=1, how="all"))
+        yield from _table(limits.dropna(axis=1, how="all"))
     if not hasattr(solution, "reduced_costs"):
         return
     pairs = pd.concat([solution.occupancy, solution.reduced_costs], axis=1).reset_index()
@@ -186,32 +148,31 @@ def _prices(solution: Solution) -> Iterator[str]:
     visited = pairs.groupby(places, sort=False)["occupancy"].transform("sum") > 0
     others = pairs[visited & (pairs["occupancy"] == 0)].drop(columns="occupancy")
     if len(others):
-        yield _tag("h2", "What another choice would cost")
-        yield _tag(
-            "p",
+        yield Heading("What another choice would cost")
+        yield Paragraph(
             "The closest alternatives in the states that the policy visits. The reduced cost is "
-            f"what is lost {unit}; 0 is a tie.",
+            f"what is lost {unit}; 0 is a tie."
         )
-        yield _table(others.nsmallest(ALTERNATIVES_SHOWN, "reduced_cost"))
+        yield from _table(others.nsmallest(ALTERNATIVES_SHOWN, "reduced_cost"))
 
 
-def _certificate(result: Evaluation | CrossCheck, solved: Evaluation | None) -> Iterator[str]:
-    yield _tag("h2", "Certificate")
+def _certificate(result: Evaluation | CrossCheck, solved: Evaluation | None) -> Iterator[Block]:
+    yield Heading("Certificate")
     if solved:
-        worth = "long-run average" if solved.criterion.has_gain else "value"
-        claim = f"No state's {worth} is further than {{}} from the policy's true one."
+        measure = "long-run average" if solved.criterion.has_gain else "value"
+        claim = f"No state's {measure} is further than {{}} from the policy's true one."
         if isinstance(solved, Solution):
-            claim = f"No state's {worth} is further than {{}} from the best possible."
+            claim = f"No state's {measure} is further than {{}} from the best possible."
         if isinstance(solved, Solution) and solved.constrained:
             claim = "No policy that meets the limits improves the objective by more than {}."
         if solved.error_bound == np.inf:
             claim = "No bound on the error is proved."
-        yield _tag("p", claim.format(f"{solved.error_bound:.1e}"))
+        yield Paragraph(claim.format(f"{solved.error_bound:.1e}"))
     if isinstance(result, CrossCheck):
-        yield _table(result.summary().tables[0].reset_index())
+        yield from _table(result.summary().tables[0].reset_index())
     if len(proof := contents.certificate(result)):
-        yield _tag("p", "The optimality conditions, tested on the model's own transitions:")
+        yield Paragraph("The optimality conditions, tested on the model's own transitions:")
         small = proof[["violation", "allowed"]].map("{:.1e}".format)
-        yield _table(proof.assign(**small))
+        yield from _table(proof.assign(**small))
     facts = {k: v for k, v in contents.facts(result).items() if isinstance(v, str) and k != "rule"}
-    yield _table(pd.DataFrame(facts.items()), header=False)
+    yield Facts(facts)

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from dpopt.analysis.checking.report import CrossCheck
-from dpopt.core.files import SAVED, SOURCES, Location, as_path, check_target, replacing
+from dpopt.core.files import SAVED, SOURCES, Location, replacing
+from dpopt.core.pages import check_path
 from dpopt.errors import ModelError
 from dpopt.reports import contents
 from dpopt.reports.contents import Result
@@ -15,6 +17,9 @@ from dpopt.reports.json import crosscheck_json, solution_json, table_json
 from dpopt.reports.page import page
 from dpopt.reports.workbook import write_workbook
 from dpopt.solvers.results.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from dpopt.teaching import Lesson
 
 FORMULA = re.compile(r"\s*(?:[=+@]|-(?![\d.]+$))")
 
@@ -41,10 +46,10 @@ def _xlsx(result: Result, path: Path) -> None:
 
 
 def _html(result: Result, path: Path) -> None:
-    path.write_text(page(result), "utf-8", errors="replace")
+    path.write_text(page(result).to_html(document=True), "utf-8", errors="replace")
 
 
-def _saved(result: Result, path: Path) -> None:
+def _archive(result: Result, path: Path) -> None:
     from dpopt.io.storage import save
 
     if (solved := result.reference if isinstance(result, CrossCheck) else result) is None:
@@ -57,18 +62,16 @@ WRITERS: dict[str, Callable[[Result, Path], None]] = {
     ".json": _json,
     ".xlsx": _xlsx,
     ".html": _html,
-    SAVED: _saved,
+    SAVED: _archive,
 }
 
 
 def check_output(path: Location, inputs: Iterable[Location] = ()) -> None:
     """Raise now what `write` would raise about the path, before any time goes into solving."""
-    if as_path(path).suffix.lower() not in WRITERS:
-        raise ModelError(f"Cannot write {path}: its name must end in {', '.join(WRITERS)}.")
-    check_target(path, inputs)
+    check_path(path, WRITERS, inputs)
 
 
-def write(result: Result, path: Location, *, inputs: Iterable[Location] = ()) -> None:
+def write(result: "Result | Lesson", path: Location, *, inputs: Iterable[Location] = ()) -> None:
     """Write a report, in the format that the extension names.
 
     The file appears whole or not at all, and never replaces one that the model was read from.
@@ -82,12 +85,16 @@ def write(result: Result, path: Location, *, inputs: Iterable[Location] = ()) ->
         ModelError: the path cannot be written, or the result does not fit in a workbook.
     """
     if not isinstance(result, Evaluation | CrossCheck | pd.DataFrame):
+        from dpopt.teaching import Lesson  # slow to import
+
+        if isinstance(result, Lesson):
+            return result.write(path, inputs=inputs)
         raise ModelError(
             f"There is no report for a {type(result).__name__}: give a solution, an evaluation, a "
-            "cross-check or a table. For a model, use dp.save, or write mdp.to_frame()."
+            "cross-check, a table or a lesson. For a model, use dp.save, or write mdp.to_frame()."
         )
     if not isinstance(result, pd.DataFrame):
         inputs = [*inputs, *SOURCES.get(result.question.as_asked.mdp, ())]
-    check_output(path, inputs)
+    writer = WRITERS[check_path(path, WRITERS, inputs)]
     with replacing(path) as scratch:
-        WRITERS[as_path(path).suffix.lower()](result, scratch)
+        writer(result, scratch)

@@ -9,15 +9,16 @@ import pandas as pd
 
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import Block, Heading, Paragraph
 from dpopt.teaching.optimum import Exact, exact
-from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name
+from dpopt.teaching.page import Lesson, exact_table, listing, name
 from dpopt.teaching.program import REST
 from dpopt.teaching.rationals import fraction, spell
 
 MAX_ROWS = 120
 
 
-class Slackness(Page):
+class Slackness(Lesson):
     """What `slackness` returns. Its tables hold fractions."""
 
     def __init__(self, solution: Exact) -> None:
@@ -192,13 +193,13 @@ class Slackness(Page):
             shown = table.sort_values(["slack", "occupancy"], ascending=[True, False])[:MAX_ROWS]
             yield Paragraph(f"These are the {MAX_ROWS} of least slack among {len(table):,} rows.")
             table = shown.sort_index()
-        yield Table.of(table)
+        yield exact_table(table)
         if program.sides:
             yield Paragraph("Likewise, a limit has a price only if it has no slack.")
-            yield Table.of(self.limits)
+            yield exact_table(self.limits)
         yield Heading("Flow balance")
         yield Paragraph(" ".join(self._law()))
-        yield Table.of(self.balance)
+        yield exact_table(self.balance)
         if meaning := self.meaning:
             yield Heading("What the numbers mean")
             yield from map(Paragraph, meaning)

@@ -42,7 +42,8 @@ class ExactProgram(WrittenProgram, ExactModel):
         if self.sides and self.criterion.may_circle and pairs != [*range(len(self.mdp.owner))]:
             raise NoExactAnswerError(
                 "Under dp.Total, limits are solved exactly only if every value is finite and no "
-                "cycle is free or out of reach. dp.solve takes them in any case."
+                "cycle is free or out of reach.",
+                "dp.solve takes them in any case.",
             )
         self.columns = [self.column(at) for at in range(self.width)]
         self.position = {column[:3]: at for at, column in enumerate(self.columns)}

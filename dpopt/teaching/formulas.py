@@ -1,12 +1,12 @@
 """Lines of algebra in one column or two, as text, HTML and LaTeX."""
 
 from collections.abc import Iterator
-from html import escape
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
-from dpopt.teaching.page import WIDTH, latex, long_table
-from dpopt.teaching.slides import LINES, Piece, packed, tabulars
+from dpopt.core.pages import WIDTH, Block, latex, long_table, tag
+from dpopt.teaching.slides import LINES, Piece, packed, pieces, tabulars
 
 RELATIONS = {"<=": ("&le;", r"\le"), ">=": ("&ge;", r"\ge"), "=": ("=", "=")}
 
@@ -21,7 +21,7 @@ class Symbol(NamedTuple):
         return f"{self.letter}({', '.join(self.names)})" if self.names else self.letter
 
     def html(self) -> str:
-        below = f"<sub>{escape(', '.join(self.names))}</sub>" * bool(self.names)
+        below = tag("sub", ", ".join(self.names)) * bool(self.names)
         return f"<i>{'&lambda;' if self.letter == 'price' else self.letter}</i>{below}"
 
     def latex(self) -> str:
@@ -99,7 +99,7 @@ class Line(NamedTuple):
 
     def html(self) -> str:
         parts = (
-            escape(self.words),
+            self.words and tag("span", self.words),
             *map(Monomial.html, self._parts()),
             "free" * (self.relation == "free"),
         )
@@ -117,7 +117,8 @@ def _piece(rows: list[str], ruled: bool = False) -> Piece:
     return Piece("\n".join([rf"{row} \\[1pt]" for row in rows] + [r"\hline"] * ruled), len(rows))
 
 
-class Equations(NamedTuple):
+@dataclass
+class Equations(Block):
     lines: list[Line]
 
     def text(self) -> str:
@@ -130,11 +131,14 @@ class Equations(NamedTuple):
     def latex(self) -> str:
         return long_table("l", "", (_piece(line.latex(WIDTH)).latex for line in self.lines))
 
-    def pieces(self) -> list[Piece]:
-        return tabulars("l", "", [_piece(line.latex(WIDTH)) for line in self.lines])
+
+@pieces.register
+def _equations(block: Equations) -> list[Piece]:
+    return tabulars("l", "", [_piece(line.latex(WIDTH)) for line in block.lines])
 
 
-class SideBySide(NamedTuple):
+@dataclass
+class SideBySide(Block):
     """Groups of pairs of lines, with a rule between the groups."""
 
     titles: tuple[str, str]
@@ -159,13 +163,14 @@ class SideBySide(NamedTuple):
         )
 
     def html(self) -> str:
-        cell = '<{0} style="text-align:left;vertical-align:top;width:50%">{1}</{0}>'.format
+        style = "text-align:left;vertical-align:top;white-space:normal;width:50%"
+        cell = f'<{{0}} style="{style}">{{1}}</{{0}}>'.format
         head = "".join(cell("th", title) for title in self.titles)
         bodies = (
             "".join(f"<tr>{cell('td', a.html())}{cell('td', b.html())}</tr>\n" for a, b in group)
             for group in self.groups
         )
-        rules = "".join(f'<tbody style="border-top:1px solid">{body}</tbody>' for body in bodies)
+        rules = "".join(f'<tbody style="border-top:2px solid">{body}</tbody>' for body in bodies)
         return (
             f'<table style="border-collapse:collapse"><thead><tr>{head}</tr></thead>{rules}</table>'
         )
@@ -177,17 +182,19 @@ class SideBySide(NamedTuple):
             "\n".join(row.format(*a.latex(), *b.latex()) for a, b in group) + "\n\\hline"
             for group in self.groups
         )
-        return long_table(r"p{0.46\linewidth}|p{0.46\linewidth}", self._head, groups)
+        return long_table(r"p{0.46\linewidth}|p{0.46\linewidth}", self.latex_head, groups)
 
     @property
-    def _head(self) -> str:
+    def latex_head(self) -> str:
         return r"\textbf{{{}}} & \textbf{{{}}} \\".format(*self.titles)
 
-    def pieces(self) -> list[Piece]:
-        half, rows = 54, []  # letters of plain text, most of which become small subscripts
-        for group in self.groups:
-            for k, (left, right) in enumerate(group, 1):
-                both = zip_longest(left.latex(half), right.latex(half), fillvalue="")
-                parts = list(packed(map(" & ".join, both), lambda _: 1, LINES - 1))
-                rows += [_piece(part, k == len(group) and part is parts[-1]) for part in parts]
-        return tabulars("l|l", self._head, rows)
+
+@pieces.register
+def _side_by_side(block: SideBySide) -> list[Piece]:
+    half, rows = 54, []  # letters of plain text, most of which become small subscripts
+    for group in block.groups:
+        for k, (left, right) in enumerate(group, 1):
+            both = zip_longest(left.latex(half), right.latex(half), fillvalue="")
+            parts = list(packed(map(" & ".join, both), lambda _: 1, LINES - 1))
+            rows += [_piece(part, k == len(group) and part is parts[-1]) for part in parts]
+    return tabulars("l|l", block.latex_head, rows)

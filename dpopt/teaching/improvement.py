@@ -9,20 +9,21 @@ import pandas as pd
 
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import Block, Heading, Paragraph, Table
 from dpopt.core.policy import Policy
 from dpopt.solvers.formulation import weighted
 from dpopt.solvers.results.iterate import NotDefinedError
 from dpopt.solvers.solve import solve
 from dpopt.teaching.formulas import Equations, Line, Monomial
 from dpopt.teaching.moves import ROUNDED, SHARES, ZERO, ExactModel
-from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix
+from dpopt.teaching.page import Lesson, listing, name, name_mix
 from dpopt.teaching.policy_step import Equation, Number, PolicyStep, Sum
 from dpopt.teaching.rationals import coefficient, in_prose, spell_all, spell_twice
 
 MAX_ROWS = 120
 
 
-class ExactEvaluation(Page):
+class ExactEvaluation(Lesson):
     """What `evaluation` returns. Every finite number is a `Fraction`, in the user's sign."""
 
     def __init__(self, model: ExactModel, policy: Policy, title: str = "The given policy") -> None:

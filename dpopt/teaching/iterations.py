@@ -18,13 +18,14 @@ from dpopt.core import labels
 from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.criterion import uniformised
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import WIDTH, Block, Heading, Paragraph, Table
 from dpopt.core.question import Question, ask
 from dpopt.errors import ModelError
 from dpopt.solvers.options import METHODS, Options
 from dpopt.solvers.results.iterate import Iterate
 from dpopt.solvers.results.solution import Solution
 from dpopt.solvers.solve import solve
-from dpopt.teaching.page import WIDTH, Block, Heading, Page, Paragraph, Table, name
+from dpopt.teaching.page import Lesson, name
 from dpopt.teaching.program import Names
 from dpopt.teaching.rationals import coefficient, decimal, fraction
 
@@ -46,7 +47,7 @@ MULTICHAIN = (
 )
 
 
-class IterationTable(Page):
+class IterationTable(Lesson):
     """What `iteration_table` returns.
 
     Attributes:

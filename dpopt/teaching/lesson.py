@@ -7,6 +7,7 @@ from typing import Any
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import Block, Heading, Paragraph
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 from dpopt.solvers.formulation import weighted
@@ -17,8 +18,8 @@ from dpopt.teaching.improvement import ExactEvaluation
 from dpopt.teaching.iterations import tabulate
 from dpopt.teaching.moves import SOLVED, ExactModel, NoExactAnswerError, Size, require_small
 from dpopt.teaching.optimum import Exact
-from dpopt.teaching.page import Block, Heading, Page, Paragraph, listing
-from dpopt.teaching.pivoting import RULES, NotABasisError, Trace
+from dpopt.teaching.page import Lesson, listing
+from dpopt.teaching.pivoting import RULES, Trace
 from dpopt.teaching.program import WrittenProgram
 from dpopt.teaching.writing import write
 
@@ -34,7 +35,7 @@ def explain(
     subject_to: Any = (),
     weights: Any = None,
     policy: Any = None,
-) -> Page:
+) -> Lesson:
     """The two programs, their exact solution, slackness, simplex, policy and value iteration.
 
     The page prints as text, renders in a notebook, and has `to_latex()`, `to_html()` and `write()`.
@@ -57,7 +58,7 @@ def explain(
         blocks += [*solution.blocks(), *Slackness(solution).blocks()]
         blocks += () if program.limits else _three_rules(solution.program, given)
     if program.limits:
-        return Page(
+        return Lesson(
             mdp, *blocks, *_given(question, weights, given, "The given policy, with no limit")
         )
     if not (steps := _exact_steps(question, weights, given)):
@@ -65,13 +66,13 @@ def explain(
             question, "policy_iteration", ITERATIONS, {"initial_policy": given}, weights
         )
         steps = [*_given(question, weights, given, "The given policy"), *table.blocks()]
-    return Page(
+    return Lesson(
         mdp, *blocks, *steps, *tabulate(question, "value_iteration", ITERATIONS, {}).blocks()
     )
 
 
-def _left_out(title: str, error: Exception) -> list[Block]:
-    return [Heading(title), Paragraph(str(error).split(". ")[0] + ".")]
+def _left_out(title: str, error: NoExactAnswerError) -> list[Block]:
+    return [Heading(title), Paragraph(error.reason)]
 
 
 def _given(
@@ -119,7 +120,7 @@ def _three_rules(program: ExactProgram, policy: Policy | None) -> Iterator[Block
     for rule in ("bland", "howard") if dantzig.steps else ():
         try:
             yield from Trace(program, rule, policy).blocks()
-        except NotABasisError as error:
+        except NoExactAnswerError as error:
             yield from _left_out(RULES[rule][0], error)
 
 

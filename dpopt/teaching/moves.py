@@ -22,14 +22,21 @@ ZERO, ONE = Fraction(0), Fraction(1)
 
 
 class NoExactAnswerError(ModelError):
-    """Exact arithmetic would take too long, or one linear program does not settle the matter."""
+    """Exact arithmetic would take too long, or does not apply to this model.
+
+    `reason` is the message without its advice, for a lesson that goes on without this part.
+    """
+
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(f"{reason} {advice}".strip())
+        self.reason = reason
 
 
 def require_small(what: str, count: int, most: int, task: str = EXACT) -> None:
     if count > most:
         raise NoExactAnswerError(
-            f"The model is too large {task}: it has {count:,} {what}, and the limit "
-            f"is {most:,}. dp.solve gives decimals with a proved error bound."
+            f"The model is too large {task}: it has {count:,} {what}, and the limit is {most:,}.",
+            "dp.solve gives decimals with a proved error bound.",
         )
 
 

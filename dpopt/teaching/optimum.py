@@ -12,6 +12,7 @@ import pandas as pd
 
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import Block, Heading, Paragraph, Table
 from dpopt.core.policy import MixedPolicy
 from dpopt.errors import ConvergenceError, InfeasibleError
 from dpopt.solvers.formulation import weighted
@@ -20,13 +21,13 @@ from dpopt.solvers.results.iterate import NotDefinedError
 from dpopt.solvers.solve import solve
 from dpopt.teaching.exact_program import ExactProgram
 from dpopt.teaching.moves import ROUNDED, SHARES, NoExactAnswerError
-from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table, listing, name, name_mix
+from dpopt.teaching.page import Lesson, listing, name, name_mix
 from dpopt.teaching.program import REST, Place
 from dpopt.teaching.rationals import fractions, in_prose, is_short, spell_all, spell_twice
 from dpopt.teaching.simplex import ARTIFICIAL, Basis, Standard, dot
 
 
-class Exact(Page):
+class Exact(Lesson):
     """What `exact` returns. Every number is a `Fraction`, in the user's sign and units.
 
     Attributes:
@@ -147,7 +148,8 @@ class Exact(Page):
         if not np.allclose(followed, flows, rtol=1e-6, atol=1e-6 * max(flows)):
             raise NoExactAnswerError(
                 "The optimal flow under these limits is not that of one stationary policy from "
-                "this start, so there is no exact policy to show. dp.solve handles such cases."
+                "this start, so there is no exact policy to show.",
+                "dp.solve handles such cases.",
             )
 
     @cached_property

@@ -13,11 +13,12 @@ import pandas as pd
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import suggestion
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import Block, Heading, Paragraph, Table
 from dpopt.errors import ModelError
 from dpopt.solvers.formulation import weighted
 from dpopt.teaching.exact_program import ExactProgram
-from dpopt.teaching.moves import Size
-from dpopt.teaching.page import Block, Heading, Page, Paragraph, Table
+from dpopt.teaching.moves import NoExactAnswerError, Size
+from dpopt.teaching.page import Lesson
 from dpopt.teaching.rationals import spell_all, spell_twice
 from dpopt.teaching.simplex import ARTIFICIAL, Basis, Pivot, dot
 
@@ -33,17 +34,13 @@ MAX_ROWS = 40
 TRACED = Size(30, 300, 300)
 
 
-class NotABasisError(ModelError):
-    """Howard's rule met a policy with several recurrent classes."""
-
-
 class PivotStep(NamedTuple):
     pivots: list[Pivot]
     basic: list[int]
     prices: list[Fraction]
 
 
-class Trace(Page):
+class Trace(Lesson):
     """What `pivots` returns. Step 0 is the starting basis, and its tables hold fractions."""
 
     def __init__(self, program: ExactProgram, rule: str, initial_policy: Any = None) -> None:
@@ -69,10 +66,11 @@ class Trace(Page):
             block = [Pivot(j, policy[groups[j]], gains[j]) for j in sorted(best.values())]
             basis = basis.after(block)
             yield PivotStep(block, list(basis.basic), basis.prices())
-        raise NotABasisError(
+        raise NoExactAnswerError(
             "Howard's rule is a block pivot only while each policy has one recurrent class, and "
-            "this model has a policy with several. Use rule 'dantzig' or 'bland', or see the "
-            "multichain algorithm in iteration_table(..., 'policy_iteration')."
+            "this model has a policy with several.",
+            "Use rule 'dantzig' or 'bland', or see the multichain algorithm in "
+            "iteration_table(..., 'policy_iteration').",
         )
 
     def _names(self, variables: list[int]) -> list[str]:

@@ -1,7 +1,11 @@
 """Beamer frames. What is long is split, and what still does not fit is scaled down."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import singledispatch
 from typing import NamedTuple, TypeVar
+
+from dpopt.core.pages import Block, Heading, Paragraph, Table, latex
 
 Item = TypeVar("Item")
 
@@ -58,10 +62,34 @@ def tabulars(columns: str, head: str, rows: Sequence[Piece]) -> list[Piece]:
     ]
 
 
-def frames(title: str, pieces: Iterable[Piece]) -> Iterator[str]:
-    for run in packed(pieces, lambda piece: piece.lines + 1, LINES + 1):
-        body = "\n\\medskip\n\n".join(piece.latex for piece in run)
-        page = (
-            FITTED % f"\\begin{{minipage}}{{\\linewidth}}\\raggedright\n{body}\n\\end{{minipage}}"
-        )
-        yield f"\\begin{{frame}}{{{title}}}\n{page}\n\\end{{frame}}"
+@singledispatch
+def pieces(block: Block) -> list[Piece]:
+    """A block in parts that each fit a frame. A heading has none: it is the frames' title."""
+    return []
+
+
+@pieces.register
+def _paragraph(block: Paragraph) -> list[Piece]:
+    lines = textwrap.wrap(block.words, LETTERS, break_on_hyphens=False)
+    parts = (lines[at : at + LINES] for at in range(0, len(lines), LINES))
+    return [Piece(latex("\n".join(part)) + r"\par", len(part)) for part in parts]
+
+
+@pieces.register
+def _table(block: Table) -> list[Piece]:
+    head, *rows = block.latex_rows()
+    return tabulars("r" * block.cells.shape[1], head, [Piece(row, 1) for row in rows])
+
+
+def frames(blocks: Iterable[Block]) -> Iterator[str]:
+    """As many frames under each heading as its blocks need."""
+    sections: list[tuple[str, list[Piece]]] = []
+    for block in blocks:
+        if isinstance(block, Heading):
+            sections.append((latex(block.words), []))
+        sections[-1][1].extend(pieces(block))
+    for title, parts in sections:
+        for run in packed(parts, lambda piece: piece.lines + 1, LINES + 1):
+            body = "\n\\medskip\n\n".join(piece.latex for piece in run)
+            page = f"\\begin{{minipage}}{{\\linewidth}}\\raggedright\n{body}\n\\end{{minipage}}"
+            yield f"\\begin{{frame}}{{{title}}}\n{FITTED % page}\n\\end{{frame}}"

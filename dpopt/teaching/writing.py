@@ -9,10 +9,11 @@ import numpy as np
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import Heading, Paragraph
 from dpopt.errors import ModelError
 from dpopt.solvers.formulation import weighted
 from dpopt.teaching.formulas import Line, Monomial, SideBySide, Symbol
-from dpopt.teaching.page import Heading, Page, Paragraph, listing, name
+from dpopt.teaching.page import Lesson, listing, name
 from dpopt.teaching.program import REST, WrittenProgram
 from dpopt.teaching.rationals import coefficient, typical
 
@@ -27,7 +28,7 @@ def programs(
     subject_to: Any = (),
     weights: Any = None,
     limit: int | None = LIMIT,
-) -> Page:
+) -> Lesson:
     """The two linear programs, written out with the model's own names.
 
     Args:
@@ -40,7 +41,7 @@ def programs(
     return write(WrittenProgram(*weighted(mdp, criterion, start, weights), subject_to), limit)
 
 
-def write(program: WrittenProgram, limit: int | None = LIMIT) -> Page:
+def write(program: WrittenProgram, limit: int | None = LIMIT) -> Lesson:
     mdp, matrix, supply = program.mdp, program.matrix, program.supply
     paid, rewards = mdp.sign * program.lp_data.reward, mdp.sense == "max"
     typed = partial(coefficient, size=typical(paid))
@@ -86,7 +87,7 @@ def write(program: WrittenProgram, limit: int | None = LIMIT) -> Page:
         list(pairs(program.width, of_column)),
         list(pairs(len(program.sides), lambda at: of_column(program.width + at))),
     ]
-    return Page(
+    return Lesson(
         mdp,
         Heading("The two linear programs"),
         Paragraph(" ".join(_key(program))),

@@ -1,7 +1,6 @@
 """The picture that fits a result, on axes or in a file."""
 
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,8 +10,9 @@ from matplotlib.figure import Figure
 from dpopt.analysis.checking.report import CrossCheck
 from dpopt.analysis.frontier import Frontier
 from dpopt.analysis.simulation import Simulation
-from dpopt.core.files import Location, as_path, check_target, replacing
+from dpopt.core.files import Location, replacing
 from dpopt.core.mdp import MDP
+from dpopt.core.pages import check_path
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
 from dpopt.reports.plots import style
@@ -77,16 +77,14 @@ def _picture(result: Any) -> Callable[..., Axes]:
     return value
 
 
-def check_picture(path: Location, inputs: Iterable[Location] = ()) -> Path:
-    """Raise now what `save_plot` would raise about the path."""
-    if as_path(path).suffix.lower() not in FORMATS:
-        raise ModelError(f"Cannot draw {path}: its name must end in {', '.join(FORMATS)}.")
-    return check_target(path, inputs)
+def check_picture(path: Location, inputs: Iterable[Location] = ()) -> str:
+    """Raise now what `save_plot` would raise about the path; else return its suffix."""
+    return check_path(path, FORMATS, inputs)
 
 
 def save_plot(result: Any, path: Location) -> None:
     """Write `plot(result)` to a .png, .svg or .pdf file. It needs no display."""
-    suffix = check_picture(path).suffix.lower()
+    suffix = check_picture(path)
     figure = Figure(style.figure_size(), layout="constrained")
     plot(result, figure.add_subplot())
     with replacing(path) as scratch:

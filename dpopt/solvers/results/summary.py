@@ -1,14 +1,14 @@
 """A result laid out for a terminal or a notebook."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
-from textwrap import fill, wrap
 
 import numpy as np
 import pandas as pd
 
+from dpopt.core.pages import Block, Facts, Items, Page, Table
+
 SHOWN_STATES = 25
-LINE = 100  # characters
 
 
 def number(value: float, error: float = 0.0) -> str:
@@ -20,28 +20,26 @@ def number(value: float, error: float = 0.0) -> str:
 
 
 @dataclass(repr=False)
-class Summary:
+class Summary(Page):
+    """The main facts of a result. It prints as text, and shows as HTML in a notebook.
+
+    Attributes:
+        title: what kind of result it is.
+        facts: text by name, such as the objective and the error bound.
+        tables: shown with their indexes as the first columns.
+        notes: sentences that follow the tables.
+    """
+
     title: str
     facts: dict[str, str]
     tables: list[pd.DataFrame]
     notes: list[str]
 
-    def __repr__(self) -> str:
-        width = max(map(len, self.facts), default=0)
-        head, room = [self.title], max(LINE - width - 4, LINE // 2)
-        for name, text in self.facts.items():
-            lines = wrap(str(text), room, break_long_words=False, break_on_hyphens=False)
-            head.append(f"  {name:<{width}}  " + f"\n  {'':<{width}}  ".join(lines))
-        breaks = {"subsequent_indent": "  ", "break_long_words": False, "break_on_hyphens": False}
-        notes = (fill(note, LINE, **breaks) for note in self.notes)  # type: ignore[arg-type]
-        tables = [_plain(table).to_string(index=False) for table in self.tables]
-        return "\n\n".join(["\n".join(head), *tables, "\n".join(notes)]).rstrip()
-
-    def _repr_html_(self) -> str:
-        facts = pd.Series(self.facts).to_frame().to_html(header=False)
-        tables = "".join(_plain(table).to_html(index=False) for table in self.tables)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        return f"<div><h4>{escape(self.title)}</h4>{facts}{tables}{notes}</div>"
+    def blocks(self) -> Iterator[Block]:
+        yield Facts(self.facts, self.title)
+        yield from (Table(_plain(table), spaced=False) for table in self.tables)
+        if self.notes:
+            yield Items(self.notes)
 
 
 class Summarised:
