@@ -83,7 +83,7 @@ def cell_text(item: Any) -> str:
     if pd.isna(item) is True:
         return ""
     if isinstance(item, float | np.floating):
-        return f"{item:,.0f}" if 1e5 <= abs(item) < 1e15 else f"{item + 0.0:,.6g}"
+        return f"{item:,.0f}" if 1e5 <= abs(float(item)) < 1e15 else f"{item + 0.0:,.6g}"
     return str(item)
 
 

@@ -43,7 +43,8 @@ def facts(result: Evaluation | CrossCheck) -> dict[str, Any]:
     """The summary's facts, with numbers left as numbers."""
     if isinstance(result, CrossCheck):
         found = facts(result.reference) if result.reference else result.summary().facts
-        return found | {"cross-check": result.verdict} | _numbered("note", result.notes)
+        notes = {f"note {count}": text for count, text in enumerate(result.notes, 1)}
+        return found | {"cross-check": result.verdict} | notes
     summary = result.summary(0)
     model = repr(result.question.as_asked.mdp).removeprefix("MDP(").removesuffix(")")
     stated: dict[str, Any] = {"result": summary.title, "model": model, **summary.facts}
@@ -51,8 +52,9 @@ def facts(result: Evaluation | CrossCheck) -> dict[str, Any]:
     return stated | {f"metric {name}": value for name, value in result.metrics.items()}
 
 
-def _numbered(word: str, texts: list[str]) -> dict[str, str]:
-    return {f"{word} {count}": text for count, text in enumerate(texts, 1)}
+def solution_of(result: Result) -> Any:
+    """The result itself, or a cross-check's reference solution, which may be None."""
+    return result.reference if isinstance(result, CrossCheck) else result
 
 
 def _with_variables(table: pd.DataFrame, states: pd.Index, at: np.ndarray) -> pd.DataFrame:
@@ -91,7 +93,7 @@ def policy(result: Evaluation) -> pd.DataFrame:
 
 
 def pairs(result: Evaluation) -> pd.DataFrame:
-    """How much each action is used, and what using it once loses against the optimum."""
+    """How much each action is used, and its reduced cost."""
     table = result.occupancy.to_frame()
     if (reduced := getattr(result, "reduced_costs", None)) is not None:
         table["reduced_cost"] = reduced.to_numpy()
@@ -119,8 +121,7 @@ def sheets(result: Result) -> dict[str, pd.DataFrame]:
     if isinstance(result, pd.DataFrame):
         return {"table": result}
     tables = {"summary": pd.DataFrame(facts(result).items(), columns=["item", "value"])}
-    solved = result.reference if isinstance(result, CrossCheck) else result
-    if solved:
+    if solved := solution_of(result):
         tables |= {"policy": policy(solved), "values": values(solved), "occupancies": pairs(solved)}
     if isinstance(solved, Solution):
         tables["constraints"] = solved.constraints

@@ -8,17 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dpopt.analysis.checking.report import CrossCheck
-from dpopt.core.pages import (
-    Block,
-    Facts,
-    Heading,
-    Items,
-    Page,
-    Paragraph,
-    Picture,
-    Table,
-    cell_text,
-)
+from dpopt.core import pages
+from dpopt.core.pages import Block, Heading, Page, Paragraph, cell_text
 from dpopt.core.policy import Policy
 from dpopt.core.rules import policy_rule
 from dpopt.reports import contents
@@ -38,9 +29,8 @@ def page(result: Result) -> Page:
 
 def _table(table: pd.DataFrame, rows: int = ROWS_SHOWN) -> Iterator[Block]:
     shown = table.head(rows).rename(columns=lambda name: str(name).replace("_", " "))
-    yield Table(
-        shown.map(lambda c: ("yes" if c else "NO") if isinstance(c, bool) else cell_text(c))
-    )
+    truths = shown.select_dtypes(bool)
+    yield pages.Table(shown.assign(**truths.map({True: "yes", False: "NO"}.get)))
     if len(table) > rows:
         more = f"The first {rows} of {len(table):,} rows; a .csv or .xlsx report has them all."
         yield Paragraph(more, "note")
@@ -48,18 +38,16 @@ def _table(table: pd.DataFrame, rows: int = ROWS_SHOWN) -> Iterator[Block]:
 
 def _pictures(result: Any, *draws: Callable[..., Any]) -> Iterator[Block]:
     """Each different picture once."""
-    from matplotlib.figure import Figure
-
-    from dpopt.reports.plots.style import figure_size
+    from dpopt.reports.plots.style import detached_figure
 
     seen = set()
     for draw in draws:
-        figure, png = Figure(figure_size(), layout="constrained"), BytesIO()
+        figure, png = detached_figure(), BytesIO()
         title = draw(result, ax=figure.add_subplot()).get_title("left")
         if title not in seen:
             seen.add(title)
             figure.savefig(png, format="png", dpi=144)
-            yield Picture(title, png.getvalue())
+            yield pages.Picture(title, png.getvalue())
 
 
 def _study(table: pd.DataFrame) -> Iterator[Block]:
@@ -75,17 +63,16 @@ def _study(table: pd.DataFrame) -> Iterator[Block]:
 def _report(result: Evaluation | CrossCheck) -> Iterator[Block]:
     from dpopt.reports import plots
 
-    solved = result.reference if isinstance(result, CrossCheck) else result
     if isinstance(result, CrossCheck):
         yield Paragraph(result.verdict, "headline" if result.agree else "headline warning")
-    if solved:
+    if solved := contents.solution_of(result):
         goal, start = solved.question.goal, solved.question.start_description
         headline = f"{goal[0].upper()}{goal[1:]}: {cell_text(solved.objective)}"
         unfinished = isinstance(solved, Solution) and not solved.converged
         yield Paragraph(headline, "headline" + " warning" * unfinished)
         yield Paragraph(f"Start: {start}.", "note")
         yield Heading("What to do")
-        yield Items(_in_words(solved.policy))
+        yield pages.Items(_in_words(solved.policy))
         for chance, part in solved.parts or [(1.0, solved)]:
             if solved.parts:
                 yield Heading(f"With probability {chance:.4g}", 3)
@@ -125,9 +112,8 @@ def _in_words(policy: Policy) -> list[str]:
         often = f" with probability {chance:.4g}" * (chance < 1)
         where = f"state{'s' * (len(states) > 1)} {listed}{more}"
         lines.append(f"Choose {cell_text(action)}{often} in {where}.")
-    return lines + [f"And {len(groups) - NAMES_SHOWN:,} more actions."] * (
-        len(groups) > NAMES_SHOWN
-    )
+    hidden = len(groups) - NAMES_SHOWN
+    return lines + [f"And {hidden:,} more actions."] * (hidden > 0)
 
 
 def _prices(solution: Solution) -> Iterator[Block]:
@@ -175,4 +161,4 @@ def _certificate(result: Evaluation | CrossCheck, solved: Evaluation | None) -> 
         small = proof[["violation", "allowed"]].map("{:.1e}".format)
         yield from _table(proof.assign(**small))
     facts = {k: v for k, v in contents.facts(result).items() if isinstance(v, str) and k != "rule"}
-    yield Facts(facts)
+    yield pages.Facts(facts)

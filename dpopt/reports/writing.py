@@ -1,7 +1,7 @@
 """Choosing a report's format by its extension."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from dpopt.solvers.results.evaluation import Evaluation
 if TYPE_CHECKING:
     from dpopt.teaching import Lesson
 
+FORMATS = (".csv", ".json", ".xlsx", ".html", SAVED)
 FORMULA = re.compile(r"\s*(?:[=+@]|-(?![\d.]+$))")
 
 
@@ -33,42 +34,32 @@ def _csv(result: Result, path: Path) -> None:
     table.rename(columns=inert).to_csv(path, index=False, encoding="utf-8-sig")
 
 
-def _json(result: Result, path: Path) -> None:
-    if isinstance(result, pd.DataFrame):
-        text = table_json(result)
-    else:
-        text = crosscheck_json(result) if isinstance(result, CrossCheck) else solution_json(result)
-    path.write_text(text + "\n", "utf-8")
-
-
-def _xlsx(result: Result, path: Path) -> None:
-    write_workbook(contents.sheets(result), path)
-
-
-def _html(result: Result, path: Path) -> None:
-    path.write_text(page(result).to_html(document=True), "utf-8", errors="replace")
-
-
-def _archive(result: Result, path: Path) -> None:
-    from dpopt.io.storage import save
-
-    if (solved := result.reference if isinstance(result, CrossCheck) else result) is None:
+def _write(result: Result, path: Path, suffix: str) -> None:
+    if suffix == ".csv":
+        _csv(result, path)
+    elif suffix == ".json":
+        path.write_text(_json(result) + "\n", "utf-8")
+    elif suffix == ".xlsx":
+        write_workbook(contents.sheets(result), path)
+    elif suffix == ".html":
+        path.write_text(page(result).to_html(document=True), "utf-8", errors="replace")
+    elif (solved := contents.solution_of(result)) is None:
         raise ModelError("No method finished, so there is no solution to save.")
-    save(solved, path)
+    else:
+        from dpopt.io.storage import save
+
+        save(solved, path)
 
 
-WRITERS: dict[str, Callable[[Result, Path], None]] = {
-    ".csv": _csv,
-    ".json": _json,
-    ".xlsx": _xlsx,
-    ".html": _html,
-    SAVED: _archive,
-}
+def _json(result: Result) -> str:
+    if isinstance(result, pd.DataFrame):
+        return table_json(result)
+    return crosscheck_json(result) if isinstance(result, CrossCheck) else solution_json(result)
 
 
 def check_output(path: Location, inputs: Iterable[Location] = ()) -> None:
     """Raise now what `write` would raise about the path, before any time goes into solving."""
-    check_path(path, WRITERS, inputs)
+    check_path(path, FORMATS, inputs)
 
 
 def write(result: "Result | Lesson", path: Location, *, inputs: Iterable[Location] = ()) -> None:
@@ -77,12 +68,22 @@ def write(result: "Result | Lesson", path: Location, *, inputs: Iterable[Locatio
     The file appears whole or not at all, and never replaces one that the model was read from.
 
     Args:
-        result: a solution, an evaluation, a cross-check, or a table such as that of `sweep`.
-        path: ends in .csv, .json, .xlsx, .html, or .dpopt for the format of `save`.
+        result: a solution, an evaluation, a cross-check, a table such as a study's, or a lesson.
+        path: ends in .csv, .json, .xlsx, .html, or .dpopt for the format of `save`. For a lesson it
+            ends in .txt, .html or .tex.
         inputs: further files that must not be replaced.
 
     Raises:
         ModelError: the path cannot be written, or the result does not fit in a workbook.
+
+    Example:
+        >>> import dpopt as dp
+        >>> import json, pathlib, tempfile
+        >>> solution = dp.solve(dp.models.toymaker(), dp.Average())
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     dp.write(solution, path := pathlib.Path(folder, "toys.json"))
+        ...     round(json.loads(path.read_text())["objective"], 6)
+        2.0
     """
     if not isinstance(result, Evaluation | CrossCheck | pd.DataFrame):
         from dpopt.teaching import Lesson  # slow to import
@@ -95,6 +96,6 @@ def write(result: "Result | Lesson", path: Location, *, inputs: Iterable[Locatio
         )
     if not isinstance(result, pd.DataFrame):
         inputs = [*inputs, *SOURCES.get(result.question.as_asked.mdp, ())]
-    writer = WRITERS[check_path(path, WRITERS, inputs)]
+    suffix = check_path(path, FORMATS, inputs)
     with replacing(path) as scratch:
-        writer(result, scratch)
+        _write(result, scratch, suffix)

@@ -8,8 +8,10 @@ from typing import Any
 import pandas as pd
 
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
 from dpopt.core.pages import Block, Heading, Paragraph
+from dpopt.core.parsing import Limits
 from dpopt.teaching.optimum import Exact, exact
 from dpopt.teaching.page import Lesson, exact_table, listing, name
 from dpopt.teaching.program import REST
@@ -19,7 +21,15 @@ MAX_ROWS = 120
 
 
 class Slackness(Lesson):
-    """What `slackness` returns. Its tables hold fractions."""
+    """Complementary slackness at the exact optimum. Its tables hold fractions.
+
+    Attributes:
+        table: each action's occupancy and slack.
+        limits: each constraint's price and slack.
+        balance: each state's flow balance.
+        meaning: sentences about this solution.
+        solution: the `Exact` optimum.
+    """
 
     def __init__(self, solution: Exact) -> None:
         self.solution, self.program, self.mdp = solution, solution.program, solution.mdp
@@ -29,7 +39,7 @@ class Slackness(Lesson):
         """State, action, occupancy, the slack of the primal's constraint, and their product."""
         solution, program = self.solution, self.program
         table = program.pair_index(program.rows).to_frame(index=False)
-        if program.two_blocks:
+        if program.multichain:
             table.insert(0, "variable", [program.symbol(row).letter for row in program.rows])
         table["occupancy"] = solution.flows[: program.height]
         table["slack"] = solution.slacks[: program.height]
@@ -52,10 +62,10 @@ class Slackness(Lesson):
         """For each state, the flow that starts there, arrives and leaves."""
         program, flows = self.program, self.solution.flows
         arrives, leaves = (defaultdict[Any, Fraction](Fraction) for _ in range(2))
-        fading = program.discount_rate * self.mdp.continuous
+        rate = program.discount_rate * self.mdp.continuous
         settles = defaultdict[Any, Fraction](Fraction)
         for row, move, flow in zip(program.rows, program.moves, flows, strict=False):
-            leaves[row[:3]] += flow * (move.leaves - fading)
+            leaves[row[:3]] += flow * (move.leaves - rate)
             settles[row[:3]] += flow
             for place, share in move.arrives.items():
                 arrives[row.kind, *place] += flow * share
@@ -64,9 +74,9 @@ class Slackness(Lesson):
         columns = {} if program.average else {"starts": starts}
         columns["arrives"] = [arrives["occupancy", *place] for place in places]
         columns["leaves"] = [leaves["occupancy", *place] for place in places]
-        if fading:
-            columns["discounted"] = [fading * settles["occupancy", *place] for place in places]
-        if program.two_blocks:
+        if rate:
+            columns["discounted"] = [rate * settles["occupancy", *place] for place in places]
+        if program.multichain:
             columns["y starts"] = starts
             columns["y arrives"] = [arrives["transient", *place] for place in places]
             columns["y leaves"] = [leaves["transient", *place] for place in places]
@@ -105,13 +115,13 @@ class Slackness(Lesson):
         visited = {row[1:3] for row, flow in zip(program.rows, flows, strict=False) if flow}
         idle = [program.rows[j] for j in decisions if program.rows[j][1:3] not in visited]
         if names := list(dict.fromkeys(map(program.place, idle))):
-            no = "In the long run no" if program.average and not program.two_blocks else "No"
+            no = "In the long run no" if program.average and not program.multichain else "No"
             yield f"{no} flow passes through {listing(names)}, so the dual names no action there."
 
     def _on_values(self) -> Iterator[str]:
         solution, program, word = self.solution, self.program, self.program.mdp.amount_name
         differs = not program.average or solution.value.nunique() > 1
-        if not (differs or solution.relative_values_are_earned):
+        if not (differs or solution.h_is_bias):
             return
         values = list(solution.value if differs else solution.relative_value)
         states = [state for period, state in solution.choices if not period]
@@ -131,7 +141,7 @@ class Slackness(Lesson):
         program, slacks, flows = self.program, self.solution.slacks, self.solution.flows
         decisions = self._decisions()
         moves, rates, word = program.moves, self.mdp.continuous, self.mdp.amount_name
-        if program.two_blocks:  # the bias is not unique there, so only a slack of y has a meaning
+        if program.multichain:  # the bias is not unique there, so only a slack of y has a meaning
             half = program.height // 2
             lost = {j: slacks[half + j] / moves[j].leaves for j in decisions if slacks[half + j]}
             if lost:
@@ -143,7 +153,7 @@ class Slackness(Lesson):
                     f"{spell(lost[j])}."
                 )
             return
-        if misses := {j: slacks[j] / moves[j].pace for j in decisions if slacks[j]}:
+        if misses := {j: slacks[j] / moves[j].frequency for j in decisions if slacks[j]}:
             j = min(misses, key=misses.__getitem__)
             unit = "each time that it is taken"
             if self.mdp.durations is not None:
@@ -166,7 +176,7 @@ class Slackness(Lesson):
             change = f"{'raises' if price > 0 else 'lowers'} the objective by {spell(abs(price))}"
             if not price:
                 yield f"The limit {limit} has a price of 0: loosening it gains nothing."
-            elif solution.limited.may_turn(at):
+            elif solution.constrained_basis.is_degenerate_for(at):
                 yield (
                     f"The limit {limit} binds, at a price of {spell(price)}. The basis is "
                     "degenerate, so the objective may have two slopes here, one on either side of "
@@ -213,7 +223,7 @@ class Slackness(Lesson):
         else:
             after = ", after the discount," * program.discounted
             yield f"What starts in a state and what arrives there{after} must leave it."
-        if program.two_blocks:
+        if program.multichain:
             yield "Of y, what starts or arrives in a state leaves or settles."
         if rates:
             yield "A flow is an occupancy times a rate."
@@ -222,10 +232,33 @@ class Slackness(Lesson):
 
 
 def slackness(
-    mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = (), weights: Any = None
+    mdp: MDP,
+    criterion: Criterion,
+    *,
+    start: Start | None = None,
+    subject_to: Limits = (),
+    weights: ByState | None = None,
 ) -> Slackness:
-    """Complementary slackness as a `table` and for `limits`, the flow `balance`, and the `meaning`.
+    """Show complementary slackness and the flow balances at the exact optimum.
 
-    It takes the arguments of `exact`, and has its limit on size.
+    Args:
+        mdp: a small model.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
+        start: a state, or probabilities by state; by default as in `solve`.
+        subject_to: constraints, such as "blocking <= 0.05".
+        weights: in place of `start`, each state's weight in the objective, as in `formulate`.
+
+    Returns:
+        The tables, in fractions, and a few sentences on what they mean.
+
+    Raises:
+        ModelError: the model is too large for exact arithmetic, as for `exact`.
+        InfeasibleError: no policy meets the constraints.
+
+    Example:
+        >>> import dpopt as dp
+        >>> table = dp.teaching.slackness(dp.models.toymaker(), dp.Average()).table
+        >>> [str(x) for x in table["occupancy"]], any(table["product"])
+        (['0', '7/9', '0', '2/9'], False)
     """
     return Slackness(exact(mdp, criterion, start=start, subject_to=subject_to, weights=weights))

@@ -11,32 +11,25 @@ import numpy as np
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import Graph, recurrent_classes
 from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.parsing import Limits
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 from dpopt.solvers.unconstrained import iterate
-from dpopt.teaching.moves import (
-    MAX_TRANSITIONS,
-    SOLVED,
-    ExactModel,
-    NoExactAnswerError,
-    Size,
-    require_small,
-)
+from dpopt.teaching.moves import SOLVED, ExactModel, NoExactAnswerError, Size, require_small
 from dpopt.teaching.program import WrittenProgram
 from dpopt.teaching.rationals import fraction, fractions
-from dpopt.teaching.simplex import Sparse, Standard
+from dpopt.teaching.simplex import Sparse, StandardForm
 
 
 class ExactProgram(WrittenProgram, ExactModel):
-    """Rewards are maximised here, as everywhere inside the package."""
+    """The dual in standard form, as a maximisation of rewards."""
 
     def __init__(
-        self, question: Question, weights: Floats | None = None, subject_to: Any = ()
+        self, question: Question, weights: Floats | None = None, subject_to: Limits = ()
     ) -> None:
         super().__init__(question, weights, subject_to)
         require_small("values and limits", self.width + len(self.sides), SOLVED.values)
-        require_small("state-action pairs", self.height, SOLVED.pairs)
-        require_small("transitions", self.lp_data.matrix.nnz, MAX_TRANSITIONS)
+        self.require_readable(self.height, self.lp_data.matrix.nnz)
         self.rows = [self.row(at) for at in range(self.height)]
         pairs = [row.pair for row in self.rows]
         if self.sides and self.criterion.may_circle and pairs != [*range(len(self.mdp.owner))]:
@@ -59,33 +52,33 @@ class ExactProgram(WrittenProgram, ExactModel):
         for place, flow in move.arrives.items():
             entries[kind, *place] -= flow
         if kind == "bias":
-            entries[self.worth(row.state)] += 1
+            entries[self.value_key(row.state)] += 1
         placed = {
             self.position[key]: entry for key, entry in entries.items() if key in self.position
         }
         placed |= {k: usage[at] for k, usage in enumerate(self._usage, self.width)}
         return {k: entry for k, entry in placed.items() if entry}
 
-    def worth(self, state: int) -> tuple[str, int | None, int]:
+    def value_key(self, state: int) -> tuple[str, int | None, int]:
         """The key in `position` of the variable that holds a state's value or gain."""
         if self.average:
-            return "gain", None, state if self.two_blocks else -1
+            return "gain", None, state if self.multichain else -1
         return "value", 0 if self.timed else None, state
 
     @cached_property
-    def standard(self) -> Standard:
-        """After the rows of M comes a slack variable for each inequality among the sides."""
+    def standard(self) -> StandardForm:
+        """The variables are the rows of M, and then a slack for each inequality limit."""
         columns = [self._coefficients(at) for at in range(self.height)]
         for at, side in enumerate(self.sides, self.width):
             if side.relation != "=":
                 columns.append({at: Fraction(1 if side.relation == "<=" else -1)})
-        supply = [Fraction(0)] * self.width + [fraction(float(side.bound)) for side in self.sides]
+        supply = [Fraction(0)] * self.width + [fraction(float(side.limit)) for side in self.sides]
         for state, weight in enumerate(self.start):
-            if self.worth(state) in self.position:
-                supply[self.position[self.worth(state)]] += weight
+            if self.value_key(state) in self.position:
+                supply[self.position[self.value_key(state)]] += weight
         slacks = range(len(columns) - self.height)
         rewards = [move.reward for move in self.moves] + [Fraction(0) for _ in slacks]
-        return Standard(columns, rewards, supply, [*(row[:3] for row in self.rows), *slacks])
+        return StandardForm(columns, rewards, supply, [*(row[:3] for row in self.rows), *slacks])
 
     def first_policy(self, given: Any = None) -> list[int]:
         """The variables of the policy that policy iteration starts from."""
@@ -93,18 +86,18 @@ class ExactProgram(WrittenProgram, ExactModel):
         return self.basis(next(steps).policy)
 
     def basis(self, policy: Policy) -> list[int]:
-        """The variables that a policy uses. With one gain, mended to one recurrent class."""
+        """The variables that a policy uses. The single-gain program needs it made unichain."""
         weights = {t: policy.at(t or 0).weights for t in {row.period for row in self.rows}}
         taken = [
             j
             for j, (_, period, state, pair) in enumerate(self.rows)
             if (policy.at(period or 0).choice[state] < 0 if pair == -1 else weights[period][pair])
         ]
-        one_gain = self.average and not self.two_blocks
+        one_gain = self.average and not self.multichain
         return self.with_one_class(taken) if one_gain and not policy.randomised else taken
 
     def with_one_class(self, taken: list[int], core: Sequence[int] = ()) -> list[int]:
-        """With one gain, lead all states to those of `core`, or else to a recurrent class."""
+        """Change actions so that every state reaches `core`, or else one recurrent class."""
         model, chosen = dyn.with_rests(self.mdp.dynamics)[0], np.zeros(self.height, bool)
         graph, policy = Graph(model), np.full(model.states, -1, np.int32)
         policy[graph.owner[taken]], chosen[taken] = taken, True

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
 from dpopt.core.pages import Block, Heading, Paragraph, Table
-from dpopt.core.policy import Policy
+from dpopt.core.policy import Policy, PolicyLike
 from dpopt.solvers.formulation import weighted
 from dpopt.solvers.results.iterate import NotDefinedError
 from dpopt.solvers.solve import solve
@@ -24,7 +25,18 @@ MAX_ROWS = 120
 
 
 class ExactEvaluation(Lesson):
-    """What `evaluation` returns. Every finite number is a `Fraction`, in the user's sign."""
+    """One step of policy iteration. Every finite number is a `Fraction`, in the user's sign.
+
+    Attributes:
+        policy: the policy that was evaluated.
+        objective: its value from the start distribution.
+        value: by state; the gain under `Average`.
+        relative_value: h by state, under `Average`.
+        q_values: each action's test quantity.
+        advantages: how much better each action is than the policy.
+        improved: the next policy.
+        optimal: whether the policy is optimal from every state.
+    """
 
     def __init__(self, model: ExactModel, policy: Policy, title: str = "The given policy") -> None:
         self.model, self.mdp, self.policy, self.title = model, model.mdp, policy, title
@@ -110,9 +122,8 @@ class ExactEvaluation(Lesson):
     def _line(self, equation: Equation) -> Line:
         amount = coefficient(self.model.sign * equation.reward)
         right = self._terms(equation.right)
-        return Line(
-            "", self._terms(equation.left), "=", amount * (amount != "0" or not right), right
-        )
+        number = amount * (amount != "0" or not right)
+        return Line("", self._terms(equation.left), "=", number, right)
 
     def _on_equations(self) -> Iterator[str]:
         model, step, mdp = self.model, self.step, self.mdp
@@ -203,25 +214,33 @@ class ExactEvaluation(Lesson):
 
 
 def evaluation(
-    mdp: MDP, criterion: Criterion, policy: Any, *, start: Any = None, weights: Any = None
+    mdp: MDP,
+    criterion: Criterion,
+    policy: Policy | PolicyLike,
+    *,
+    start: Start | None = None,
+    weights: ByState | None = None,
 ) -> ExactEvaluation:
     """A policy's evaluation equations, their solution and the improvement step, in fractions.
 
-    The result has `value`, `relative_value`, `objective`, `q_values`, `advantages`, `improved` and
-    `optimal`.
-
     Args:
+        mdp: a small model.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
         policy: as in `evaluate`. It may randomise, or depend on the period.
-        start, weights: as in `formulate`.
+        start: a state, or probabilities by state; by default as in `solve`.
+        weights: in place of `start`, each state's weight in the objective, as in `formulate`.
+
+    Returns:
+        The policy's values, the test quantity of each action, and the improved policy.
 
     Raises:
-        ModelError: the model is too large, as for `exact`; or the policy is a mixture.
+        ModelError: the model is too large for exact arithmetic, or the policy is a mixture.
 
     Example:
         >>> import dpopt as dp
-        >>> mdp = dp.MDP.from_arrays([[[0.9, 0.1]], [[0.5, 0.5]]], rewards=[[1], [0]])
-        >>> evaluation(mdp, dp.Discounted(0.5), [0, 0]).value.tolist()
-        [Fraction(15, 8), Fraction(5, 8)]
+        >>> step = dp.teaching.evaluation(dp.models.taxicab(), dp.Average(), lambda town: "cruise")
+        >>> step.objective, step.optimal
+        (Fraction(46, 5), False)
     """
     model = ExactModel(*weighted(mdp, criterion, start, weights))
     return ExactEvaluation(model, criterion.read_policy(mdp, policy))

@@ -15,8 +15,10 @@ from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import Answer, Step
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
+from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.criterion import uniformised
+from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
 from dpopt.core.pages import WIDTH, Block, Heading, Paragraph, Table
 from dpopt.core.question import Question, ask
@@ -26,10 +28,11 @@ from dpopt.solvers.results.iterate import Iterate
 from dpopt.solvers.results.solution import Solution
 from dpopt.solvers.solve import solve
 from dpopt.teaching.page import Lesson, name
-from dpopt.teaching.program import Names
+from dpopt.teaching.program import NamedQuestion
 from dpopt.teaching.rationals import coefficient, decimal, fraction
 
 MAX_STATES = 16
+UNUSED = {"tol", "stop", "max_iterations", "time_limit", "history", "progress"}  # options of solve
 CAPTIONS = {
     "policy_iteration": "Row k holds the k-th policy, a, and its value, v. The next policy "
     "improves on that value.",
@@ -48,11 +51,12 @@ MULTICHAIN = (
 
 
 class IterationTable(Lesson):
-    """What `iteration_table` returns.
+    """The first iterations of a method.
 
     Attributes:
-        values, actions: iterations x states.
-        progress: by iteration, the numbers that show how far the method has come.
+        values: iterations x states.
+        actions: iterations x states.
+        progress: by iteration, a measure such as the error bound or the gain.
     """
 
     def __init__(
@@ -79,10 +83,10 @@ class IterationTable(Lesson):
         for error in progress.columns.intersection(["error", "error bound"]):
             progress[error] = self.progress[error].map("{:.3g}".format)
         numbers = [values.map(decimal), progress]
-        yield from _folded([*numbers, actions.map(lambda a: "" if a is None else name(a))])
+        yield from _split_to_fit([*numbers, actions.map(lambda a: "" if a is None else name(a))])
 
 
-def _folded(parts: list[pd.DataFrame]) -> Iterator[Table]:
+def _split_to_fit(parts: list[pd.DataFrame]) -> Iterator[Table]:
     """As few tables as fit the page; a part that fits on one is not split."""
 
     def width(cells: pd.DataFrame) -> int:
@@ -91,8 +95,8 @@ def _folded(parts: list[pd.DataFrame]) -> Iterator[Table]:
     first = parts[0].index.astype(str).to_frame().set_index(parts[0].index)
     cells = first
     for part in (part for part in parts if part.shape[1]):
-        whole = width(pd.concat([first, part], axis=1)) <= WIDTH
-        for piece in [part] if whole else [part.iloc[:, [k]] for k in range(part.shape[1])]:
+        fits = width(pd.concat([first, part], axis=1)) <= WIDTH
+        for piece in [part] if fits else [part.iloc[:, [k]] for k in range(part.shape[1])]:
             if cells is not first and width(pd.concat([cells, piece], axis=1)) > WIDTH:
                 yield Table(cells)
                 cells = first
@@ -106,7 +110,7 @@ def iteration_table(
     method: str = "value_iteration",
     iterations: int = 10,
     *,
-    start: Any = None,
+    start: Start | None = None,
     **options: Any,
 ) -> IterationTable:
     """Each state's value and action in the first iterations of a method.
@@ -115,12 +119,29 @@ def iteration_table(
     recursion, without the damping that `solve` adds. A table that uniformises states its rate.
 
     Args:
-        options: those of the method, such as `initial_value`, `initial_policy` and `m`.
+        mdp: a model of any size.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
+        method: an iterative method of `solve`, such as "policy_iteration".
+        iterations: the most rows to compute.
+        start: a state, or probabilities by state; by default as in `solve`.
+        **options: the method's own: `initial_value`, `initial_policy`, `m`, `order` or
+            `evaluation`.
+
+    Returns:
+        The values, the actions and a measure of progress, by iteration.
+
+    Raises:
+        ModelError: the method is not iterative, or an option has no effect on the table.
+
+    Example:
+        >>> import dpopt as dp
+        >>> table = dp.teaching.iteration_table(dp.models.toymaker(), dp.Average(), iterations=3)
+        >>> table.values["in_favour"].round(2).tolist()
+        [6.0, 8.2, 10.22]
     """
-    if not (isinstance(iterations, int | np.integer) and iterations >= 1):
-        raise ModelError(f"iterations must be a whole number, 1 or more, not {iterations!r}.")
-    if "tol" in options:
-        raise ModelError("A table has no tol: say how many rows you want with iterations=.")
+    iterations = whole(iterations, "iterations")
+    for option in UNUSED & options.keys():
+        raise ModelError(f"A table has no {option}: say how many rows you want with iterations=.")
     return tabulate(ask(mdp, criterion, start), method, iterations, options)
 
 
@@ -132,16 +153,15 @@ def tabulate(
     weights: Floats | None = None,
 ) -> IterationTable:
     mdp, criterion = question.mdp, question.criterion
-    checked, average = (
-        Options.checked(criterion, method, None, options),
-        criterion.has_gain,
-    )
+    checked, average = Options.checked(criterion, method, None, options), criterion.has_gain
     if method in ("value_iteration", "backward_induction") and criterion.horizon:
+        if any(given is not None for given in options.values()):
+            raise ModelError("Backward induction starts from the terminal value; give no options.")
         return _backwards(mdp, criterion, iterations)
     if method == "value_iteration" and average:
         return _undamped(question, iterations, checked)
-    shown = list(islice(_iterates(_on_one_clock(question), checked), iterations + 1))
-    steps, sweeps = zip(*shown[:iterations], strict=True)
+    shown = list(islice(_iterates(_uniformised(question), checked), iterations + 1))
+    steps, raw = zip(*shown[:iterations], strict=True)
     caption = [CAPTIONS.get(method, CAPTIONS["other"])]
     values = [(step.relative_value if average else step.value).to_numpy() for step in steps]
     progress: list[dict[str, float]] = [{} for _ in steps]
@@ -154,7 +174,7 @@ def tabulate(
         values = [value - value[-1] for value in values]
         caption.append("Values are relative to the last state.")
     if average and method != "policy_iteration":
-        progress = [_gain_bounds(mdp, step.backup) for step in sweeps]
+        progress = [_gain_bounds(mdp, step.backup) for step in raw]
         caption.append(DAMPED)
     elif average and any(recurrent_classes(criterion.chain(s.policy)).max() for s in steps):
         names = [f"g({name(state)})" for state in labels.flat(mdp.states)[:MAX_STATES]]
@@ -163,14 +183,12 @@ def tabulate(
     elif average:
         progress = [{"gain": step.gain.iloc[0]} for step in steps]
     elif criterion.fades and mdp.durations is None:
-        progress = [
-            row | {"error bound": s.error_bound} for row, s in zip(progress, steps, strict=True)
-        ]
-    else:  # the bound that a method has to hand is infinite here, or depends on its clock
+        for row, step in zip(progress, steps, strict=True):
+            row["error bound"] = step.error_bound
+    else:  # a method's own error bound is infinite here, or depends on the uniformisation
         best = solve(mdp, criterion)
-        progress = [
-            row | {"error": _error(v, best)} for row, v in zip(progress, values, strict=True)
-        ]
+        for row, value in zip(progress, values, strict=True):
+            row["error"] = _error(value, best)
         caption.append("The error is the largest distance from an optimal value.")
     caption += ["All this is for period 0."] * bool(criterion.horizon)
     caption.append("The method goes on." if len(shown) > iterations else "The last row is final.")
@@ -180,32 +198,28 @@ def tabulate(
 
 
 def _error(values: Floats, best: Solution) -> float:
-    """0 where it is within the optimum's own error."""
+    """The largest distance from an optimal value; 0 if the optimum is too inexact to tell."""
     optimal = best.value.to_numpy()
     finite = np.isfinite(optimal)
     error = np.abs(values[finite] - optimal[finite]).max(initial=0.0)
-    return (
-        float(error)
-        if error > 2 * best.error_bound + 1e-13 * np.abs(optimal[finite]).sum()
-        else 0.0
-    )
+    noise = 2 * best.error_bound + 1e-13 * np.abs(optimal[finite]).sum()
+    return float(error) if error > noise else 0.0
 
 
-def _on_one_clock(question: Question) -> Question:
-    """Under Total, each state has its own clock. A table needs one rate that it can state."""
+def _uniformised(question: Question) -> Question:
+    """Under `Total`, `solve` uniformises each state at its own rate. A table uses one for all."""
     mdp, criterion = question.mdp, question.criterion
     if not (criterion.may_circle and mdp.continuous and mdp.durations is not None):
         return question
     ticks = np.full_like(mdp.durations, mdp.durations.min())
-    model = uniformised(
-        mdp.dynamics, criterion.clock(mdp), mdp.dynamics.reward * ticks / mdp.durations
-    )
+    rewards = mdp.dynamics.reward * ticks / mdp.durations
+    model = uniformised(mdp.dynamics, criterion.clock(mdp), rewards)
     return question._replace(mdp=replace(mdp, dynamics=model, durations=ticks))
 
 
 def _on_backups(question: Question) -> Iterator[str]:
-    """Whatever makes a backup more than the best of r + γPv."""
-    names, (mdp, criterion, _, _) = Names(question), question
+    """Sentences on how a backup differs from the maximum of r + γPv, if it does."""
+    names, (mdp, criterion, _, _) = NamedQuestion(question), question
     word, rate = mdp.amount_name, names.discount_rate
     if mdp.continuous and mdp.durations is not None:
         fastest = fraction(1 / mdp.durations.min().item())
@@ -234,7 +248,7 @@ def _gain_bounds(mdp: MDP, backup: dyn.Backup) -> dict[str, float]:
 
 
 def _iterates(question: Question, options: Options) -> Iterator[tuple[Iterate, Step]]:
-    """Until nothing changes. `dp.iterate` ends sooner, once a bound gives the answer away."""
+    """Until nothing changes. `dp.iterate` ends sooner, once its stopping test is met."""
     steps = METHODS[options.method].steps
     if steps is None or options.method in ("auto", "backward_induction"):
         raise ModelError(

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
 from dpopt.core.pages import Block, Heading, Paragraph
-from dpopt.core.policy import Policy
+from dpopt.core.parsing import Limits
+from dpopt.core.policy import Policy, PolicyLike
 from dpopt.core.question import Question
 from dpopt.solvers.formulation import weighted
 from dpopt.solvers.unconstrained import iterate
@@ -21,7 +22,7 @@ from dpopt.teaching.optimum import Exact
 from dpopt.teaching.page import Lesson, listing
 from dpopt.teaching.pivoting import RULES, Trace
 from dpopt.teaching.program import WrittenProgram
-from dpopt.teaching.writing import write
+from dpopt.teaching.writing import side_by_side
 
 ITERATIONS = 8
 STEPPED = Size(12, 40, SOLVED.digits)  # beyond this, policy iteration is one table of decimals
@@ -31,44 +32,57 @@ def explain(
     mdp: MDP,
     criterion: Criterion,
     *,
-    start: Any = None,
-    subject_to: Any = (),
-    weights: Any = None,
-    policy: Any = None,
+    start: Start | None = None,
+    subject_to: Limits = (),
+    weights: ByState | None = None,
+    policy: Policy | PolicyLike | None = None,
 ) -> Lesson:
     """The two programs, their exact solution, slackness, simplex, policy and value iteration.
 
-    The page prints as text, renders in a notebook, and has `to_latex()`, `to_html()` and `write()`.
-    A model too large for exact arithmetic gets the abridged programs and the iteration tables; one
-    with limits gets no iterations, since those methods know nothing of limits.
+    A model too large for exact arithmetic gets the abridged programs and the iteration tables. One
+    with constraints gets no iterations, since those methods cannot impose them.
 
     Args:
-        start, subject_to, weights: as in `formulate`.
+        mdp: a small model.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
+        start: a state, or probabilities by state; by default as in `solve`.
+        subject_to: constraints, such as "blocking <= 0.05".
+        weights: in place of `start`, each state's weight in the objective, as in `formulate`.
         policy: one to evaluate exactly, as in `evaluate`. Simplex and policy iteration start there.
+
+    Returns:
+        The whole lesson as one page.
+
+    Raises:
+        ModelError: an argument does not fit the model, or no state has a finite value.
+        InfeasibleError: no policy meets the constraints.
+
+    Example:
+        >>> import dpopt as dp
+        >>> lesson = dp.explain(dp.models.toymaker(), dp.Average())
+        >>> "both objectives equal 2." in " ".join(str(lesson).split())
+        True
     """
     question, weights = weighted(mdp, criterion, start, weights)
     given = None if policy is None else criterion.read_policy(mdp, policy)
     program = WrittenProgram(question, weights, subject_to)
-    blocks = [*write(program).blocks()]
+    blocks = [*side_by_side(program).blocks()]
     try:
         solution = Exact(ExactProgram(question, weights, subject_to))
     except NoExactAnswerError as error:
         blocks += [Heading("No exact solution"), Paragraph(str(error))]
     else:
         blocks += [*solution.blocks(), *Slackness(solution).blocks()]
-        blocks += () if program.limits else _three_rules(solution.program, given)
+        blocks += () if program.limits else _simplex_traces(solution.program, given)
     if program.limits:
-        return Lesson(
-            mdp, *blocks, *_given(question, weights, given, "The given policy, with no limit")
-        )
+        blocks += _given(question, weights, given, "The given policy, with no limit")
+        return Lesson(mdp, *blocks)
     if not (steps := _exact_steps(question, weights, given)):
-        table = tabulate(
-            question, "policy_iteration", ITERATIONS, {"initial_policy": given}, weights
-        )
-        steps = [*_given(question, weights, given, "The given policy"), *table.blocks()]
-    return Lesson(
-        mdp, *blocks, *steps, *tabulate(question, "value_iteration", ITERATIONS, {}).blocks()
-    )
+        options = {"initial_policy": given}
+        steps = _given(question, weights, given, "The given policy")
+        steps += tabulate(question, "policy_iteration", ITERATIONS, options, weights).blocks()
+    steps += tabulate(question, "value_iteration", ITERATIONS, {}).blocks()
+    return Lesson(mdp, *blocks, *steps)
 
 
 def _left_out(title: str, error: NoExactAnswerError) -> list[Block]:
@@ -97,7 +111,7 @@ def _exact_steps(question: Question, weights: Floats | None, policy: Policy | No
         for count in range(1, ITERATIONS + 1):
             page = ExactEvaluation(model, policy, f"Policy iteration, step {count}")
             page.step.size.require(STEPPED)
-            for block in page.blocks():  # what opens a section is said once
+            for block in page.blocks():  # a section's opening paragraph is not repeated
                 opens = bool(blocks) and isinstance(blocks[-1], Heading)
                 if not (opens and isinstance(block, Paragraph) and block.words in said):
                     blocks.append(block)
@@ -108,13 +122,13 @@ def _exact_steps(question: Question, weights: Floats | None, policy: Policy | No
     return []
 
 
-def _three_rules(program: ExactProgram, policy: Policy | None) -> Iterator[Block]:
+def _simplex_traces(program: ExactProgram, policy: Policy | None) -> Iterator[Block]:
     try:
         dantzig = Trace(program, "dantzig", policy)
     except NoExactAnswerError as error:
         yield from _left_out("No simplex trace", error)
         return
-    yield Heading("Simplex on the dual" if program.two_blocks else "Policy iteration is simplex")
+    yield Heading("Simplex on the dual" if program.multichain else "Policy iteration is simplex")
     yield Paragraph(" ".join(_on_bases(program, dantzig.bases[0])))
     yield from dantzig.blocks()
     for rule in ("bland", "howard") if dantzig.steps else ():
@@ -126,7 +140,7 @@ def _three_rules(program: ExactProgram, policy: Policy | None) -> Iterator[Block
 
 def _on_bases(program: ExactProgram, first: list[str]) -> Iterator[str]:
     does = "gains" if program.sign > 0 else "saves"
-    if program.two_blocks:
+    if program.multichain:
         yield f"The dual has {program.width} equations, of which {len(first)} are independent, so a"
         yield f"basis has {len(first)} of the variables x and y. Its multipliers are g and h, and a"
         yield f"variable's reduced cost is its advantage, what a unit of it {does}."

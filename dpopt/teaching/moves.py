@@ -10,7 +10,7 @@ import numpy as np
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
-from dpopt.teaching.program import Entry, Names, Place
+from dpopt.teaching.program import Entry, NamedQuestion, Place
 from dpopt.teaching.rationals import distribution, fraction, typical
 from dpopt.teaching.simplex import dot
 
@@ -41,12 +41,12 @@ def require_small(what: str, count: int, most: int, task: str = EXACT) -> None:
 
 
 class Move(NamedTuple):
-    """What a unit of an action's occupancy does: leaves·v(s) >= reward + Σ arrives·v(j)."""
+    """An action's constraint in the primal: leaves·v(s) >= reward + Σ arrives(j)·v(j)."""
 
     leaves: Fraction
     arrives: dict[Place, Fraction]
     reward: Fraction
-    pace: Fraction  # decisions per unit; 1 with rates, whose amounts and policies go by time
+    frequency: Fraction  # decisions per unit of occupancy; 1 in a model given by rates
 
 
 class Size(NamedTuple):
@@ -68,12 +68,17 @@ class Size(NamedTuple):
 SOLVED = Size(100, 3_000, 1_000)
 
 
-class ExactModel(Names):
-    """The numbers as they were typed. Rewards are maximised here, as everywhere in the package."""
+class ExactModel(NamedQuestion):
+    """A model's numbers as the fractions that were typed, with costs negated into rewards."""
 
     def __init__(self, question: Question, weights: Floats | None = None) -> None:
         super().__init__(question, weights)
         require_small("values", len(self.periods) * len(self.mdp.states), SOLVED.values)
+
+    def require_readable(self, pairs: int, transitions: int) -> None:
+        """Refuse a large model before any time goes into reading its numbers as fractions."""
+        require_small("state-action pairs", pairs, SOLVED.pairs)
+        require_small("transitions", transitions, MAX_TRANSITIONS)
 
     @cached_property
     def start(self) -> list[Fraction]:
@@ -105,7 +110,7 @@ class ExactModel(Names):
         return move._replace(arrives={(later, s): f for s, f in onward.items()}, reward=reward)
 
     def _rest(self, state: int) -> Move:
-        """Staying for free. Under Total it ends the flow, and with durations nothing moves."""
+        """The artificial action of staying put at no reward. Under `Total` it ends the flow."""
         if not (self.average or self.timed):
             return Move(ONE, {}, ZERO, ONE)
         if self.mdp.durations is not None:
@@ -125,7 +130,7 @@ class ExactModel(Names):
         return Move(1 / time, arrives, fraction(reward, self._typical) / time, 1 / time)
 
     def _by_rates(self, row: Entry, pair: int) -> Move:
-        """The tick of the state's clock is divided out before any number is read as a fraction."""
+        """Undo the uniformisation first, since it is the rates that the user typed."""
         assert self.mdp.durations is not None
         (states, chances, reward), tick = self._outcomes(row), self.mdp.durations.item(pair)
         onward = zip(states, (chances / tick).tolist(), strict=True)
@@ -135,12 +140,9 @@ class ExactModel(Names):
 
     def _clock(self, pair: int) -> tuple[Fraction, Fraction]:
         """The discount until the next decision, and the discounted time until then."""
-        clock, durations, rate = (
-            self.criterion.clock(self.mdp),
-            self.mdp.durations,
-            self.discount_rate,
-        )
-        if durations is None:  # the factor tells 99/101 better, and its complement 1 - 1e-15
+        clock, rate = self.criterion.clock(self.mdp), self.discount_rate
+        if (durations := self.mdp.durations) is None:
+            # γ = 99/101 is best read from γ, and γ = 1 - 1e-15 from 1 - γ
             typed = fraction(clock.carry)
             return typed if 1 < typed.denominator < 10**6 else 1 - fraction(clock.lost), ONE
         if self.criterion.durations == "fixed":

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
 from dpopt.core.pages import Block, Heading, Paragraph, Table
+from dpopt.core.parsing import Limits
 from dpopt.core.policy import MixedPolicy
 from dpopt.errors import ConvergenceError, InfeasibleError
 from dpopt.solvers.formulation import weighted
@@ -24,24 +26,30 @@ from dpopt.teaching.moves import ROUNDED, SHARES, NoExactAnswerError
 from dpopt.teaching.page import Lesson, listing, name, name_mix
 from dpopt.teaching.program import REST, Place
 from dpopt.teaching.rationals import fractions, in_prose, is_short, spell_all, spell_twice
-from dpopt.teaching.simplex import ARTIFICIAL, Basis, Standard, dot
+from dpopt.teaching.simplex import ARTIFICIAL, Basis, StandardForm, dot
 
 
 class Exact(Lesson):
-    """What `exact` returns. Every number is a `Fraction`, in the user's sign and units.
+    """The optimum of a small model. Every number is a `Fraction`, in the user's sign and units.
 
     Attributes:
-        flows, prices: the optimal points of the dual and of the primal, the latter as rewards.
-        proof: the conditions for optimality, each of which holds exactly.
+        objective: from the start distribution.
+        value: by state; the gain under `Average`.
+        relative_value: h by state, under `Average`.
+        policy: the action in each state.
+        occupancy: by state and action.
+        shadow_prices: by constraint.
+        proof: primal feasibility, dual feasibility and equal objectives, each tested exactly.
     """
 
     def __init__(self, program: ExactProgram) -> None:
         self.program, self.mdp, self.sign = program, program.mdp, program.sign
+        # `flows` will be the dual's optimal point, and `prices` the primal's, as rewards.
         standard, hint, limits = program.standard, self._guess(), list[Fraction]()
         if program.sides:
-            self.limited = basis = self._within_limits(hint)
+            self.constrained_basis = basis = self._within_limits(hint)
             self.flows, limits = basis.solution, basis.prices()[program.width :]
-        basis = Basis.optimal(self._from_everywhere(limits), hint)
+        basis = Basis.optimal(self._lagrangian(limits), hint)
         self.prices, self._taken = basis.prices() + limits, self._policy_of(basis)
         if not program.sides:
             self.flows = self._follow(basis)
@@ -54,7 +62,7 @@ class Exact(Lesson):
             self._require_attained()
 
     def _guess(self) -> list[int]:
-        """The floating-point solution, which spares most pivots. The proof does not rest on it."""
+        """A warm start from the floating-point solution. The proof does not depend on it."""
         program, (mdp, criterion, start, _) = self.program, self.program.question
         copies = float(sum(program.start))
         limits = [
@@ -79,11 +87,14 @@ class Exact(Lesson):
                 "copies of the process together: scale it, or give a start."
             ) from None
 
-    def _from_everywhere(self, limits: list[Fraction]) -> Standard:
-        """With the limits priced, and flow starting in every state so that each gets its value."""
+    def _lagrangian(self, limits: list[Fraction]) -> StandardForm:
+        """The program with the limits priced into the rewards, and supply in every state.
+
+        With supply everywhere, the multipliers are the optimal values of all states.
+        """
         program, full = self.program, self.program.standard
         columns, prices = full.columns[: program.height], [Fraction(0)] * program.width + limits
-        return Standard(
+        return StandardForm(
             [{at: a for at, a in column.items() if at < program.width} for column in columns],
             [r - dot(column, prices) for column, r in zip(columns, full.reward, strict=False)],
             [Fraction(column.kind != "bias") for column in program.columns],
@@ -91,12 +102,12 @@ class Exact(Lesson):
         )
 
     def _policy_of(self, basis: Basis) -> dict[Place, int]:
-        """Each state's basic variable. Recurrent flow outranks transient flow, and that none."""
+        """Each state's basic variable: a positive x if there is one, else a positive y."""
         rows, flows = self.program.rows, basis.solution
         basic = [j for j in basis.basic if j != ARTIFICIAL]
         basic.sort(key=lambda j: (flows[j] > 0, rows[j].kind == "occupancy"))
         taken = {rows[j][1:3]: j for j in basic}
-        if self.program.average and not self.program.two_blocks:
+        if self.program.average and not self.program.multichain:
             flows = self.flows if self.program.sides else flows
             core = [j for j in range(len(rows)) if flows[j]]
             taken |= {rows[j][1:3]: j for j in core}
@@ -104,7 +115,7 @@ class Exact(Lesson):
         return taken
 
     def _follow(self, basis: Basis) -> list[Fraction]:
-        """The flow of the policy from the real start."""
+        """The policy's occupancies from the user's start distribution."""
         rows, standard = self.program.rows, self.program.standard
         if set(basis.basic) == set(self._taken.values()):
             return basis.solution_for(standard.supply)
@@ -130,7 +141,7 @@ class Exact(Lesson):
         return pd.Series(conditions, name="holds")
 
     def _require_attained(self) -> None:
-        """Under limits, an optimal flow may circle where the process never gets from its start."""
+        """Refuse an optimal flow that includes a cycle which the start never reaches."""
         program, (mdp, criterion, start, _) = self.program, self.program.question
         rows = [
             (period, program.states[state], action, float(chance))
@@ -170,9 +181,9 @@ class Exact(Lesson):
 
     @property
     def value(self) -> pd.Series:
-        """By state, as `Solution.value`. Under limits, of the amount less their prices."""
+        """By state, as `Solution.value`. Under limits, it is that of the Lagrangian."""
         program = self.program
-        values = [inf or self.price(program.worth(s)) for s, inf in enumerate(self._infinite)]
+        values = [inf or self.price(program.value_key(s)) for s, inf in enumerate(self._infinite)]
         return pd.Series(values, program.mdp.states, object, "gain" if program.average else "value")
 
     @property
@@ -185,9 +196,9 @@ class Exact(Lesson):
         return pd.Series(values, states, object, "relative_value")
 
     @property
-    def relative_values_are_earned(self) -> bool:
-        """Whether h is the policy's bias, up to a constant: one class, and its actions tight."""
-        return not (self.program.two_blocks or any(self.slacks[j] for j in self._taken.values()))
+    def h_is_bias(self) -> bool:
+        """Whether h is the bias up to a constant: the policy is unichain, and has no slack."""
+        return not (self.program.multichain or any(self.slacks[j] for j in self._taken.values()))
 
     @property
     def occupancy(self) -> pd.Series:
@@ -218,7 +229,7 @@ class Exact(Lesson):
         program, uses = self.program, defaultdict[Any, dict[Any, Fraction]](dict)
         for row, move, flow in zip(program.rows, program.moves, self.flows, strict=False):
             if flow:
-                uses[row[:3]][program.action(row)] = flow * move.pace
+                uses[row[:3]][program.action(row)] = flow * move.frequency
         choices = {}
         for place, j in sorted(self._taken.items()):
             used = uses["occupancy", *place] or uses["transient", *place]
@@ -237,12 +248,11 @@ class Exact(Lesson):
         cells = program.index(places).to_frame(index=False).map(name)
         cells["action"] = list(map(name_mix, self.choices.values()))
         if not program.average:
-            cells = cells.assign(
-                **spell_twice("value", (self.price(("value", *p)) for p in places))
-            )
+            values = (self.price(("value", *place)) for place in places)
+            cells = cells.assign(**spell_twice("value", values))
         else:
             cells["gain"] = spell_all(self.value)
-            cells["h" if program.two_blocks else "relative value"] = spell_all(self.relative_value)
+            cells["h" if program.multichain else "relative value"] = spell_all(self.relative_value)
         if program.sides:
             cells = cells.rename(columns={"value": "priced value", "gain": "priced gain"})
         yield Heading("The solution, in exact arithmetic")
@@ -258,7 +268,7 @@ class Exact(Lesson):
             yield "A number marked ~ is a long fraction, rounded only for printing."
         if program.irrational:
             yield ROUNDED
-        if program.two_blocks:
+        if program.multichain:
             yield "Many h fit these gains, and this one need not be the bias."
         if program.sides:
             yield f"The values are those of the {program.mdp.amount_name} less each limited"
@@ -273,24 +283,35 @@ class Exact(Lesson):
 
 
 def exact(
-    mdp: MDP, criterion: Criterion, *, start: Any = None, subject_to: Any = (), weights: Any = None
+    mdp: MDP,
+    criterion: Criterion,
+    *,
+    start: Start | None = None,
+    subject_to: Limits = (),
+    weights: ByState | None = None,
 ) -> Exact:
     """Solve a small model in fractions, and prove the solution optimal without rounding.
 
-    Each number of the model is read as the simplest fraction within rounding of it. The result has
-    `objective`, `value`, `relative_value`, `policy`, `occupancy`, `shadow_prices` and `proof`.
+    Each number of the model is read as the simplest fraction within rounding of it.
 
     Args:
-        start, subject_to, weights: as in `formulate`.
+        mdp: a small model.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
+        start: a state, or probabilities by state; by default as in `solve`.
+        subject_to: constraints, such as "blocking <= 0.05".
+        weights: in place of `start`, each state's weight in the objective, as in `formulate`.
+
+    Returns:
+        The optimal values, policy, occupancies and prices, with their proof.
 
     Raises:
-        ModelError: the model is too large; the message gives the limit.
+        ModelError: the model is too large for exact arithmetic, or its constrained optimum needs
+            more than one linear program.
         InfeasibleError: no policy meets the constraints.
 
     Example:
         >>> import dpopt as dp
-        >>> mdp = dp.MDP.from_arrays([[[0.9, 0.1]], [[0.5, 0.5]]], rewards=[[1], [0]])
-        >>> exact(mdp, dp.Average()).objective
-        Fraction(5, 6)
+        >>> dp.teaching.exact(dp.models.machine_maintenance(), dp.Average()).objective
+        Fraction(5000, 3)
     """
     return Exact(ExactProgram(*weighted(mdp, criterion, start, weights), subject_to))

@@ -6,14 +6,15 @@ cost is an advantage. Simplex lets one action enter at a time; Howard's rule, on
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from dpopt.core.criteria import Criterion
-from dpopt.core.labels import suggestion
+from dpopt.core.labels import ByState, Start, suggestion
 from dpopt.core.mdp import MDP
 from dpopt.core.pages import Block, Heading, Paragraph, Table
+from dpopt.core.policy import Policy, PolicyLike
 from dpopt.errors import ModelError
 from dpopt.solvers.formulation import weighted
 from dpopt.teaching.exact_program import ExactProgram
@@ -41,9 +42,20 @@ class PivotStep(NamedTuple):
 
 
 class Trace(Lesson):
-    """What `pivots` returns. Step 0 is the starting basis, and its tables hold fractions."""
+    """A run of the simplex method, in fractions. Step 0 is the starting basis.
 
-    def __init__(self, program: ExactProgram, rule: str, initial_policy: Any = None) -> None:
+    Attributes:
+        rule: the pivoting rule.
+        steps: how many steps reach the optimum.
+        table: the variables that enter and leave.
+        objectives: the objective after each step.
+        bases: the basic variables after each step.
+        values: the multipliers after each step.
+    """
+
+    def __init__(
+        self, program: ExactProgram, rule: str, initial_policy: Policy | PolicyLike | None = None
+    ) -> None:
         program.size.require(TRACED, "to trace pivot by pivot")
         self.program, self.mdp, self.rule, self._sign = program, program.mdp, rule, program.sign
         basis = Basis.feasible(program.standard, program.first_policy(initial_policy))
@@ -58,7 +70,7 @@ class Trace(Lesson):
 
     def _howard(self, basis: Basis) -> Iterator[PivotStep]:
         groups = basis.program.groups
-        while not self.program.two_blocks and ARTIFICIAL not in basis.basic:
+        while not self.program.multichain and ARTIFICIAL not in basis.basic:
             if not (gains := basis.advantages()):
                 return
             policy = {groups[j]: j for j in basis.basic}
@@ -97,11 +109,10 @@ class Trace(Lesson):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each variable that enters: step, enters, leaves, advantage and objective."""
+        objectives = self.objectives
         rows = [
-            (count, *self._names([pivot.enters, pivot.leaves]), pivot.advantage, objective)
-            for count, (step, objective) in enumerate(
-                zip(self._steps, self.objectives, strict=True)
-            )
+            (count, *self._names([pivot.enters, pivot.leaves]), pivot.advantage, objectives[count])
+            for count, step in enumerate(self._steps)
             for pivot in step.pivots
         ]
         return pd.DataFrame(rows, columns=["step", "enters", "leaves", "advantage", "objective"])
@@ -138,20 +149,32 @@ def pivots(
     criterion: Criterion,
     rule: str = "dantzig",
     *,
-    start: Any = None,
-    weights: Any = None,
-    initial_policy: Any = None,
+    start: Start | None = None,
+    weights: ByState | None = None,
+    initial_policy: Policy | PolicyLike | None = None,
 ) -> Trace:
     """Trace the simplex method on the dual program, in fractions.
 
     Args:
+        mdp: a small model.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
         rule: "dantzig", "bland", or "howard" for the block pivots of policy iteration.
-        start, weights: as in `formulate`.
-        initial_policy: the starting basis; by default the action of best immediate amount. One that
-            is no basis, since it never stops or has several recurrent classes, is mended first.
+        start: a state, or probabilities by state; by default as in `solve`.
+        weights: in place of `start`, each state's weight in the objective, as in `formulate`.
+        initial_policy: the starting basis; by default the actions of best immediate reward. One
+            that is no basis, since it never stops or has several recurrent classes, is repaired
+            first.
+
+    Returns:
+        The basis, its multipliers and the objective after each step.
 
     Raises:
         ModelError: the model has over 30 states or so, or Howard's rule meets a multichain policy.
+
+    Example:
+        >>> import dpopt as dp
+        >>> dp.teaching.pivots(dp.models.taxicab(), dp.Average(), "howard").objectives
+        [Fraction(46, 5), Fraction(434, 33), Fraction(1588, 119)]
     """
     if rule not in list(RULES):
         hint = suggestion(rule, RULES)

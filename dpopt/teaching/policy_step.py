@@ -1,7 +1,7 @@
 """One step of policy iteration in fractions: a policy's equations, their solution, and Q-values.
 
 The equations are the policy's own constraints of the primal, held with equality. Under `Average`
-with several recurrent classes, g = Pg joins them, and a better gain outranks a better Q-value.
+with several recurrent classes, g = Pg joins them, and gains are compared before Q-values.
 """
 
 from collections import defaultdict
@@ -16,19 +16,10 @@ from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
 from dpopt.solvers.results.evaluation import evaluate_policy
-from dpopt.teaching.moves import (
-    MAX_TRANSITIONS,
-    ONE,
-    SOLVED,
-    ZERO,
-    ExactModel,
-    Move,
-    Size,
-    require_small,
-)
+from dpopt.teaching.moves import ONE, SOLVED, ZERO, ExactModel, Move, Size
 from dpopt.teaching.program import Entry, Place
 from dpopt.teaching.rationals import distribution
-from dpopt.teaching.simplex import Basis, Standard
+from dpopt.teaching.simplex import Basis, StandardForm
 
 Number = Any  # a Fraction, or an infinite float
 Sum = dict[Entry, Fraction]
@@ -42,7 +33,7 @@ class Equation(NamedTuple):
     right: Sum
 
 
-class Test(NamedTuple):
+class ActionTest(NamedTuple):
     """How an action compares with the policy, per unit of occupancy."""
 
     drift: Fraction  # the change in gain
@@ -59,9 +50,8 @@ class PolicyStep:
         self.model, self.policy = model, policy
         stages = [model.mdp.at(period or 0).dynamics for period in model.periods]
         pairs = sum(stage.pairs for stage in stages)
-        require_small("state-action pairs", pairs, SOLVED.pairs)
         entries = sum(np.diff(stage.indptr)[stage.row_of_pair].sum() for stage in stages)
-        require_small("transitions", int(entries), MAX_TRANSITIONS)
+        model.require_readable(pairs, int(entries))
         self.actions: dict[Place, list[Entry]] = {}
         self.chances: dict[Entry, Fraction] = {}
         for period, stage in zip(model.periods, stages, strict=True):
@@ -100,7 +90,7 @@ class PolicyStep:
         return sorted(np.flatnonzero(label == k).tolist() for k in range(label.max() + 1))
 
     def _known(self) -> dict[Entry, Number]:
-        """What the equations leave open: an h in each class, and totals that never end."""
+        """Values that the equations do not fix: one h per class, and states that never stop."""
         model = self.model
         if model.average:
             last = [c[-1] for c in self.classes] if self.multichain else [len(model.states) - 1]
@@ -108,16 +98,18 @@ class PolicyStep:
         if not model.criterion.may_circle:
             return {}
         totals = evaluate_policy(model.question, self.policy).answer.value.tolist()
-        circling = {state for members in self.classes for state in members}
+        recurrent = {state for members in self.classes for state in members}
         return {
             self.value_of((None, state)): totals[state] if np.isinf(totals[state]) else ZERO
             for _, state in self.actions
-            if np.isinf(totals[state]) or state in circling
+            if np.isinf(totals[state]) or state in recurrent
         }
 
     def _mixed(self, place: Place) -> tuple[Move, Fraction]:
         """The policy's move per decision, or with rates per unit of time; and the time it takes."""
-        parts = [(p / self.moves[row].pace, self.moves[row]) for row, p in self.mix(place).items()]
+        parts = [
+            (p / self.moves[row].frequency, self.moves[row]) for row, p in self.mix(place).items()
+        ]
         arrives = defaultdict[Place, Fraction](Fraction)
         for time, move in parts:
             for there, flow in move.arrives.items():
@@ -153,7 +145,7 @@ class PolicyStep:
             }
             for left, _, right in self.equations
         ]
-        system = Standard(columns, [e.reward for e in self.equations], [ZERO] * len(at), [])
+        system = StandardForm(columns, [e.reward for e in self.equations], [ZERO] * len(at), [])
         return dict(zip(at, Basis(system, range(len(columns))).prices(), strict=True)) | self.known
 
     def value(self, place: Place) -> Number:
@@ -169,14 +161,14 @@ class PolicyStep:
         return mdp.continuous or (self.model.average and mdp.durations is not None)
 
     @cached_property
-    def tests(self) -> dict[Entry, Test]:
+    def tests(self) -> dict[Entry, ActionTest]:
         return {row: self._test(row[1:3], move) for row, move in self.moves.items()}
 
-    def _test(self, place: Place, move: Move) -> Test:
+    def _test(self, place: Place, move: Move) -> ActionTest:
         value, gain, arrives = self.value(place), self.gain(place), move.arrives.items()
         drift = sum((flow * (self.gain(there) - gain) for there, flow in arrives), ZERO)
         ahead = sum((flow * self.value(there) for there, flow in arrives), move.reward)
-        if ahead != ahead:  # as in `Evaluation.q`, a risk of endless loss outweighs endless gain
+        if ahead != ahead:  # inf - inf counts as -inf, as in `Evaluation.q_values`
             ahead = -np.inf
         if isinstance(value, float):
             same = ahead == value or not move.leaves
@@ -184,9 +176,9 @@ class PolicyStep:
         else:
             advantage = ahead - move.leaves * value - gain
         if not self.per_time:
-            return Test(drift, advantage, ahead / move.pace)
+            return ActionTest(drift, advantage, ahead / move.frequency)
         rate = self.model.discount_rate
-        return Test(drift, advantage, advantage + gain + (rate and rate * value))
+        return ActionTest(drift, advantage, advantage + gain + (rate and rate * value))
 
     @cached_property
     def changes(self) -> dict[Place, Entry]:

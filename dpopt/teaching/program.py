@@ -14,7 +14,7 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.constraints import Ratio
 from dpopt.core.criteria.lp_data import LPBlock
-from dpopt.core.parsing import as_limits
+from dpopt.core.parsing import Limits, as_limits
 from dpopt.core.question import Question
 from dpopt.solvers.constrained.reduction import linear
 from dpopt.solvers.formulation import Formulation
@@ -37,18 +37,18 @@ class Entry(NamedTuple):
     pair: int | None
 
 
-class Side(NamedTuple):
-    """A side constraint: weights·x against a bound."""
+class SideConstraint(NamedTuple):
+    """A side constraint of the dual: weights·x, a relation and a limit."""
 
     name: str
     quantity: str
     weights: Floats
     relation: str
-    bound: float
-    denominator: Floats | None  # of a ratio that was multiplied out; last comes its constant
+    limit: float
+    denominator: Floats | None  # of a ratio that was multiplied out, with its constant term last
 
 
-class Names:
+class NamedQuestion:
     """A question, with words for its states, actions and variables."""
 
     def __init__(self, question: Question, weights: Floats | None = None) -> None:
@@ -84,7 +84,7 @@ class Names:
         return "" if total == "1" else total
 
     def on_coefficients(self) -> Iterator[str]:
-        """What a reader cannot see in a constraint or an equation."""
+        """Sentences on what the coefficients include."""
         word, criterion = self.mdp.amount_name, self.criterion
         if self.mdp.continuous:
             yield f"The coefficients are rates, and the {word}s are per unit of time."
@@ -122,11 +122,11 @@ class Names:
         return self.index([row[1:3] for row in rows], action=list(map(self.action, rows)))
 
 
-class WrittenProgram(Names):
-    """The dual has a variable for each row of M, and a constraint for each column and side."""
+class WrittenProgram(NamedQuestion):
+    """The dual has a variable for each row of M, and a constraint for each column and limit."""
 
     def __init__(
-        self, question: Question, weights: Floats | None = None, subject_to: Any = ()
+        self, question: Question, weights: Floats | None = None, subject_to: Limits = ()
     ) -> None:
         super().__init__(question, weights)
         self.limits = as_limits(subject_to, self.mdp, self.criterion.horizon)
@@ -135,14 +135,14 @@ class WrittenProgram(Names):
         self.height, self.width = lp.matrix.shape
         self.matrix = sp.hstack([lp.matrix, lp.usage.T], format="csr")  # a column for each limit
         self.sides = []
-        for limit, usage, bound in zip(self.limits, lp.usage.toarray(), lp.bounds, strict=True):
+        for limit, usage, rhs in zip(self.limits, lp.usage.toarray(), lp.bounds, strict=True):
             relation, whole = limit.relation.replace("==", "="), None
             if isinstance(ratio := limit.quantity, Ratio):
                 whole = np.append(lp.coefficients(ratio.denominator), ratio.denominator.constant)
             self.sides.append(
-                Side(str(limit), str(linear(limit)[0]), usage, relation, bound, whole)
+                SideConstraint(str(limit), str(linear(limit)[0]), usage, relation, rhs, whole)
             )
-        self.two_blocks = self.lp_data.rows[-1].kind == "transient"
+        self.multichain = self.lp_data.rows[-1].kind == "transient"
 
     def row(self, at: int) -> Entry:
         return _entry(self.lp_data.rows, at)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-ROUNDING = 2e-15  # what a few operations in floating point may have added, relatively
-SHORT = 12  # digits; a float that needs more was not typed so
+ROUNDING = 2e-15  # the relative error of a few floating-point operations
+SHORT = 12  # digits; a float that needs more is taken to be computed, not typed
 LONGEST_FRACTION = 10**15  # numerator times denominator; a longer one is printed as a decimal
 
 
@@ -48,7 +48,7 @@ def fractions(amounts: np.ndarray) -> list[Fraction]:
 
 
 def distribution(chances: np.ndarray) -> list[Fraction]:
-    """Probabilities that add to exactly 1: the largest takes up what rounding left over."""
+    """Probabilities that add to exactly 1: the largest absorbs the rounding error."""
     shares = [fraction(chance) for chance in chances.tolist()]
     shares[int(chances.argmax())] += 1 - sum(shares)
     return shares
@@ -70,29 +70,28 @@ def spell(number: Fraction | float) -> str:
 
 
 def spell_all(numbers: Iterable[Any]) -> list[str]:
-    """Alike down a column: one long fraction turns them all into decimals."""
+    """A column in one style: if any fraction is too long, all are written as decimals."""
     numbers = list(numbers)
     if all(map(is_short, numbers)):
         return list(map(str, numbers))
-    return [f"~{decimal(n)}" if _broken(n) else spell(n) for n in numbers]
+    return [f"~{decimal(n)}" if _is_fractional(n) else spell(n) for n in numbers]
 
 
-def _broken(number: Any) -> bool:
+def _is_fractional(number: Any) -> bool:
     return isinstance(number, Fraction) and number.denominator > 1
 
 
 def spell_twice(title: str, numbers: Iterable[Any]) -> dict[str, list[str]]:
     """A column of fractions, and one of decimals if that adds anything."""
     numbers = list(numbers)
-    wanted = all(map(is_short, numbers)) and any(map(_broken, numbers))
-    return {title: spell_all(numbers)} | (
-        {"decimal": list(map(decimal, numbers))} if wanted else {}
-    )
+    wanted = all(map(is_short, numbers)) and any(map(_is_fractional, numbers))
+    decimals = {"decimal": list(map(decimal, numbers))} if wanted else {}
+    return {title: spell_all(numbers)} | decimals
 
 
 def in_prose(number: Fraction | float) -> str:
     """As in "5/2, or 2.5" and "5/3, about 1.666667"."""
-    if not (_broken(number) and is_short(number)):
+    if not (_is_fractional(number) and is_short(number)):
         return spell(number)
     return f"{number}, {'or' if Fraction(decimal(number)) == number else 'about'} {decimal(number)}"
 

@@ -14,7 +14,7 @@ def dot(entries: Sparse, vector: Sequence[Fraction]) -> Fraction:
     return sum((entry * vector[at] for at, entry in entries.items()), Fraction(0))
 
 
-class Standard(NamedTuple):
+class StandardForm(NamedTuple):
     columns: list[Sparse]  # of A
     reward: list[Fraction]
     supply: list[Fraction]
@@ -30,35 +30,35 @@ class Pivot(NamedTuple):
 class Basis:
     """A set of variables, one per equation, with the inverse of their columns and their levels."""
 
-    def __init__(self, program: Standard, variables: Iterable[int] = ()) -> None:
-        """Of those variables that are independent, feasible or not; the rest is artificial."""
+    def __init__(self, program: StandardForm, variables: Iterable[int] = ()) -> None:
+        """Take each variable that is independent of those before it; artificials fill the rest."""
         self.program, self.basic = program, [ARTIFICIAL] * len(program.supply)
         self.inverse = [{i: Fraction(-1 if b < 0 else 1)} for i, b in enumerate(program.supply)]
         self.levels = [abs(b) for b in program.supply]
         self._replace_artificials(variables)
 
     @staticmethod
-    def feasible(program: Standard, hint: Iterable[int] = ()) -> "Basis":
+    def feasible(program: StandardForm, hint: Iterable[int] = ()) -> "Basis":
         """The hint's basis if that is feasible, and else one from the method's first phase."""
         basis = Basis(program, hint)
         if min(basis.levels) < 0:
             basis = Basis(program)
         for _ in basis.pivots("dantzig", first_phase=True):
             pass
-        if basis.shortfall:
+        if basis.uses_artificials:
             raise InfeasibleError("No policy meets the constraints, as exact arithmetic proves.")
         basis._replace_artificials(range(len(program.columns)))
         return basis
 
     @staticmethod
-    def optimal(program: Standard, hint: Iterable[int] = ()) -> "Basis":
+    def optimal(program: StandardForm, hint: Iterable[int] = ()) -> "Basis":
         basis = Basis.feasible(program, hint)
         for _ in basis.pivots("dantzig"):
             pass
         return basis
 
     @property
-    def shortfall(self) -> bool:
+    def uses_artificials(self) -> bool:
         return any(x for j, x in zip(self.basic, self.levels, strict=True) if j == ARTIFICIAL)
 
     @property
@@ -70,7 +70,7 @@ class Basis:
         return [levels.get(j, Fraction(0)) for j in range(len(self.program.columns))]
 
     def prices(self, first_phase: bool = False) -> list[Fraction]:
-        """The multipliers of the equations. The first phase pays -1 for what is artificial."""
+        """The simplex multipliers. In phase one, an artificial variable has a reward of -1."""
         prices = [Fraction(0)] * len(self.basic)
         for j, row in zip(self.basic, self.inverse, strict=True):
             paid = -first_phase if j == ARTIFICIAL else 0 if first_phase else self.program.reward[j]
@@ -94,7 +94,9 @@ class Basis:
         basis a policy. Should a basis recur, Bland's rule takes over with his own tie-break.
         """
         seen, cycled, groups = set[frozenset[int]](), False, self.program.groups
-        while (self.shortfall or not first_phase) and (gains := self.advantages(first_phase)):
+        while (self.uses_artificials or not first_phase) and (
+            gains := self.advantages(first_phase)
+        ):
             cycled |= frozenset(self.basic) in seen
             seen.add(frozenset(self.basic))
             enters = min(gains) if cycled or rule == "bland" else max(gains, key=gains.__getitem__)
@@ -110,8 +112,8 @@ class Basis:
             self._pivot(at, enters, direction)
             yield Pivot(enters, leaves, gains[enters])
 
-    def may_turn(self, equation: int) -> bool:
-        """Whether the least change in this right-hand side could call for another basis."""
+    def is_degenerate_for(self, equation: int) -> bool:
+        """Whether a basic variable at 0 depends on this right-hand side, so its price may jump."""
         rows = zip(self.inverse, self.levels, strict=True)
         return any(equation in row and not level for row, level in rows)
 
@@ -139,7 +141,7 @@ class Basis:
         self.basic[at], self.inverse[at], self.levels[at] = variable, pivot_row, level
 
     def _replace_artificials(self, variables: Iterable[int]) -> None:
-        """One that outlasts all the variables belongs to a redundant equation, and stays at 0."""
+        """Pivot these in. An artificial that none can replace marks a redundant equation."""
         for variable in variables:
             if ARTIFICIAL not in self.basic:
                 return

@@ -7,41 +7,60 @@ from typing import Any
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
 from dpopt.core.pages import Heading, Paragraph
-from dpopt.errors import ModelError
+from dpopt.core.parsing import Limits
 from dpopt.solvers.formulation import weighted
 from dpopt.teaching.formulas import Line, Monomial, SideBySide, Symbol
 from dpopt.teaching.page import Lesson, listing, name
 from dpopt.teaching.program import REST, WrittenProgram
 from dpopt.teaching.rationals import coefficient, typical
 
-LIMIT = 24
+MAX_WRITTEN = 24
 
 
 def programs(
     mdp: MDP,
     criterion: Criterion,
     *,
-    start: Any = None,
-    subject_to: Any = (),
-    weights: Any = None,
-    limit: int | None = LIMIT,
+    start: Start | None = None,
+    subject_to: Limits = (),
+    weights: ByState | None = None,
+    limit: int | None = MAX_WRITTEN,
 ) -> Lesson:
     """The two linear programs, written out with the model's own names.
 
     Args:
-        start, subject_to, weights: as in `formulate`.
+        mdp: a model of any size.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
+        start: a state, or probabilities by state; by default as in `solve`.
+        subject_to: constraints, such as "blocking <= 0.05".
+        weights: in place of `start`, each state's weight in the objective, as in `formulate`.
         limit: with more constraints than this in a program, only the first few constraints and
             terms, and the last, are written. None writes everything.
+
+    Returns:
+        A page with the primal and the dual side by side.
+
+    Raises:
+        ModelError: an argument does not fit the model, or `limit` is below 2.
+
+    Example:
+        >>> import dpopt as dp
+        >>> page = dp.teaching.programs(dp.models.toymaker(), dp.Discounted(0.9))
+        >>> "0.55 v(in_favour) - 0.45 v(out_of_favour) >= 6" in str(page)
+        True
     """
-    if limit is not None and not (isinstance(limit, int) and limit >= 2):
-        raise ModelError(f"limit must be a whole number, 2 or more, or None; not {limit!r}.")
-    return write(WrittenProgram(*weighted(mdp, criterion, start, weights), subject_to), limit)
+    limit = None if limit is None else whole(limit, "limit", 2)
+    return side_by_side(
+        WrittenProgram(*weighted(mdp, criterion, start, weights), subject_to), limit
+    )
 
 
-def write(program: WrittenProgram, limit: int | None = LIMIT) -> Lesson:
+def side_by_side(program: WrittenProgram, limit: int | None = MAX_WRITTEN) -> Lesson:
     mdp, matrix, supply = program.mdp, program.matrix, program.supply
     paid, rewards = mdp.sign * program.lp_data.reward, mdp.sense == "max"
     typed = partial(coefficient, size=typical(paid))
@@ -107,7 +126,7 @@ def _key(program: WrittenProgram) -> Iterator[str]:
         yield f"The weights add to {program.copies}, and the dual counts that many copies of the"
         yield "process together."
     share = f"{program.copies} times " * bool(program.copies) + "the long-run share of time"
-    if program.two_blocks:
+    if program.multichain:
         yield f"The average {word} may differ by state: g(s) is that gain, and h(s) a relative"
         yield f"value. x(s, a) is {share} spent on action a in state s, and y(s, a) the"
         yield "flow that carries the process from its start to where it settles."

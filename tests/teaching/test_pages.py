@@ -183,3 +183,42 @@ def test_a_lesson_never_replaces_its_model(tmp_path):
     source = shutil.copy(MODELS / "toymaker.csv", tmp_path / "model.txt")
     with pytest.raises(dp.ModelError, match="where the model came from"):
         programs(dp.read(source), dp.Average()).write(source)
+
+
+def test_dp_write_takes_a_lesson(tmp_path):
+    lesson = dp.teaching.exact(dp.models.toymaker(), dp.Average())
+    expected = {
+        "txt": f"{lesson}\n",
+        "html": lesson.to_html(document=True),
+        "tex": lesson.to_latex(document=True),
+    }
+    for suffix, text in expected.items():
+        dp.write(lesson, path := tmp_path / f"lesson.{suffix}")
+        assert path.read_text("utf-8") == text
+    with pytest.raises(dp.ModelError, match=r"must end in \.txt, \.html, \.tex"):
+        dp.write(lesson, tmp_path / "lesson.csv")
+    with pytest.raises(dp.ModelError, match="where the model came from"):
+        dp.write(lesson, path, inputs=[path])
+    with pytest.raises(dp.ModelError, match="Slides are LaTeX"):
+        lesson.write(tmp_path / "slides.html", slides=True)
+
+
+def test_a_lesson_says_why_a_part_is_left_out_without_the_advice():
+    lesson = str(
+        dp.explain(dp.models.random_model(states=31, actions=2, successors=2), dp.Discounted(0.5))
+    )
+    assert "it has 31 values, and the limit is 30.\n" in lesson
+    assert "dp.solve" not in lesson
+
+
+@pytest.mark.parametrize(
+    ("criterion", "options", "message"),
+    [
+        (dp.Discounted(0.9), {"max_iterations": 3}, "no max_iterations"),
+        (dp.Discounted(0.9), {"stop": "classical"}, "no stop"),
+        (dp.FiniteHorizon(3), {"initial_value": 1}, "starts from the terminal value"),
+    ],
+)
+def test_a_table_refuses_an_option_that_would_do_nothing(criterion, options, message):
+    with pytest.raises(dp.ModelError, match=message):
+        dp.teaching.iteration_table(dp.models.toymaker(), criterion, **options)

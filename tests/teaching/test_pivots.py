@@ -8,7 +8,7 @@ import pytest
 
 import dpopt as dp
 from dpopt.teaching import exact, iteration_table, pivots
-from dpopt.teaching.simplex import Basis, Standard
+from dpopt.teaching.simplex import Basis, StandardForm
 from tests.teaching.test_exact import CASES, small_models
 
 
@@ -66,7 +66,9 @@ def test_beale_s_program_does_not_cycle():
         np.eye(7)[[2, 5]].sum(0),
     ]
     columns = [{i: F(a) for i, a in enumerate(column) if a} for column in zip(*rows, strict=True)]
-    program = Standard(columns, [0, 0, 0, F(3, 4), -20, F(1, 2), -6], [F(0), F(0), F(1)], range(7))
+    program = StandardForm(
+        columns, [0, 0, 0, F(3, 4), -20, F(1, 2), -6], [F(0), F(0), F(1)], range(7)
+    )
     assert np.dot(Basis.optimal(program, range(3)).solution, program.reward) == F(5, 4)
 
 

@@ -1,11 +1,10 @@
 """The picture that fits a result, on axes or in a file."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from dpopt.analysis.checking.report import CrossCheck
 from dpopt.analysis.frontier import Frontier
@@ -20,8 +19,8 @@ from dpopt.reports.plots.diagrams import diagram
 from dpopt.reports.plots.flows import flow
 from dpopt.reports.plots.frontiers import trade_off
 from dpopt.reports.plots.grids import gridworld, is_gridworld
-from dpopt.reports.plots.layout import is_numeric, policy_of, state_variables
-from dpopt.reports.plots.runs import agreement, convergence
+from dpopt.reports.plots.layout import Valued, is_numeric, policy_of, state_variables
+from dpopt.reports.plots.runs import Runs, agreement, convergence
 from dpopt.reports.plots.stages import staged_graph
 from dpopt.reports.plots.states import policy, value
 from dpopt.reports.plots.sweeps import sweep
@@ -29,15 +28,33 @@ from dpopt.reports.plots.timelines import gantt, sample_paths, sequence_of
 from dpopt.solvers.graphs.plan import Plan
 from dpopt.solvers.results.evaluation import Evaluation
 
+Drawable: TypeAlias = (
+    "MDP | Valued | Policy | Runs | CrossCheck | Plan | Frontier | Simulation | pd.DataFrame"
+)
 FORMATS = (".png", ".svg", ".pdf")
 FLOW_STATES = 6
 
 
-def plot(result: Any, ax: Axes | None = None) -> Axes:
-    """Draw the picture that fits a result, and return its axes.
+def plot(result: Drawable, ax: Axes | None = None) -> Axes:
+    """Draw the picture that fits a result.
 
-    It takes a model, a solution, an evaluation, a policy, a history, a cross-check, a plan, a
-    frontier, a simulation or a sweep. `dp.plots` has each picture by name, with its options.
+    `dp.plots` has each picture by name, with its options.
+
+    Args:
+        result: a model, a solution, an evaluation, a policy, a history, a cross-check, a plan, a
+            frontier, a simulation or a study's table.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: there is no picture of this, or it is a model too large for a diagram.
+
+    Example:
+        >>> import dpopt as dp
+        >>> dp.plot(dp.models.toymaker()).get_title("left")
+        'Transition probabilities, with rewards'
     """
     return _picture(result)(result, ax)
 
@@ -82,10 +99,25 @@ def check_picture(path: Location, inputs: Iterable[Location] = ()) -> str:
     return check_path(path, FORMATS, inputs)
 
 
-def save_plot(result: Any, path: Location) -> None:
-    """Write `plot(result)` to a .png, .svg or .pdf file. It needs no display."""
-    suffix = check_picture(path)
-    figure = Figure(style.figure_size(), layout="constrained")
+def save_plot(result: Drawable, path: Location) -> None:
+    """Write `plot(result)` to a file. It needs no display.
+
+    Args:
+        result: anything that `plot` takes.
+        path: ends in .png, .svg or .pdf.
+
+    Raises:
+        ModelError: there is no picture of this, or the path cannot be written.
+
+    Example:
+        >>> import dpopt as dp
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     dp.plots.save_plot(dp.models.toymaker(), path := pathlib.Path(folder, "toys.pdf"))
+        ...     path.read_bytes()[:4]
+        b'%PDF'
+    """
+    suffix, figure = check_picture(path), style.detached_figure()
     plot(result, figure.add_subplot())
     with replacing(path) as scratch:
         figure.savefig(scratch, format=suffix[1:], dpi=150)

@@ -1,12 +1,13 @@
 """The transition diagram of a model."""
 
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.core import labels
+from dpopt.core.counts import whole
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.reports.plots import style
@@ -18,22 +19,38 @@ MAX_IN_ROW = 5
 DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (4, 1, 1, 1)), (0, (7, 1.5)), (0, (2, 2))]
 
 
-def diagram(mdp: MDP, ax: Axes | None = None, *, states: Any = None, period: int = 0) -> Axes:
+def diagram(
+    mdp: MDP,
+    ax: Axes | None = None,
+    *,
+    states: Hashable | Iterable[Hashable] = None,
+    period: int = 0,
+) -> Axes:
     """Every action's transitions, with their probabilities or rates.
 
     A state lists its actions with their expected rewards or costs. A terminal one has a double rim.
 
     Args:
+        mdp: the model.
+        ax: the axes to draw on; by default those of a new figure.
         states: draw only these, and the arrows between them.
         period: which to draw, of a model that changes by period.
 
+    Returns:
+        The axes.
+
     Raises:
         ModelError: there are over 10 states, 6 actions in a state, or 40 arrows.
+
+    Example:
+        >>> import dpopt as dp
+        >>> ax = dp.plots.diagram(dp.models.toymaker())
+        >>> "advertise: 4" in [text.get_text() for text in ax.texts]
+        True
     """
-    if not isinstance(mdp, MDP):
-        raise ModelError(f"A transition diagram needs a dp.MDP, not a {type(mdp).__name__}.")
-    if not (isinstance(period, int | np.integer) and period >= 0):
-        raise ModelError(f"period must be a whole number, 0 or more, not {period!r}.")
+    style.require(mdp, MDP, "a dp.MDP")
+    if whole(period, "period", 0) and not mdp.periods:
+        raise ModelError("This model is the same in every period. Leave out period.")
     model, shown = mdp.at(period), np.arange(len(mdp.states))
     if states is not None:
         listed = [states] if isinstance(states, tuple) else labels.one_or_many(states)

@@ -10,7 +10,6 @@ from matplotlib.patches import Patch
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.core import labels
-from dpopt.errors import ModelError
 from dpopt.reports.plots import style
 from dpopt.reports.plots.layout import headline, visits
 from dpopt.reports.plots.network import Arrow, Node, draw_network
@@ -28,11 +27,24 @@ def flow(result: Evaluation, ax: Axes | None = None) -> Axes:
     A disc shows a state's occupancy, and an arrow the part of it that an action sends to a next
     state; with rates, the occupancy times the rate. A large model shows its ten busiest states; a
     finite horizon, the sum over periods.
+
+    Args:
+        result: a solution or an evaluation.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: the result has no occupancies.
+
+    Example:
+        >>> import dpopt as dp
+        >>> solution = dp.solve(dp.models.toymaker(), dp.Average())
+        >>> "0.778" in [text.get_text() for text in dp.plots.flow(solution).texts]  # 7/9 in favour
+        True
     """
-    if not isinstance(result, Evaluation):
-        raise ModelError(
-            f"A flow needs a solution or an evaluation, not a {type(result).__name__}."
-        )
+    style.require(result, Evaluation, "a solution or an evaluation")
     ax, states, moves = style.axes(ax), labels.flat(result.mdp.states), _moves(result)
     terminal = dyn.terminals(result.mdp.dynamics)
     held, arrived = visits(result), np.bincount(moves["head"], moves["flow"], len(states))

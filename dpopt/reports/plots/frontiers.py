@@ -3,16 +3,31 @@
 from matplotlib.axes import Axes
 
 from dpopt.analysis.frontier import Frontier
-from dpopt.errors import ModelError
 from dpopt.reports.plots import style
 
 MAX_DOTS = 100
 
 
 def trade_off(curve: Frontier, ax: Axes | None = None) -> Axes:
-    """The best objective for each level of the metric. Its slope is the shadow price."""
-    if not isinstance(curve, Frontier):
-        raise ModelError(f"This needs the result of dp.frontier, not a {type(curve).__name__}.")
+    """The best objective for each level of the metric. Its slope is the shadow price.
+
+    Args:
+        curve: the result of `dp.frontier`.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: this is not a frontier.
+
+    Example:
+        >>> import dpopt as dp
+        >>> curve = dp.frontier(dp.models.toymaker(), dp.Average(), "time_in(in_favour)")
+        >>> dp.plots.trade_off(curve).lines[-1].get_xydata().round(3).tolist()  # the optimum
+        [[0.778, 2.0]]
+    """
+    style.require(curve, Frontier, "the result of dp.frontier")
     ax, question = style.axes(ax), curve.question
     points = curve.table[["usage", "objective"]].to_numpy(float)
     ax.plot(*points.T, color=style.BLUE, lw=2, label="best for each level")

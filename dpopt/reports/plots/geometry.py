@@ -12,7 +12,10 @@ from scipy.spatial import ConvexHull
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.criteria import Criterion
+from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
+from dpopt.core.parsing import Limits
+from dpopt.core.policy import Policy, PolicyLike
 from dpopt.core.question import ask
 from dpopt.errors import InfeasibleError, ModelError
 from dpopt.reports.plots import style
@@ -25,17 +28,38 @@ from dpopt.teaching.pivoting import Trace
 MAX_POLICIES = 1_000
 MAX_NAMED = 9  # constraints
 MARGIN = 0.35
-SWEEPS = 200
+BACKUPS = 200
 
 
 def feasible_region(
-    mdp: MDP, criterion: Criterion, ax: Axes | None = None, *, initial_policy: Any = None
+    mdp: MDP,
+    criterion: Criterion,
+    ax: Axes | None = None,
+    *,
+    initial_policy: Policy | PolicyLike | None = None,
 ) -> Axes:
     """For two states, the primal's feasible region and three algorithms on their way to its corner.
 
     Each line is a state and an action, so two lines cross at the value of a policy. Simplex and
-    policy iteration hop between crossings, outside the region until the last. Value iteration sets
-    out from the same first value.
+    policy iteration move between crossings, outside the region until the last.
+
+    Args:
+        mdp: a model with two states, besides terminal ones.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
+        ax: the axes to draw on; by default those of a new figure.
+        initial_policy: all three paths start at its value; by default as in `dp.teaching.pivots`.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: the model does not have two non-terminal states, or there is a horizon.
+
+    Example:
+        >>> import dpopt as dp
+        >>> ax = dp.plots.feasible_region(dp.models.toymaker(), dp.Discounted(0.9))
+        >>> ax.lines[-1].get_xydata().round(1).tolist()  # the optimal values
+        [[22.2, 12.3]]
     """
     program = ExactProgram(ask(mdp, criterion))
     if program.width != 2 or program.timed:
@@ -47,8 +71,8 @@ def feasible_region(
         Trace(program, rule, initial_policy).values.to_numpy(float)
         for rule in ("dantzig", "howard")
     )
-    sweeps = _sweeps(program, simplex[0])
-    ax, seen = style.axes(ax), np.vstack([simplex, howard, sweeps])
+    iterates = _value_iterates(program, simplex[0])
+    ax, seen = style.axes(ax), np.vstack([simplex, howard, iterates])
     size, reach = max(np.abs(seen).max(), np.abs(mdp.amounts).max()) or 1.0, np.ptp(seen, axis=0)
     moved = reach > 1e-9 * size
     reach = np.where(moved, reach, reach.max() if moved.any() else size)
@@ -66,7 +90,7 @@ def feasible_region(
         label = style.text(", ".join(program.dual_symbol(at).names), 32)
         look: Any = {"color": style.ink() if first else style.GREY, "ls": dashes, "lw": 0.9}
         ax.plot(*ends.T, label=label if program.height <= MAX_NAMED else None, **look)
-    ax.plot(*sweeps.T, ".-", color=style.GREEN, lw=1, label="value iteration", zorder=2.1)
+    ax.plot(*iterates.T, ".-", color=style.GREEN, lw=1, label="value iteration", zorder=2.1)
     ax.plot(*simplex.T, "s-", color=style.ORANGE, lw=2, ms=9, label="simplex")
     ax.plot(*howard.T, "o-", color=style.BLUE, lw=2, ms=5, label="policy iteration")
     ax.plot(*howard[-1], "*", color=style.RED, mec="white", ms=18, label="optimum", zorder=3)
@@ -76,12 +100,12 @@ def feasible_region(
     return style.describe(ax, "The primal: three ways to the best corner", *names)
 
 
-def _sweeps(program: ExactProgram, first: Floats) -> Floats:
+def _value_iterates(program: ExactProgram, first: Floats) -> Floats:
     """Value iteration in the primal's variables."""
     mdp, initial = program.mdp, np.zeros(len(program.mdp.states))
     states = [column.state for column in program.columns if column.state >= 0]
     initial[states] = first[: len(states)]
-    table = iteration_table(mdp, program.criterion, iterations=SWEEPS, initial_value=initial)
+    table = iteration_table(mdp, program.criterion, iterations=BACKUPS, initial_value=initial)
     values = table.values.to_numpy()
     if program.average:
         return np.vstack([first, np.c_[values[:, 0] - values[:, -1], table.progress.mean(axis=1)]])
@@ -113,15 +137,36 @@ def polytope(
     criterion: Criterion,
     ax: Axes | None = None,
     *,
-    start: Any = None,
-    subject_to: Any = (),
-    weights: Any = None,
+    start: Start | None = None,
+    subject_to: Limits = (),
+    weights: ByState | None = None,
 ) -> Axes:
-    """The dual's polytope, with a deterministic policy at each vertex and a limit cutting it.
+    """The dual's polytope, with a deterministic policy at each vertex and a constraint cutting it.
 
     For two states with two actions each, the axes are occupancies and the picture is the polytope
-    itself. A larger one is projected on the objective and on what is limited, or else on the
-    occupancy of the first state. `start`, `subject_to` and `weights` are as in `formulate`.
+    itself. A larger one is projected on the objective and on the constrained quantity, or else on
+    the occupancy of the first state.
+
+    Args:
+        mdp: a small model.
+        criterion: what to optimise, such as `dp.Discounted(0.9)`.
+        ax: the axes to draw on; by default those of a new figure.
+        start: a state, or probabilities by state; by default as in `solve`.
+        subject_to: constraints, such as "blocking <= 0.05".
+        weights: in place of `start`, each state's weight in the objective, as in `formulate`.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: there are over 1,000 deterministic policies, a gain for each state, or several
+            constraints on a projection.
+
+    Example:
+        >>> import dpopt as dp
+        >>> ax = dp.plots.polytope(dp.models.toymaker(), dp.Average())
+        >>> ax.lines[-1].get_xydata().round(3).tolist()  # the optimal occupancies, 7/9 and 2/9
+        [[0.778, 0.222]]
     """
     program = ExactProgram(*weighted(mdp, criterion, start, weights), subject_to)
     flows, names = _vertices(program)
@@ -131,7 +176,7 @@ def polytope(
     ax.add_patch(Polygon(shape, fc=style.PALE, ec=style.GREY, label="all policies"))
     for side, colour in zip(program.sides, [style.RED, style.PINK, style.GREEN] * 34, strict=False):
         fit = np.linalg.lstsq(
-            np.c_[points, np.ones(len(points))], flows @ side.weights - side.bound
+            np.c_[points, np.ones(len(points))], flows @ side.weights - side.limit
         )
         slope, level = fit[0][:2], fit[0][2]
         ends = _crossings(shape, shape @ slope + level)
@@ -162,8 +207,8 @@ def _vertices(program: ExactProgram) -> tuple[Floats, list[str]]:
     for at, row in enumerate(program.rows):
         options.setdefault(row[:3], []).append(at)
     count = np.prod([len(rows) for rows in options.values()], dtype=float)
-    if count > MAX_POLICIES or program.two_blocks:
-        fault = "a gain for each state" if program.two_blocks else f"{count:,.0f} policies"
+    if count > MAX_POLICIES or program.multichain:
+        fault = "a gain for each state" if program.multichain else f"{count:,.0f} policies"
         raise ModelError(
             f"The polytope can be drawn for up to {MAX_POLICIES:,} deterministic policies and, "
             f"under dp.Average, one gain. This model has {fault}."
@@ -175,8 +220,8 @@ def _vertices(program: ExactProgram) -> tuple[Floats, list[str]]:
             flow[policy] = np.linalg.solve(matrix[policy].T, program.supply[: program.width])
             chosen = (j for j in policy if len(options[program.rows[j][:3]]) > 1)
             actions = ", ".join(style.text(program.action(program.rows[j]), 12) for j in chosen)
-            worth = style.short(program.mdp.sign * float(flow @ program.lp_data.reward))
-            names.append(textwrap.fill(f"{actions}: {worth}", 18, max_lines=4))
+            objective = style.short(program.mdp.sign * float(flow @ program.lp_data.reward))
+            names.append(textwrap.fill(f"{actions}: {objective}", 18, max_lines=4))
     return np.array(flows), names
 
 
@@ -218,12 +263,5 @@ def _name_corners(ax: Axes, points: Floats, shape: Floats, names: list[str]) -> 
         box = Bbox([middle - size / 2, middle + size / 2])
         if not box.count_overlaps(placed):
             placed.append(box)
-            ax.annotate(
-                name,
-                corner,
-                xytext=(5 * across, 8 * up),
-                textcoords="offset points",
-                ha=["center", "left", "right"][across],
-                va="bottom" if up > 0 else "top",
-                fontsize="small",
-            )
+            ha, va = ["center", "left", "right"][across], "bottom" if up > 0 else "top"
+            style.annotate(ax, name, corner, (5 * across, 8 * up), ha=ha, va=va)

@@ -11,8 +11,15 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.reports.plots import style
-from dpopt.reports.plots.layout import MAX_CELLS, headline, policy_of, state_variables, worth
-from dpopt.reports.plots.runs import iterates_of
+from dpopt.reports.plots.layout import (
+    MAX_CELLS,
+    Valued,
+    headline,
+    policy_of,
+    state_variables,
+    values_of,
+)
+from dpopt.reports.plots.runs import Iterates, iterates_of
 
 HEADINGS = {
     name: step
@@ -42,12 +49,28 @@ def is_gridworld(mdp: MDP) -> bool:
     )
 
 
-def gridworld(result: Any, ax: Axes | None = None, *, period: int | None = None) -> Axes:
-    """Values as a heat map and the policy as arrows. Walls are grey, and a star ends the walk.
+def gridworld(result: Valued, ax: Axes | None = None, *, period: int | None = None) -> Axes:
+    """Values as a heat map and the policy as arrows. Walls are grey, and terminal states are stars.
 
-    The states must be (row, column), and the actions up, down, left, right or compass points.
+    Args:
+        result: a solution, an evaluation or an iterate.
+        ax: the axes to draw on; by default those of a new figure.
+        period: for a finite horizon, the period to show; by default the first.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: the states are not (row, column), or the actions are not up, down, left, right
+            or compass points.
+
+    Example:
+        >>> import dpopt as dp
+        >>> grid = dp.models.gridworld("..G\\n...")
+        >>> dp.plots.gridworld(dp.solve(grid, dp.Total())).images[0].get_array().tolist()
+        [[-2.0, -1.0, 0.0], [-3.0, -2.0, -1.0]]
     """
-    values, name = worth(result, period)
+    values, name = values_of(result, period)
     _require_grid(result)
     ax = style.axes(ax)
     image = _draw(ax, result, values, _scale(values), period or 0, inches=min(style.inches(ax)))
@@ -56,14 +79,27 @@ def gridworld(result: Any, ax: Axes | None = None, *, period: int | None = None)
 
 
 def snapshots(
-    history: Any, ax: Sequence[Axes] | None = None, *, iterations: Sequence[int] | None = None
+    history: Iterates, ax: Sequence[Axes] | None = None, *, iterations: Sequence[int] | None = None
 ) -> list[Axes]:
     """A strip of gridworld pictures on one colour scale.
 
     Args:
         history: a solution found with `history=True`, its history, or `dp.iterate(...)`.
-        ax: axes for each picture.
+        ax: axes for each picture; by default those of a new figure.
         iterations: which to show; by default up to five, from the first to the last.
+
+    Returns:
+        The axes of each picture.
+
+    Raises:
+        ModelError: the model is no gridworld, or the run lacks one of these iterations.
+
+    Example:
+        >>> import dpopt as dp
+        >>> grid = dp.models.gridworld("..G\\n...")
+        >>> steps = dp.iterate(grid, dp.Discounted(0.5), "value_iteration")
+        >>> [ax.get_title("left") for ax in dp.plots.snapshots(steps, iterations=[1, 2])]
+        ['iteration 1', 'iteration 2']
     """
     steps = {step.iteration: step for step in iterates_of(history)}
     if iterations is None:
@@ -82,7 +118,7 @@ def snapshots(
     panels = [style.axes(panel) for panel in np.ravel(ax)]  # type: ignore[arg-type]
     if len(panels) != len(shown):
         raise ModelError(f"There are {len(shown)} snapshots, but {len(panels)} axes.")
-    values, names = zip(*map(worth, shown), strict=True)
+    values, names = zip(*map(values_of, shown), strict=True)
     scale = _scale(np.concatenate(values))
     for panel, step, by_state in zip(panels, shown, values, strict=True):
         image = _draw(panel, step, by_state, scale, 0, inches=min(style.inches(panel)))
@@ -145,10 +181,7 @@ def _draw(
     )
     if numbered:
         for x, y, number, colour in zip(column, row, values, image.to_rgba(values), strict=True):
-            font = {
-                "fontsize": min(1.1 * style.points(), points / 4),
-                "color": style.ink_on(colour),
-            }
+            font = {"fontsize": min(1.1 * style.points(), points / 4), "c": style.ink_on(colour)}
             ax.text(x, y - 0.2, style.short(number), font, ha="center", va="center")
     style.whole_ticks(ax.xaxis)
     style.whole_ticks(ax.yaxis)

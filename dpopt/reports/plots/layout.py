@@ -1,7 +1,7 @@
 """Where each state goes in a picture, and what a result has to show there."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,17 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy
+from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.errors import LabelError, ModelError
 from dpopt.reports.plots import style
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.results.iterate import Estimate
+from dpopt.solvers.results.iterate import Estimate, Iterate
+from dpopt.solvers.results.solution import Solution
 
+if TYPE_CHECKING:
+    from dpopt.approximate.results import Approximation
+
+Valued: TypeAlias = "Evaluation | Iterate | Approximation"  # a result with a policy and values
 MAX_CELLS = 20_000_000
 
 
@@ -122,11 +127,14 @@ def policy_of(result: Any) -> Policy:
             "This policy comes with no model that lists its states. Given such a model, draw "
             "dp.evaluate(mdp, criterion, result.policy)."
         )
-    if not isinstance(policy, Policy):
-        raise ModelError(
-            f"This picture needs a solution or a policy, not a {type(result).__name__}."
-        )
+    style.require(policy, Policy, "a solution or a policy")
     return policy
+
+
+def check_period(result: Any, period: int | None) -> None:
+    timed = isinstance(result, Estimate) and result.criterion.horizon
+    if not (period is None or timed or isinstance(policy_of(result), TimedPolicy)):
+        raise ModelError("Only a finite horizon has periods to choose from. Leave out period.")
 
 
 def visits(result: Any) -> Floats:
@@ -137,12 +145,13 @@ def visits(result: Any) -> Floats:
     return np.bincount(np.concatenate([s.mdp.owner for s in result.stages]), result.flows, count)
 
 
-def worth(result: Any, period: int | None = None) -> tuple[Floats, str]:
-    """What sets the states apart, and its name: the value, or the bias where gains are equal."""
+def values_of(result: Any, period: int | None = None) -> tuple[Floats, str]:
+    """The numbers to draw, and their name: the value, or the bias if all gains are equal."""
     if not isinstance(getattr(result, "value", None), pd.Series):
         raise ModelError(
             f"A {type(result).__name__} has no values to draw. Get them with dp.evaluate."
         )
+    check_period(result, period)
     values, word = result.value.to_numpy(float), policy_of(result).mdp.amount_name
     if not isinstance(result, Estimate):
         return values, f"estimated {result.value.name}"
@@ -161,5 +170,5 @@ def headline(result: Any) -> str:
     """What kind of policy this is."""
     if hasattr(result, "iteration"):
         return f"Policy at iteration {result.iteration}"
-    optimal = isinstance(result, Evaluation) and getattr(result, "converged", False)
+    optimal = isinstance(result, Solution) and result.converged
     return "Optimal policy" if optimal else "Policy"

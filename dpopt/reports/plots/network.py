@@ -19,10 +19,12 @@ ALONG = np.linspace(0, 1, 121)
 TURN = np.exp(2j * np.pi * ALONG)
 LETTER, LINE = 0.64, 1.3  # the width of a digit, and the distance between lines
 LANE = 1.7  # between parallel arrows
-LOOP = 1.15  # its radius
-SWATCH = 2.2
-CROSSED, SMALLER = 0.3, 0.15  # beside a clash: an arrow under a label, and a step down in font size
-SHRINK, SMALLEST = 0.95, 5.5  # that step, and the least size in points
+LOOP = 1.15  # the radius of a self-loop
+SWATCH = 2.2  # the length of a line's sample in a key
+# A layout's penalty is 1 for each overlap, plus these for an arrow that passes under a label and
+# for each reduction of the font.
+CROSSED, SMALLER = 0.3, 0.15
+SHRINK, SMALLEST = 0.95, 5.5  # the factor of one reduction, and the least font size in points
 
 
 class Node(NamedTuple):
@@ -44,7 +46,7 @@ class Node(NamedTuple):
         return complex(width / 2 + 0.7, LINE * (1 + len(self.key) + bool(self.note)) / 2 + 0.6)
 
     def reach(self, offsets: Any) -> Any:
-        """1 on the rim, and less inside."""
+        """The norm of offsets from the centre in which the rim is at distance 1."""
         half, power = self.half, 2 if self.disc else 12
         across, up = np.abs(offsets.real / half.real), np.abs(offsets.imag / half.imag)
         return (across**power + up**power) ** (1 / power)
@@ -62,7 +64,7 @@ def _half(label: str) -> complex:
 
 
 class _Layout:
-    """Where everything goes on a canvas of a given size, and how many things fail to stay apart."""
+    """Where everything goes on a canvas of a given size, and a penalty for what overlaps."""
 
     def __init__(
         self, nodes: Sequence[Node], arrows: Sequence[Arrow], in_row: bool, size: complex
@@ -81,7 +83,7 @@ class _Layout:
             tall = spread.imag + room.imag / (np.ptp(unit.imag) or np.inf)
             spread = complex(np.clip(wide, 1, 2.2 * size.imag), np.clip(tall, 1, max(wide, 1)))
         overflows = min(room.real, room.imag) < -0.3
-        self.faults = self._place_labels() + self._obstructions() + 100 * overflows
+        self.penalty = self._place_labels() + self._obstructions() + 100 * overflows
 
     def _draft(self) -> None:
         lanes, seen = Counter(arrow[:2] for arrow in self.arrows), Counter[Any]()
@@ -171,11 +173,11 @@ def draw_network(
     ax.set_axis_off()
     style.settle(ax)
     font, tried = style.points("small" if nodes[0].disc else "medium"), list[Any]()
-    while not tried or (tried[-1][0].faults and font >= SMALLEST):
+    while not tried or (tried[-1][0].penalty and font >= SMALLEST):
         size = complex(*style.inches(ax)) * 72 / font
         tried.append((_Layout(nodes, arrows, in_row, size), font, size))
         font *= SHRINK
-    layout, font, size = tried[np.argmin([t[0].faults + SMALLER * k for k, t in enumerate(tried)])]
+    layout, font, size = tried[np.argmin([t[0].penalty + SMALLER * k for k, t in enumerate(tried)])]
     low = (layout.low + layout.high - size) / 2
     ax.set(xlim=(low.real, (low + size).real), ylim=(low.imag, (low + size).imag), aspect="equal")
 
@@ -186,14 +188,14 @@ def draw_network(
     for k, (arrow, curve) in enumerate(zip(arrows, layout.curves, strict=True)):
         _draw_arrow(ax, curve, arrow.look, font)
         if k in layout.labels:
-            write(layout.labels[k], arrow.label, bbox=style.backing())
+            write(layout.labels[k], arrow.label, bbox=style.label_box())
     for node, spot, name in zip(nodes, layout.spots, layout.names, strict=True):
         rim = TURN / node.reach(TURN)
         for edge in [rim + 0.3 * TURN] * node.terminal + [rim]:
             corners = np.c_[(spot + edge).real, (spot + edge).imag]
             ax.add_patch(Polygon(corners, fc=style.PALE, ec=style.INK, zorder=3, clip_on=False))
         if node.disc:
-            write(name, node.name, weight="bold", bbox=style.backing())
+            write(name, node.name, weight="bold", bbox=style.label_box())
             write(spot, node.note, color=style.INK)
             continue
         top = spot + 1j * (node.half.imag - 0.6 - LINE / 2)

@@ -1,7 +1,7 @@
 """How methods converge, and how closely they agree."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +15,9 @@ from dpopt.solvers.results.iterate import Estimate, Iterate
 from dpopt.solvers.results.solution import Solution
 from dpopt.solvers.solve import solve
 
+Iterates: TypeAlias = Solution | Iterable[Iterate]  # of one run
+Runs: TypeAlias = Iterates | Sequence[Solution] | Mapping[str, Iterates]
+
 
 def iterates_of(run: Any) -> list[Iterate]:
     given = getattr(run, "history", run)
@@ -26,15 +29,29 @@ def iterates_of(run: Any) -> list[Iterate]:
     return steps
 
 
-def convergence(runs: Any, ax: Axes | None = None) -> Axes:
-    """The true error and the proved bound by iteration, beside the γᵏ of the contraction.
+def convergence(runs: Runs, ax: Axes | None = None) -> Axes:
+    """The true error and the error bound by iteration, beside the γᵏ of the contraction.
 
     Args:
         runs: a solution found with `history=True`, its history, or `dp.iterate(...)`; or a list of
             solutions; or a mapping from names to any of these.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: a run has no iterates.
+
+    Example:
+        >>> import dpopt as dp
+        >>> steps = dp.iterate(dp.models.toymaker(), dp.Discounted(0.9), "value_iteration")
+        >>> errors = dp.plots.convergence(steps).lines[0].get_ydata()
+        >>> print(errors[0].round(1))  # the first iterate is 6 where the optimum is 22.2
+        16.2
     """
-    runs = _named(runs)
-    histories = {name: iterates_of(run) for name, run in runs.items()}
+    named = _named(runs)
+    histories = {name: iterates_of(run) for name, run in named.items()}
     ax, handles, optima = style.axes(ax), list[Any](), {}
     for k, (name, steps) in enumerate(histories.items()):
         mdp, criterion = steps[0].mdp, steps[0].criterion
@@ -46,14 +63,16 @@ def convergence(runs: Any, ax: Axes | None = None) -> Axes:
         handles += ax.plot(counts, errors, color=colour, label=style.text(name, 34), **marks)
         bounds = np.maximum([step.error_bound for step in steps], _rounding(best))
         ax.plot(counts, bounds, "--", color=colour, lw=1)
-        if isinstance(run := runs[name], Solution):  # the span of Tv - v corrects the last iterate
+        if isinstance(
+            run := named[name], Solution
+        ):  # `solve` shifts the last iterate, using Tv - v
             drop = [errors[-1], _error(run, best)]
             ax.plot([counts[-1]] * 2, drop, "*-", color=colour, lw=0.6, ms=10, markevery=[1])
     handles += [
         Line2D([], [], color=style.GREY, label="true error"),
-        Line2D([], [], color=style.GREY, ls="--", lw=1, label="proved bound"),
+        Line2D([], [], color=style.GREY, ls="--", lw=1, label="error bound"),
     ]
-    if any(isinstance(run, Solution) for run in runs.values()):
+    if any(isinstance(run, Solution) for run in named.values()):
         handles.append(Line2D([], [], c=style.GREY, marker="*", ms=10, lw=0, label="final answer"))
     if criterion.fades and len(optima) == 1:
         steps = max(histories.values(), key=len)
@@ -91,9 +110,26 @@ def _named(runs: Any) -> Mapping[Any, Any]:
 
 
 def agreement(report: CrossCheck, ax: Axes | None = None) -> Axes:
-    """Each method's distance from the reference solution, beside the bound that it proved."""
-    if not isinstance(report, CrossCheck):
-        raise ModelError(f"This needs the result of dp.crosscheck, not a {type(report).__name__}.")
+    """Each method's distance from the reference solution, beside its error bound.
+
+    Args:
+        report: the result of `dp.crosscheck`.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: this is not a cross-check.
+
+    Example:
+        >>> import dpopt as dp
+        >>> methods = ["policy_iteration", "dual_lp"]
+        >>> report = dp.crosscheck(dp.models.toymaker(), dp.Average(), methods=methods)
+        >>> dp.plots.agreement(report).get_title("left")
+        'Cross-check: the methods agree'
+    """
+    style.require(report, CrossCheck, "the result of dp.crosscheck")
     ax, table = style.axes(ax), report.table
     distance = table["difference"].fillna(table["policy_loss"]).to_numpy()
     bound, place = table["error_bound"].to_numpy(), np.arange(len(table))
@@ -101,7 +137,7 @@ def agreement(report: CrossCheck, ax: Axes | None = None) -> Axes:
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     low, high = (sizes.min() / 30, sizes.max() * 3) if len(sizes) else (EPSILON, 1.0)
     wrong, distance = (table["status"] == DISAGREES).to_numpy(), np.clip(distance, low, high)
-    ax.barh(place, np.clip(bound, low, high) - low, 0.5, low, color=style.SKY, label="proved bound")
+    ax.barh(place, np.clip(bound, low, high) - low, 0.5, low, color=style.SKY, label="error bound")
     for rows, shape, colour, label in (
         (~wrong, "o", style.ink(), "actual distance"),
         (wrong, "X", style.RED, "disagrees"),

@@ -15,7 +15,6 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
-from dpopt.errors import ModelError
 from dpopt.reports.plots import style
 from dpopt.solvers.graphs.plan import Plan
 
@@ -37,11 +36,25 @@ def staged_graph(plan: Plan, ax: Axes | None = None) -> Axes:
 
     With a horizon there is a copy of each node in each period. A large graph loses its labels and
     shows a sample of its edges.
+
+    Args:
+        plan: the result of `dp.backward_induction`.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: this is not a plan.
+
+    Example:
+        >>> import dpopt as dp
+        >>> import networkx as nx
+        >>> roads = nx.DiGraph([("a", "b", {"cost": 1}), ("b", "z", {"cost": 2})])
+        >>> dp.plots.staged_graph(dp.backward_induction(roads, "a", "z")).get_title("left")
+        'Best path: total cost 3'
     """
-    if not isinstance(plan, Plan):
-        raise ModelError(
-            f"This needs a plan from dp.backward_induction, not a {type(plan).__name__}."
-        )
+    style.require(plan, Plan, "a plan from dp.backward_induction")
     ax, names, word = style.axes(ax), plan.network.nodes, plan.amount_name
     edges, stage, path = _staged(plan)
     nodes = np.flatnonzero(stage >= 0)
@@ -60,19 +73,16 @@ def staged_graph(plan: Plan, ax: Axes | None = None) -> Axes:
     ax.add_collection(LineCollection(best, colors=style.RED, linewidths=3))
     centred: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": "small"}
     if labelled and len(edges) <= MAX_PRICED:
-        for (x, y), amount in zip(_roomiest(arcs), _amounts(plan, edges), strict=True):
-            ax.text(x, y, amount, bbox=style.backing(), color=style.BLUE, **centred)
+        for (x, y), amount in zip(_label_spots(arcs), _amounts(plan, edges), strict=True):
+            ax.text(x, y, amount, bbox=style.label_box(), color=style.BLUE, **centred)
     if labelled:
         values = plan.value_by_period.to_numpy().ravel()
         for node in nodes:
             name = names[node % len(names)]
             if isinstance(name, tuple) and len(name) == 2 and name[0] == stage[node]:
                 name = name[1]
-            box = {
-                "boxstyle": "round",
-                "fc": ax.get_facecolor(),
-                "ec": style.RED if node in path else "grey",
-            }
+            rim = style.RED if node in path else "grey"
+            box = {"boxstyle": "round", "fc": ax.get_facecolor(), "ec": rim}
             words = f"{style.text(name, 11)}\n({style.short(values[node])})"
             ax.text(spots[node, 0], spots[node, 1], words, bbox=box, **centred)
     ax.set(xlim=(-0.4, len(sizes) - 0.6), ylim=(-0.55, 0.55), yticks=[])
@@ -110,18 +120,21 @@ def _arc(tail: Floats, head: Floats, boxes: Floats) -> Floats:
         return straight
     bulge = np.outer(4 * ALONG * (1 - ALONG), (0, 1))
     arcs = [straight + bend * bulge for bend in (0, 0.1, -0.1, 0.2, -0.2, 0.35, -0.35)]
-    return max(arcs, key=lambda arc: min(_room(arc[3:-3], boxes).min(), 0.14))
+    return max(arcs, key=lambda arc: min(_clearance(arc[3:-3], boxes).min(), 0.14))
 
 
-def _room(points: Floats, crowd: Floats) -> Floats:
-    """Each point's distance from a crowd, with a stage as wide as half the picture is tall."""
-    return np.linalg.norm((points[:, None] - crowd) * (0.5, 1), axis=2).min(axis=1)
+def _clearance(points: Floats, obstacles: Floats) -> Floats:
+    """Each point's distance to the nearest obstacle, taking a stage as half the height wide."""
+    return np.linalg.norm((points[:, None] - obstacles) * (0.5, 1), axis=2).min(axis=1)
 
 
-def _roomiest(arcs: list[Floats]) -> list[Floats]:
+def _label_spots(arcs: list[Floats]) -> list[Floats]:
     """The point on each arc that is furthest from its ends and from the other arcs."""
-    crowds = (np.vstack([arc[[0, -1]], *arcs[:k], *arcs[k + 1 :]]) for k, arc in enumerate(arcs))
-    return [arc[_room(arc, crowd).argmax()] for arc, crowd in zip(arcs, crowds, strict=True)]
+    others = (np.vstack([arc[[0, -1]], *arcs[:k], *arcs[k + 1 :]]) for k, arc in enumerate(arcs))
+    return [
+        arc[_clearance(arc, obstacles).argmax()]
+        for arc, obstacles in zip(arcs, others, strict=True)
+    ]
 
 
 def _amounts(plan: Plan, edges: Ints) -> list[str]:

@@ -1,6 +1,6 @@
 """Policy and value over one or two state variables, or over a variable and the period."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,14 @@ from dpopt.core.rules import policy_rule
 from dpopt.reports.plots import style
 from dpopt.reports.plots.layout import (
     StateLayout,
+    Valued,
     Variable,
+    check_period,
     headline,
     is_numeric,
     lay_out,
     policy_of,
-    worth,
+    values_of,
 )
 from dpopt.solvers.results.iterate import Estimate
 
@@ -32,21 +34,35 @@ MAX_PERIODS = 1000  # a longer horizon is sampled evenly
 
 
 def policy(
-    result: Any,
+    result: "Valued | Policy",
     ax: Axes | None = None,
     *,
-    over: Any = None,
-    where: Mapping[Any, Any] | None = None,
+    over: str | int | Sequence[str | int] | None = None,
+    where: Mapping[str | int, Hashable] | None = None,
     period: int | None = None,
 ) -> Axes:
     """The action in each state: a staircase over one variable, a map over two or by period.
 
     Args:
         result: a solution, an evaluation, an iterate or a policy.
-        over: the one or two state variables to draw, by name or position; by default the first.
+        ax: the axes to draw on; by default those of a new figure.
+        over: the one or two state variables to draw, by name or position; by default the first two.
         where: the values of the others; by default those of the most visited state.
         period: for a finite horizon, show this period alone.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: the model has no such variable, state or period.
+
+    Example:
+        >>> import dpopt as dp
+        >>> solution = dp.solve(dp.models.toymaker(), dp.Average())
+        >>> [label.get_text() for label in dp.plots.policy(solution).get_yticklabels()]
+        ['advertise', 'research']
     """
+    check_period(result, period)
     rule, layout = policy_of(result), lay_out(result, over, where)
     title, first = headline(result) + layout.held, layout.variables[0]
     timed = isinstance(rule, TimedPolicy)
@@ -70,18 +86,37 @@ def policy(
 
 
 def value(
-    result: Any,
+    result: Valued,
     ax: Axes | None = None,
     *,
-    over: Any = None,
-    where: Mapping[Any, Any] | None = None,
+    over: str | int | Sequence[str | int] | None = None,
+    where: Mapping[str | int, Hashable] | None = None,
     period: int | None = None,
 ) -> Axes:
-    """The value of each state: bars, a curve or a heat map. The arguments are those of `policy`.
+    """The value of each state: bars, a curve or a heat map.
 
     Under `Average` it shows the bias, unless the gain differs by state.
+
+    Args:
+        result: a solution, an evaluation or an iterate.
+        ax: the axes to draw on; by default those of a new figure.
+        over: the one or two state variables to draw, by name or position; by default the first two.
+        where: the values of the others; by default those of the most visited state.
+        period: for a finite horizon, show this period alone.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: the result has no values, or the model has no such variable, state or period.
+
+    Example:
+        >>> import dpopt as dp
+        >>> solution = dp.solve(dp.models.toymaker(), dp.Discounted(0.9))
+        >>> [f"{bar.get_width():.1f}" for bar in dp.plots.value(solution).patches]
+        ['22.2', '12.3']
     """
-    layout, (values, name) = lay_out(result, over, where), worth(result, period)
+    layout, (values, name) = lay_out(result, over, where), values_of(result, period)
     rule, first, ax = policy_of(result), layout.variables[0], style.axes(ax)
     title = f"{headline(result)}: {name}{layout.held}"
     if isinstance(rule, TimedPolicy) and isinstance(result, Estimate):
@@ -114,7 +149,7 @@ def _bars_that_fit(ax: Axes) -> float:
 
 def _in_words(rule: Policy) -> str:
     words = policy_rule(rule)
-    if words and words.kind == "switching curve":  # the picture lists its points better
+    if words and words.kind == "switching curve":  # the picture already shows its points
         return ": a switching curve"
     return f": {style.text(words, MAX_WORDS)}" if words and len(words) <= MAX_WORDS else ""
 
@@ -163,13 +198,8 @@ def _staircase(ax: Axes, rule: Policy, layout: StateLayout, actions: pd.Index, c
     for (at, _, chance), level in zip(chances, height.positions[len(actions) :], strict=True):
         ax.plot(at, level, "D", color=style.ORANGE)
         if len(chances) <= 8:
-            ax.annotate(
-                f"probability {chance:.3g}",
-                (at, level),
-                xytext=(2, 8),
-                textcoords="offset points",
-                fontsize="small",
-                bbox=style.backing(),
+            style.annotate(
+                ax, f"probability {chance:.3g}", (at, level), (2, 8), bbox=style.label_box()
             )
     variable.mark(ax.xaxis)
     if len(height.values):
@@ -199,7 +229,7 @@ def _image(ax: Axes, cells: Floats, across: Variable, up: Variable, **options: A
 
 
 def _first_of_run(values: pd.Index) -> int | None:
-    """If the values are consecutive whole numbers, which can stand at their own positions."""
+    """The first value, if they are consecutive whole numbers; else None."""
     consecutive = values.inferred_type == "integer" and values[-1] - values[0] + 1 == len(values)
     return int(values[0]) if consecutive else None
 

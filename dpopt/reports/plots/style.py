@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import rcParams, rcParamsDefault
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -40,7 +41,7 @@ def ink() -> str:
     return _chosen("text.color", INK)
 
 
-def backing() -> dict[str, Any]:
+def label_box() -> dict[str, Any]:
     """A box that hides the lines behind a label."""
     paper = rcParams["axes.facecolor"]
     return {"boxstyle": "round,pad=0.15", "fc": paper, "ec": "none", "alpha": 0.85}
@@ -51,14 +52,23 @@ def points(size: str | float = "medium") -> float:
     return FontProperties(size=size).get_size_in_points()
 
 
+def require(given: Any, kind: type, needed: str) -> None:
+    if not isinstance(given, kind):
+        raise ModelError(f"This picture needs {needed}, not a {type(given).__name__}.")
+
+
+def detached_figure() -> Figure:
+    """A figure that pyplot does not manage, so that saving it needs no display."""
+    return Figure(figure_size(), layout="constrained")
+
+
 def axes(ax: Axes | None) -> Axes:
     """The axes given, or new ones."""
     if ax is None:
         from matplotlib import pyplot  # only here, so that saving a file needs no display
 
         ax = pyplot.subplots(figsize=figure_size(), layout="constrained")[1]
-    if not isinstance(ax, Axes):
-        raise ModelError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
+    require(ax, Axes, "one matplotlib Axes as ax")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -103,15 +113,13 @@ def legend(ax: Axes, title: str | None = None, handles: Any = None) -> None:
     handles = handles or ax.get_legend_handles_labels()[0]
     # The space keeps a label that starts with an underscore, which matplotlib would drop.
     names = [f" {handle.get_label()}" for handle in handles]
-    ax.legend(
-        handles,
-        names,
-        title=title,
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
-        frameon=False,
-        alignment="left",
-    )
+    beside: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "alignment": "left"}
+    ax.legend(handles, names, title=title, frameon=False, **beside)
+
+
+def annotate(ax: Axes, words: str, point: Any, offset: tuple[int, int], **look: Any) -> None:
+    """Small text, at an offset in points."""
+    ax.annotate(words, point, offset, textcoords="offset points", fontsize="small", **look)
 
 
 def name_ticks(axis: Any, names: Sequence[Any]) -> None:

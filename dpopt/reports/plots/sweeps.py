@@ -15,12 +15,27 @@ from dpopt.reports.plots import style
 def sweep(
     table: pd.DataFrame, ax: Axes | None = None, *, y: str = "objective", x: str | None = None
 ) -> Axes:
-    """A column of `dp.sweep`'s table against one parameter, with a line for each of the others.
+    """A column of a study's table against one parameter, with a line for each of the others.
 
     Beyond eight lines, it is a heat map. A point that failed leaves a gap.
 
     Args:
-        x: by default, the parameter that takes the most values.
+        table: the result of `dp.sweep`.
+        ax: the axes to draw on; by default those of a new figure.
+        y: the column to draw.
+        x: the parameter along the axis; by default the one that takes the most values.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: the table is not a study's, or has no such column of numbers.
+
+    Example:
+        >>> import dpopt as dp
+        >>> study = dp.sweep(dp.models.toymaker(), {"discount": [0.5, 0.9]}, dp.Discounted(0.9))
+        >>> dp.plots.sweep(study).lines[0].get_xydata().round(2).tolist()
+        [[0.5, 7.26], [0.9, 22.2]]
     """
     if not table.attrs.get("parameters"):
         raise ModelError("This table has no parameters to plot against: it is not from dp.sweep.")

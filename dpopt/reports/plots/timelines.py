@@ -1,20 +1,24 @@
 """Pictures along a time axis: a schedule, and simulated paths."""
 
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.analysis.simulation import Simulation
 from dpopt.core import labels
+from dpopt.core.counts import whole
 from dpopt.core.rules import path
 from dpopt.errors import LabelError, ModelError
 from dpopt.reports.plots import style
 from dpopt.reports.plots.layout import Variable, is_numeric
 from dpopt.solvers.results.evaluation import Evaluation
 
+ByJob: TypeAlias = Mapping[Any, float] | ArrayLike
 MAX_JOBS = 64
 
 
@@ -27,20 +31,34 @@ def sequence_of(result: Any) -> list[Any] | None:
 
 
 def gantt(
-    schedule: Any,
+    schedule: Evaluation | Sequence[Hashable],
     ax: Axes | None = None,
     *,
-    processing_times: Any = None,
-    due_dates: Any = None,
-    setup_times: Any = None,
+    processing_times: ByJob | None = None,
+    due_dates: ByJob | None = None,
+    setup_times: Mapping[Any, ByJob] | ArrayLike | None = None,
 ) -> Axes:
     """Jobs on one machine, one after another, with their due dates.
 
     Args:
         schedule: the solution of a sequencing model, or a list of jobs in order.
-        processing_times, due_dates: by job, as lists or mappings. Without them a job lasts for
-            what it adds to the model's metric `makespan`, or else for one step.
+        ax: the axes to draw on; by default those of a new figure.
+        processing_times: by job. Without them a job lasts for what it adds to the model's metric
+            `makespan`, or else for one step.
+        due_dates: by job.
         setup_times: as in `dp.models.single_machine`.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: the solution is not one sequence of jobs, or a job's data are missing.
+
+    Example:
+        >>> import dpopt as dp
+        >>> ax = dp.plots.gantt([1, 0, 2], processing_times=[4, 2, 6])
+        >>> [float(bar.get_x()) for bar in ax.patches]  # when each job starts
+        [0.0, 2.0, 6.0]
     """
     jobs = list(schedule) if isinstance(schedule, list | tuple) else sequence_of(schedule)
     if not jobs:
@@ -111,15 +129,28 @@ def sample_paths(
     """The first steps of the first few runs.
 
     Args:
+        simulation: the result of `dp.simulate`.
+        ax: the axes to draw on; by default those of a new figure.
         quantity: a state variable, by default the first; "action"; or the reward, the cost or a
             metric, which is drawn as a running total.
+        runs: the most runs to draw.
+        steps: the most steps of each.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ModelError: there is no such quantity, or the runs end where they start.
+
+    Example:
+        >>> import dpopt as dp
+        >>> solution = dp.solve(dp.models.gridworld("S..G"), dp.Total())
+        >>> ax = dp.plots.sample_paths(dp.simulate(solution), quantity="reward", runs=1)
+        >>> ax.lines[0].get_ydata().tolist()
+        [-1.0, -2.0, -3.0]
     """
-    if not isinstance(simulation, Simulation):
-        raise ModelError(
-            f"This needs the result of dp.simulate, not a {type(simulation).__name__}."
-        )
-    if not all(isinstance(count, int) and count >= 1 for count in (runs, steps)):
-        raise ModelError(f"runs and steps must be whole numbers, not {runs!r} and {steps!r}.")
+    style.require(simulation, Simulation, "the result of dp.simulate")
+    runs, steps = whole(runs, "runs"), whole(steps, "steps")
     paths = simulation.to_frame(min(runs, len(simulation.totals))).groupby("run").head(steps)
     if paths.empty:
         raise ModelError("These runs end where they start, so they have no path to draw.")
@@ -151,10 +182,8 @@ def sample_paths(
 
 
 def _quantities(simulation: Simulation, paths: pd.DataFrame) -> dict[str, Variable]:
-    states, known = (
-        labels.as_index(paths["state"].tolist(), "state"),
-        simulation.question.mdp.states,
-    )
+    states = labels.as_index(paths["state"].tolist(), "state")
+    known = simulation.question.mdp.states
     names = known.names if known.nlevels == states.nlevels else states.names
     columns = {
         str(name or f"state[{level}]"): states.get_level_values(level)
