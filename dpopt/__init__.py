@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dpopt.analysis.checking.crosscheck import crosscheck
-from dpopt.analysis.checking.report import CrossCheck
-from dpopt.analysis.frontier import frontier
+from dpopt.analysis.checking.report import CrossCheck, ProgramAnswer
+from dpopt.analysis.frontier import Frontier, frontier
 from dpopt.analysis.ranging import reward_ranges
 from dpopt.core.builders.system import SystemEquation
-from dpopt.core.constraints import time_in
+from dpopt.core.constraints import Expression, Limit, time_in
 from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy
@@ -19,27 +19,31 @@ from dpopt.solvers.graphs.induction import backward_induction
 from dpopt.solvers.graphs.plan import Plan
 from dpopt.solvers.graphs.staged import staged_graph
 from dpopt.solvers.results.evaluation import Evaluation
+from dpopt.solvers.results.iterate import History, Iterate
 from dpopt.solvers.results.solution import Solution
 from dpopt.solvers.solve import evaluate, solve
 from dpopt.solvers.unconstrained import iterate
 
 if TYPE_CHECKING:
     from dpopt import approximate, models, teaching
-    from dpopt.analysis.simulation import simulate
+    from dpopt.analysis.simulation import Simulation, simulate
     from dpopt.analysis.studies import sweep
     from dpopt.io import interop
-    from dpopt.io.scenarios import read_scenario
+    from dpopt.io.scenarios import Scenario, read_scenario
     from dpopt.io.storage import load, save
     from dpopt.reports import plots
     from dpopt.reports.plots import plot
     from dpopt.reports.writing import write
-    from dpopt.solvers.formulation import formulate
+    from dpopt.solvers.formulation import Formulation, formulate
     from dpopt.teaching import explain
 
 __version__ = "0.1.0"
 
 # These bring in slow libraries, such as cvxpy and matplotlib, so their modules load on first use.
 _ON_FIRST_USE = {
+    "Formulation": "solvers.formulation",
+    "Scenario": "io.scenarios",
+    "Simulation": "analysis.simulation",
     "approximate": "approximate",
     "explain": "teaching",
     "formulate": "solvers.formulation",
@@ -65,13 +69,22 @@ __all__ = [
     "Discounted",
     "DpoptError",
     "Evaluation",
+    "Expression",
     "FiniteHorizon",
+    "Formulation",
+    "Frontier",
+    "History",
     "InfeasibleError",
+    "Iterate",
     "LabelError",
+    "Limit",
     "MixedPolicy",
     "ModelError",
     "Plan",
     "Policy",
+    "ProgramAnswer",
+    "Scenario",
+    "Simulation",
     "Solution",
     "SystemEquation",
     "Total",

@@ -109,7 +109,7 @@ class Formulation:
 
     @cached_property
     def _to_flows(self) -> sp.csr_array:
-        """The problem's flows from `occupancy`, whose first entries are its pairs unless it stops."""
+        """The matrix that takes `occupancy` to the flows of the constrained problem."""
         reduction, block = self._reduction, self.lp_data.rows[0]
         entry = np.arange(len(reduction.origin))
         if self.question.criterion.may_circle:

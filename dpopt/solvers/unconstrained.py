@@ -201,6 +201,7 @@ def _explain(options: Options, failure: Stop, error_bound: float) -> str:
         advice = advice if options.tol is None or error_bound == np.inf else "Ask for a larger tol"
     other = "policy_iteration" if options.method == "auto" else "auto"
     return (
-        f"Method {options.method!r} {failure} with an error bound of {error_bound:.3g}, short of {goal}. "
-        f"{advice} or try method {other!r}. This error's .solution holds the best policy so far."
+        f"Method {options.method!r} {failure} with an error bound of {error_bound:.3g}, short of "
+        f"{goal}. {advice} or try method {other!r}. This error's .solution holds the best policy "
+        "so far."
     )

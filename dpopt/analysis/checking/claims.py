@@ -68,7 +68,7 @@ def passage(result: Evaluation, start: Floats) -> Floats:
 
 
 def _by_state(rows: ModelRows, reduction: ConstrainedReduction, values: Floats) -> Floats:
-    """A constrained problem's values as the model's. Those that the problem rules out are worth -inf."""
+    """A constrained problem's values as the model's. States that it rules out are worth -inf."""
     value = values.ravel()[: rows.terminal.size].reshape(rows.shape)
     if reduction.question.criterion.may_circle:
         open_states = reduction.problem.graph.having(reduction.problem.in_reach)[: value.size]
@@ -95,7 +95,7 @@ def of_program(rows: ModelRows, found: SolverAnswer, worth: Floats) -> Claim:
 def of_limited_program(
     rows: ModelRows, found: SolverAnswer, reduction: ConstrainedReduction
 ) -> Claim:
-    """Under limits the program is written over a constrained problem, and its flow has the real start."""
+    """This program is written over the constrained problem, and has the real start."""
     lp_data, sizes = found.lp_data, np.array([reduction.problem.model.pairs])
     flow, moving = (
         reduction.by_pair(lp_data.by_pair(found.flow, sizes, kind))

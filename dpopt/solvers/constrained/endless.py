@@ -22,7 +22,7 @@ from dpopt.solvers.lp import highs
 def stopping_problem(
     problem: ConstrainedProblem, goal: Goal, question: Question
 ) -> tuple[ConstrainedProblem, Ints, Mask]:
-    """A constrained problem whose every state can stop. Also each pair's origin, and the model's free pairs."""
+    """A problem whose every state can stop; each pair's origin; and the model's free pairs."""
     model, graph, criterion = problem.model, problem.graph, question.criterion
     group, free = np.full(model.states, -1), np.zeros(model.pairs, bool)
     if not criterion.must_stop and problem.circling.any():

@@ -1,4 +1,4 @@
-"""What is asked of a constrained problem's rows, and what comes back, whichever way it is solved."""
+"""What is asked of a constrained problem's rows, and what comes back, from either engine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""From a question and its limits to a constrained problem, and back to the user's policies and occupancies."""
+"""From a question and its limits to a constrained problem, and back to the user's terms."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -33,8 +33,8 @@ class ConstrainedReduction:
     """Row k + 1 of the problem is limit k. After the limits come the ratios' denominators.
 
     A finite horizon has a copy of each state for each period. The user's pairs are numbered period
-    after period, as in `Evaluation.flows`; `origin` has that number for each of the problem's pairs,
-    or -1 for a rest.
+    after period, as in `Evaluation.flows`; `origin` has that number for each of the problem's
+    pairs, or -1 for a rest.
     """
 
     def __init__(self, question: Question, limits: Sequence[Limit]) -> None:
@@ -170,7 +170,7 @@ class ConstrainedReduction:
         return policies[0][1] if len(parts) == 1 else MixedPolicy(policies)
 
     def _circling(self, chances: Floats, weights: Floats) -> Floats:
-        """Where the problem rests, take a free pair: one that stays among such states if any does."""
+        """Where the problem rests, take a free pair: if possible one that stays in such states."""
         mdp = self.question.mdp
         resting = np.isin(mdp.owner, self.owner[(self.origin < 0) & (weights > 0)])
         staying = Graph(mdp.dynamics).end_components(self.free & resting)[1]
