@@ -3,7 +3,7 @@
 These are only names and numbers; `solve` looks the names up in the model that it is given.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -58,6 +58,15 @@ class Quantity:
         raise ModelError("A limit uses <=, >= or ==: under a strict one, no policy need be best.")
 
     __gt__ = __ne__ = __lt__
+
+    def __neg__(self: Any) -> Any:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return -(-self + other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
 
     def _limit(self, relation: Relation, rhs: Any) -> "Limit":
         if isinstance(rhs, Quantity):
@@ -117,15 +126,6 @@ class Expression(Quantity):
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> "Expression":
-        return self * -1
-
-    def __sub__(self, other: Any) -> "Expression":
-        return -(-self + other)
-
-    def __rsub__(self, other: Any) -> "Expression":
-        return -self + other
-
     def __truediv__(self, other: Any) -> Any:
         if isinstance(other, Expression):
             return Ratio(self, other)
@@ -137,10 +137,10 @@ class Expression(Quantity):
         return Ratio(Expression({}) + other, self)
 
     def __repr__(self) -> str:
-        parts = [(w, f"{abs(w):.12g} * " * (abs(w) != 1) + str(t)) for t, w in self.terms.items()]
-        if self.constant or not parts:
-            parts.append((self.constant, f"{abs(self.constant):.12g}"))
-        text = " ".join(f"{'-' if weight < 0 else '+'} {part}" for weight, part in parts)
+        shown = [(w, f"{abs(w):.12g} * " * (abs(w) != 1) + str(t)) for t, w in self.terms.items()]
+        if self.constant or not shown:
+            shown.append((self.constant, f"{abs(self.constant):.12g}"))
+        text = " ".join(f"{'-' if weight < 0 else '+'} {term}" for weight, term in shown)
         return text[2:] if text[0] == "+" else "-" + text[2:]
 
 
@@ -163,15 +163,6 @@ class Ratio(Quantity):
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> "Ratio":
-        return self * -1
-
-    def __sub__(self, other: Any) -> "Ratio":
-        return -(-self + other)
-
-    def __rsub__(self, other: Any) -> "Ratio":
-        return -self + other
-
     def __repr__(self) -> str:
         texts = map(str, (self.numerator, self.denominator))
         return " / ".join(f"({t})" if any(f" {s} " in t for s in "+-*") else t for t in texts)
@@ -187,7 +178,7 @@ class EachPeriod(Quantity):
     def __add__(self, other: Any) -> NoReturn:
         raise ModelError("Do the arithmetic first, as in (2 * a + b).each_period() <= 10.")
 
-    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __add__
+    __radd__ = __mul__ = __rmul__ = __truediv__ = __add__
 
     def _limit(self, relation: Relation, rhs: Any) -> "Limit":
         role = f"The limit on {self.quantity} in each period"
@@ -214,7 +205,7 @@ class Limit:
 
     @property
     def side(self) -> float:
-        """1 for a ceiling, -1 for a floor, and 0 for an equation."""
+        """1 for `<=`, -1 for `>=`, and 0 for `==`."""
         return {"<=": 1.0, ">=": -1.0, "==": 0.0}[self.relation]
 
     def by_period(self, periods: int | None) -> list["Limit"]:
@@ -223,13 +214,13 @@ class Limit:
             return [self]
         if periods is None:
             raise ModelError(f"The limit {self} needs dp.FiniteHorizon (--horizon).")
-        bounds = self.rhs if isinstance(self.rhs, Sized) else (self.rhs,) * periods
-        if isinstance(bounds, tuple) and len(bounds) != periods:
+        limits = self.rhs if isinstance(self.rhs, Sized) else (self.rhs,) * periods
+        if isinstance(limits, tuple) and len(limits) != periods:
             raise ModelError(
-                f"There are {len(bounds):,} limits on {self.quantity}, but {periods:,} periods."
+                f"There are {len(limits):,} limits on {self.quantity}, but {periods:,} periods."
             )
-        pairs: Iterable[Any] = bounds.items() if isinstance(bounds, dict) else enumerate(bounds)  # type: ignore[arg-type]
-        return [Limit(self.quantity.at(t), self.relation, b, period=t) for t, b in pairs]
+        pairs: Iterable[Any] = limits.items() if isinstance(limits, dict) else enumerate(limits)  # type: ignore[arg-type]
+        return [Limit(self.quantity.at(t), self.relation, rhs, period=t) for t, rhs in pairs]
 
     def __bool__(self) -> NoReturn:
         raise ModelError(
@@ -251,14 +242,32 @@ class Objective:
         return f"{self.sense}imise {self.expression}"
 
 
-def time_in(states: Any, *, share: bool = False) -> Any:
-    """The time spent in a state, a list of states, or the states for which a function is true.
+def time_in(
+    states: Hashable | Iterable[Hashable] | Callable[[Any], bool], *, share: bool = False
+) -> Expression | Ratio:
+    """The time spent in some states, to limit, to optimise or to measure.
 
     Like a metric it is in the criterion's own terms: a share of time under `Average`, and else an
-    expected (discounted) length of time. With `share=True` it is a share under every criterion.
+    expected (discounted) length of time.
+
+    Args:
+        states: a state, a list of states, or a function that is true of some. A tuple is one state.
+        share: make it a share of the time under every criterion.
+
+    Returns:
+        An expression, to use like `mdp.metric(name)`; with `share`, a ratio of two.
+
+    Raises:
+        ModelError: the list is empty, or holds something that cannot be a state.
 
     Example:
-        >>> time_in(["worn", "broken"]) <= 0.1
+        Hillier and Lieberman's machine is inoperable 2 weeks in 21.
+
+        >>> import dpopt as dp
+        >>> solution = dp.solve(dp.models.machine_maintenance(), dp.Average())
+        >>> round(21 * solution.measure(dp.time_in("inoperable")), 4)
+        2.0
+        >>> dp.time_in(["worn", "broken"]) <= 0.1
         time_in(worn, broken) <= 0.1
     """
     if not callable(states):

@@ -1,54 +1,79 @@
 """The Markov decision process."""
 
-from collections.abc import Callable, Hashable
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
-from typing import Any, ParamSpec
+from inspect import signature
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
 from dpopt.core.builders import arrays, equation, events, functions, graphs, rates, tables
 from dpopt.core.builders.data import ModelData, check_amounts, per_pair, sense_of
-from dpopt.core.builders.periods import PeriodData, by_period
+from dpopt.core.builders.periods import by_period
 from dpopt.core.constraints import Expression
 from dpopt.core.labels import show
 from dpopt.errors import LabelError, ModelError
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 Arguments = ParamSpec("Arguments")
 
 
-def _as_model(parts: ModelData) -> "MDP":
-    fields = {name: getattr(parts, name) for name in parts.__dataclass_fields__}
-    models = {period: _as_model(period) for period in set(fields.get("periods", ()))}
-    fields["periods"] = tuple(models[period] for period in fields.get("periods", ()))
+def _as_model(data: ModelData) -> MDP:
+    models = {period: _as_model(period) for period in set(data.periods)}
+    fields = {name: getattr(data, name) for name in data.__dataclass_fields__}
+    fields["periods"] = tuple(models[period] for period in data.periods)
     return MDP(**fields)
 
 
-def _constructor(build: Callable[Arguments, ModelData]) -> Callable[Arguments, "MDP"]:
-    """Offer a builder, with its signature and docstring, as a way to make a model."""
+def _constructor(build: Callable[Arguments, ModelData]) -> Callable[Arguments, MDP]:
+    """A builder with the same arguments and docstring, returning an `MDP`."""
 
     @wraps(build)
-    def construct(*args: Arguments.args, **kwargs: Arguments.kwargs) -> "MDP":
+    def construct(*args: Arguments.args, **kwargs: Arguments.kwargs) -> MDP:
         return _as_model(build(*args, **kwargs))
 
     construct.__annotations__ = build.__annotations__ | {"return": "MDP"}
+    vars(construct)["__signature__"] = signature(build).replace(return_annotation="MDP")
     return construct
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MDP(PeriodData):
+class MDP(ModelData):
     """An immutable, validated Markov decision process. Make one with a `from_...` constructor.
 
     Its unit is the state-action pair, so states may have different actions. Arrays such as
     `amounts` have one entry per pair, in the order of `pairs`.
+
+    Attributes:
+        states: the states' labels, as a pandas Index; tuples give a MultiIndex.
+        action_labels: the label of every action that some state may have.
+        sense: "max" for rewards, or "min" for costs.
+        metrics: further amounts by name, each an array by pair.
+        durations: each pair's expected time to the next decision; None in discrete time.
+        continuous: whether the model was built from rates.
+        start: the probability of starting in each state, or None.
+        periods: the model of each period, if they differ. The other attributes are period 0's.
+        repeat: whether `periods` starts again when it ends.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.models.toymaker()
+        >>> mdp.actions("in_favour"), mdp.amounts.round(6).tolist()
+        (['do_nothing', 'advertise'], [6.0, 4.0, -3.0, -5.0])
     """
 
-    periods: tuple["MDP", ...] = ()
+    periods: tuple[MDP, ...] = ()
 
     from_arrays = staticmethod(_constructor(arrays.from_arrays))
     from_pairs = staticmethod(_constructor(arrays.from_pairs))
@@ -58,15 +83,40 @@ class MDP(PeriodData):
     from_equation = staticmethod(_constructor(equation.from_equation))
     from_events = staticmethod(_constructor(events.from_events))
     from_graph = staticmethod(_constructor(graphs.from_graph))
-    by_period = staticmethod(_constructor(by_period))
+
+    @staticmethod
+    def by_period(models: Iterable[MDP], *, repeat: bool = False) -> MDP:
+        """Join one model per period, for a finite horizon.
+
+        Actions, rewards and transitions may differ. A model that appears twice is stored once.
+
+        Args:
+            models: the model of period 0, 1, ..., all with the same states.
+            repeat: start the list again when it ends, as seasons do.
+
+        Returns:
+            A model whose `at(period)` is the one in force in that period.
+
+        Raises:
+            ModelError: the models differ in their states, their sense or their metrics' names.
+
+        Example:
+            >>> import dpopt as dp
+            >>> low, high = (dp.MDP.from_arrays([[[1]]], [[reward]]) for reward in (1, 10))
+            >>> seasons = dp.MDP.by_period([low, high], repeat=True)
+            >>> dp.solve(seasons, dp.FiniteHorizon(3)).objective  # 1 + 10 + 1
+            12.0
+        """
+        return _as_model(by_period(models, repeat))
 
     @property
     def sign(self) -> float:
-        """What turns a reward to maximise into the user's amount, and back."""
+        """1 for rewards and -1 for costs: the factor between `amounts` and a reward."""
         return 1.0 if self.sense == "max" else -1.0
 
     @property
     def amount_name(self) -> str:
+        """The word for an amount: "reward" or "cost"."""
         return "reward" if self.sense == "max" else "cost"
 
     @property
@@ -84,6 +134,7 @@ class MDP(PeriodData):
 
     @property
     def terminal(self) -> pd.Index:
+        """The states where the process ends."""
         return self.states[dyn.terminals(self.dynamics)]
 
     @cached_property
@@ -99,17 +150,36 @@ class MDP(PeriodData):
         return pd.MultiIndex(levels, codes, names=["state", "action"], verify_integrity=False)
 
     def actions(self, state: Hashable) -> list[Any]:
-        """The actions available in a state."""
+        """The actions available in a state.
+
+        Args:
+            state: a label in `states`.
+
+        Returns:
+            Their labels; none for a terminal state.
+
+        Raises:
+            LabelError: the model has no such state.
+        """
         at, offsets = labels.position(self.states, state), self.dynamics.offsets
         return self.action_labels[self.action_codes[offsets[at] : offsets[at + 1]]].tolist()
 
     def find_pairs(self, owner: Ints, actions: Any) -> Ints:
-        """The pair of each action in the state at the same position of `owner`."""
+        """Look up many state-action pairs at once.
+
+        Args:
+            owner: positions in `states`.
+            actions: an action's label for each of them.
+
+        Returns:
+            Each pair's position in `pairs`.
+
+        Raises:
+            LabelError: a state does not have its action.
+        """
         codes, width = labels.lookup(self.action_labels, actions), len(self.action_labels)
         keys = pd.Index(self.owner.astype(np.int64) * width + self.action_codes)
-        found = keys.get_indexer(
-            pd.Index(np.where(codes < 0, -1, owner.astype(np.int64) * width + codes))
-        )
+        found = keys.get_indexer(np.where(codes < 0, -1, owner.astype(np.int64) * width + codes))
         if len(bad := np.flatnonzero(found < 0)):
             state, action = self.states[owner[bad[0]]], actions[bad[0]]
             offered = self.actions(state)
@@ -127,11 +197,31 @@ class MDP(PeriodData):
         return f"action {show(action)} in state {show(state)}"
 
     def metric(self, name: str) -> Expression:
-        """A metric to constrain or to optimise, as in `mdp.metric("fuel") <= 40`."""
+        """A metric to constrain or to optimise, as in `mdp.metric("fuel") <= 40`.
+
+        Args:
+            name: a key of `metrics`, or `amount_name`.
+
+        Returns:
+            An expression, which can be added to others, scaled, divided and compared.
+
+        Raises:
+            LabelError: the model has no such metric.
+        """
         return Expression.of_metric(name, [*self.metrics, self.amount_name])
 
-    def at(self, period: int) -> "MDP":
-        """The model in force in a period, counted from 0."""
+    def at(self, period: int) -> MDP:
+        """The model in force in a period.
+
+        Args:
+            period: counted from 0.
+
+        Returns:
+            One of `periods`, or this model if it is the same in every period.
+
+        Raises:
+            ModelError: the model has no data for that period.
+        """
         if not self.periods:
             return self
         if period < 0 or (period >= len(self.periods) and not self.repeat):
@@ -142,12 +232,25 @@ class MDP(PeriodData):
         return self.periods[period % len(self.periods)]
 
     def with_amounts(
-        self, rewards: Any = None, *, costs: Any = None, per: str | None = None
-    ) -> "MDP":
-        """The same model, sharing its transitions, with other rewards or costs per pair.
+        self,
+        rewards: ArrayLike | None = None,
+        *,
+        costs: ArrayLike | None = None,
+        per: Literal["time", "decision"] | None = None,
+    ) -> MDP:
+        """Change what the model pays.
 
-        For a model built from rates, say whether they are `per="time"`, as the rates were, or
-        `per="decision"`, as `amounts` and `metrics` are.
+        Args:
+            rewards: one for each of `pairs`, or one for all, to maximise.
+            costs: in place of `rewards`, to minimise.
+            per: "time", as rates are, or "decision", as `amounts` and `metrics` are. A model built
+                from rates needs it.
+
+        Returns:
+            A new model that shares this one's transitions.
+
+        Raises:
+            ModelError: the amounts do not fit, `per` is missing, or the model changes by period.
         """
         if per not in ("time", "decision") and (per is not None or self.continuous):
             raise ModelError('Say whether these amounts are per="time" or per="decision".')
@@ -162,12 +265,16 @@ class MDP(PeriodData):
             amounts = amounts * self.durations
         check_amounts(amounts, word, self.describe_pair)
         reward = amounts * (1.0 if sense == "max" else -1.0)
-        bounds = {name: bound._replace(safe_for=()) for name, bound in self.truncations.items()}
+        unproven = {name: cap._replace(safe_for=()) for name, cap in self.truncations.items()}
         dynamics = self.dynamics._replace(reward=reward)
-        return replace(self, sense=sense, dynamics=dynamics, truncations=bounds)
+        return replace(self, sense=sense, dynamics=dynamics, truncations=unproven)
 
     def to_frame(self) -> pd.DataFrame:
-        """The table that `from_table` reads; each amount is its pair's expectation."""
+        """The model as the table that `from_table` reads.
+
+        Returns:
+            A row for each transition, on which each amount is its pair's expectation.
+        """
         if self.periods:
             frames = [model.to_frame().assign(period=t) for t, model in enumerate(self.periods)]
             return pd.concat(frames, ignore_index=True)
@@ -179,19 +286,24 @@ class MDP(PeriodData):
             "next_state": states[entries.col],
         }
         if self.continuous and self.durations is not None:
-            columns["rate"] = entries.data / self.durations[pair]
+            columns["rate"] = entries.data / (time := self.durations[pair])
             for name, values in amounts.items():  # a table reads `..._rate` per unit of time
-                columns[name] = (values / self.durations if name.endswith("_rate") else values)[
-                    pair
-                ]
+                columns[name] = values[pair] / (time if name.endswith("_rate") else 1)
             return pd.DataFrame(columns)
         if self.durations is not None:
             amounts["duration"] = self.durations
         columns["probability"] = entries.data
         return pd.DataFrame(columns | {name: values[pair] for name, values in amounts.items()})
 
-    def to_graph(self) -> Any:
-        """A networkx MultiDiGraph with an edge for each row of `to_frame()`, keyed by action."""
+    def to_graph(self) -> nx.MultiDiGraph:
+        """The model as the graph that `from_graph` reads.
+
+        Returns:
+            A graph with an edge for each row of `to_frame()`, keyed by action.
+
+        Raises:
+            ModelError: the model changes by period.
+        """
         if self.periods:
             raise ModelError("This model changes by period: convert mdp.at(period) instead.")
         return graphs.to_graph(labels.as_list(self.states), self.to_frame())

@@ -1,8 +1,8 @@
-"""Reading a policy: is it one of the rules that people know by name?"""
+"""Recognising a policy as a structured rule, such as (s, S) or a threshold."""
 
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from dpopt.core.shapes import (
 )
 from dpopt.errors import ModelError
 
-INNER_SHARES = (0.9, 0.75, 0.5)  # of each queue's range, to look away from its truncation
+INNER_SHARES = (0.9, 0.75, 0.5)  # of each queue's range, within which a rule is looked for
 SHORTEST_QUEUE = 8
 MOST_PERIODS = 60
 MOST_PAIRS = 5_000_000  # over all periods; beyond it only the first is read
@@ -31,22 +31,32 @@ LONGEST_SEQUENCE = 64
 Shape = Callable[[Choices], RuleText | None]
 
 
-def policy_rule(policy: Any) -> RuleText | None:
+class HasPolicy(Protocol):
+    """A result of `solve` or `evaluate`."""
+
+    @property
+    def policy(self) -> Policy: ...
+
+
+def policy_rule(policy: Policy | HasPolicy) -> RuleText | None:
     """The policy in words, if it is an (s, S), base-stock, threshold, switching or priority rule.
 
-    The rule is checked in every state that has a choice. If it holds only away from a queue's
-    bound, or only in the states that the policy reaches from the model's start, it says so.
+    The rule is checked in every state that has a choice. If it holds only away from a full
+    queue, or only in the states that the policy reaches from the model's start, it says so.
 
     Args:
         policy: a `Policy`, or a result that has one.
 
     Returns:
-        A string that also has a `kind` and `parameters`; or None.
+        A string that also has a `kind` and `parameters`; or None if the policy has no such form.
+
+    Raises:
+        ModelError: the argument is neither a policy nor a result.
 
     Example:
         >>> import dpopt as dp
         >>> mdp = dp.models.admission_control(1, 2, reward=5, holding_cost=1)
-        >>> policy_rule(dp.solve(mdp, dp.Average()))
+        >>> dp.policy_rule(dp.solve(mdp, dp.Average()))
         'admit when queue is below 5; otherwise reject'
     """
     policy = getattr(policy, "policy", policy)
@@ -94,16 +104,16 @@ def _stationary(policy: Policy) -> RuleText | None:
 
 
 def _inner_boxes(policy: Policy, variables: dict[str, np.ndarray]) -> Iterator[tuple[Mask, str]]:
-    """Near a queue's bound it may pay to lose arrivals, which bends any rule."""
+    """The states away from full queues, near which losing arrivals may pay and break a rule."""
     queues = {
         name: column
         for name, column in variables.items()
         if (policy.mdp.continuous or "queue" in name) and column.max() >= SHORTEST_QUEUE
     }
     for share in INNER_SHARES if queues else ():
-        limits = {name: int(share * column.max()) for name, column in queues.items()}
-        among = np.all([queues[name] <= limit for name, limit in limits.items()], axis=0)
-        yield among, "while " + " and ".join(f"{name} <= {top}" for name, top in limits.items())
+        tops = {name: int(share * column.max()) for name, column in queues.items()}
+        among = np.all([queues[name] <= top for name, top in tops.items()], axis=0)
+        yield among, "while " + " and ".join(f"{name} <= {top}" for name, top in tops.items())
 
 
 def _from_start(policy: Policy) -> RuleText | None:
@@ -120,11 +130,8 @@ def _from_start(policy: Policy) -> RuleText | None:
     mixed = dyn.mix(mdp.dynamics, policy.weights)
     chain = dyn.follow(mixed, dyn.only_policy(mixed))
     choices = Choices(policy, variables, reachable(chain, mdp.start))
-    return _first(
-        choices,
-        [order_up_to, nearly_order_up_to, threshold],
-        "in the states reached from the start",
-    )
+    scope = "in the states reached from the start"
+    return _first(choices, [order_up_to, nearly_order_up_to, threshold], scope)
 
 
 def path(policy: Policy, start: np.ndarray, longest: int) -> list[Any] | None:
@@ -160,7 +167,7 @@ def _by_period(policy: TimedPolicy) -> RuleText | None:
 
 
 def _mixture(policy: MixedPolicy) -> RuleText | None:
-    rules = [(chance, policy_rule(part)) for chance, part in policy.components]
+    rules = [(chance, policy_rule(one)) for chance, one in policy.components]
     if not all(rule for _, rule in rules):
         return None
     text = " or ".join(f"[{rule}] with probability {chance:.3g}" for chance, rule in rules)

@@ -108,7 +108,7 @@ def order_up_to(choices: Choices) -> RuleText | None:
 
 
 def nearly_order_up_to(choices: Choices) -> RuleText | None:
-    """As `order_up_to`, but for one or two states that randomise, as a limit makes them."""
+    """As `order_up_to`, but for one or two states that randomise, as under a constraint."""
     unsure = np.flatnonzero(choices.chance < 1)
     if not 1 <= len(unsure) <= 2 or len(choices.variables) != 1:
         return None
@@ -116,11 +116,11 @@ def nearly_order_up_to(choices: Choices) -> RuleText | None:
     among[choices.states[unsure]] = False
     if (rule := order_up_to(choices.within(among))) is None:
         return None
-    (stock,), parts = choices.variables.values(), [str(rule)]
+    (stock,), clauses = choices.variables.values(), [str(rule)]
     for at, action in zip(unsure, choices.policy.actions_at(choices.states[unsure]), strict=True):
         odds = (f"{choices.say(one)} with probability {_odds(p)}" for one, p in action.items())
-        parts.append(f"at {stock[at]} {' or '.join(odds)}")
-    return RuleText("; but ".join(parts), rule.kind, **rule.parameters)
+        clauses.append(f"at {stock[at]} {' or '.join(odds)}")
+    return RuleText("; but ".join(clauses), rule.kind, **rule.parameters)
 
 
 def priority(choices: Choices) -> RuleText | None:
@@ -168,30 +168,29 @@ def threshold(choices: Choices) -> RuleText | None:
 
 
 def _intervals(choices: Choices, name: str, actions: list[Any], low: np.ndarray) -> str:
-    parts: list[str] = []
+    clauses: list[str] = []
     for k, action in enumerate(actions):
         if isinstance(action, dict):
             below = actions[k - 1] if k else None
             *shown, _ = sorted(action, key=lambda one: one != below)
             odds = (f"{choices.say(one)} with probability {_odds(action[one])}" for one in shown)
-            parts.append(f"at {'' if k else name + ' '}{_plain(low[k])} {' and '.join(odds)}")
+            clauses.append(f"at {'' if k else name + ' '}{_plain(low[k])} {' and '.join(odds)}")
         elif k == len(actions) - 1:
-            parts.append(f"otherwise {choices.say(action)}")
+            clauses.append(f"otherwise {choices.say(action)}")
         else:
             edge = f"below {_plain(low[k + 1])}"
-            parts.append(f"{choices.say(action)} {edge if k else f'when {name} is {edge}'}")
-    return "; ".join(parts)
+            clauses.append(f"{choices.say(action)} {edge if k else f'when {name} is {edge}'}")
+    return "; ".join(clauses)
 
 
 def _odds(chance: float) -> str:
     """Three decimals, and more where that would look like certainty."""
-    return f"{chance:.{max(3, 1 - int(np.floor(np.log10(min(chance, 1 - chance) or 1))))}f}".rstrip(
-        "0"
-    )
+    decimals = max(3, 1 - int(np.floor(np.log10(min(chance, 1 - chance) or 1))))
+    return f"{chance:.{decimals}f}".rstrip("0")
 
 
 def switching_curve(choices: Choices) -> RuleText | None:
-    """Two actions, parted by a boundary that is monotone in every variable."""
+    """Two actions, separated by a boundary that is monotone in every variable."""
     used = pd.unique(choices.codes)
     if len(used) != 2 or len(choices.varying) < 2 or not choices.certain:
         return None
@@ -202,7 +201,7 @@ def switching_curve(choices: Choices) -> RuleText | None:
         return None
     side = np.zeros(list(map(len, values)), np.int8)
     side[places] = np.where(choices.codes == used[1], 1, -1)
-    region, slopes = side > 0, []  # grown below to all that the second action's states imply
+    region, slopes = side > 0, []  # extended below to its monotone closure
     for axis in range(side.ndim):
         steps = np.diff(side, axis=axis)
         slopes.append(int((steps == 2).any()) - int((steps == -2).any()))
@@ -234,9 +233,8 @@ def switching_curve(choices: Choices) -> RuleText | None:
 
 def _boundary(curve: pd.Series) -> str:
     def listed(points: Any) -> str:
-        return ", ".join(map(_plain, points[:POINTS_SHOWN])) + ", ..." * (
-            len(points) > POINTS_SHOWN
-        )
+        more = ", ..." * (len(points) > POINTS_SHOWN)
+        return ", ".join(map(_plain, points[:POINTS_SHOWN])) + more
 
     levels, at = listed(curve.to_numpy()), listed(curve.index)
     return f"{curve.name} is at least {levels} for {curve.index.name} = {at}"

@@ -1,39 +1,63 @@
 """Models given as arrays: dense by state and action, or sparse by pair."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, assemble, named, sense_of
+from dpopt.core.builders.data import ModelData, assemble, named
+from dpopt.core.labels import Start
 from dpopt.errors import ModelError
 
 
 def from_arrays(
-    transitions: Any,
-    rewards: Any = None,
+    transitions: ArrayLike,
+    rewards: ArrayLike | None = None,
     *,
-    costs: Any = None,
+    costs: ArrayLike | None = None,
     states: Iterable[Hashable] | None = None,
     actions: Iterable[Hashable] | None = None,
-    metrics: Mapping[str, Any] | None = None,
-    durations: Any = None,
+    metrics: Mapping[str, ArrayLike] | None = None,
+    durations: ArrayLike | None = None,
     terminal: Iterable[Hashable] | None = None,
-    start: Any = None,
+    start: Start | None = None,
     normalize: bool = False,
 ) -> ModelData:
-    """Build a model from `transitions[s, a, s']` and `rewards[s, a]` or `costs[s, a]`.
+    """Build a model from dense arrays, indexed by state, action and next state.
 
-    Rewards, costs, metrics and durations may also be given per transition, as `[s, a, s']`. A
-    reward of -inf or a cost of inf marks an action that the state does not have. `states` and
-    `actions` name the positions; the other arguments are those of `from_pairs`.
+    Args:
+        transitions: the probabilities `P[s, a, s']`.
+        rewards: `R[s, a]` or `R[s, a, s']`, to maximise; -inf where the state lacks the action.
+        costs: in place of `rewards`, to minimise; inf where the state lacks the action.
+        states: a label for each state; by default 0, 1, ...
+        actions: a label for each action; by default 0, 1, ...
+        metrics: further amounts by name, shaped like the rewards, to report or to constrain.
+        durations: the expected time to the next decision, shaped likewise, if semi-Markov.
+        terminal: states where the process ends. Any pairs that they have are ignored.
+        start: the usual starting state, or a mapping of states to probabilities.
+        normalize: rescale probabilities that add to within 0.05 of 1.
+
+    Returns:
+        (MDP): the validated model.
 
     Raises:
         ModelError: a shape is wrong, or a row is not a probability distribution.
+
+    Example:
+        Howard's toymaker earns 2 a week.
+
+        >>> import dpopt as dp
+        >>> P = [[[0.5, 0.5], [0.8, 0.2]], [[0.4, 0.6], [0.7, 0.3]]]
+        >>> mdp = dp.MDP.from_arrays(P, rewards=[[6, 4], [-3, -5]])
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        2.0
     """
     if isinstance(transitions, list | tuple) and any(map(sp.issparse, transitions)):
         raise ModelError("For a sparse matrix per action, use dp.interop.from_mdptoolbox.")
@@ -60,8 +84,6 @@ def from_arrays(
             raise ModelError(f"{what} has shape {array.shape}, not {expected}.")
         return array.ravel()
 
-    sense, amounts = sense_of(rewards, costs)
-    amounts = by_pair(amounts, "rewards" if sense == "max" else "costs")
     owner, codes = np.divmod(np.arange(count * choices), choices)
     return assemble(
         _names(states, count, "state"),
@@ -69,8 +91,8 @@ def from_arrays(
         _names(actions, choices, "action"),
         codes,
         _sparse(dense.reshape(-1, count).astype(np.float32 if single else float, copy=False)),
-        rewards=amounts if sense == "max" else None,
-        costs=amounts if sense == "min" else None,
+        rewards=None if rewards is None else by_pair(rewards, "rewards"),
+        costs=None if costs is None else by_pair(costs, "costs"),
         metrics={key: by_pair(values, f"metric {key!r}") for key, values in named(metrics)},
         durations=None if durations is None else by_pair(durations, "durations"),
         terminal=terminal,
@@ -80,18 +102,18 @@ def from_arrays(
 
 
 def from_pairs(
-    state: Any,
-    action: Any,
-    transitions: Any,
-    rewards: Any = None,
+    state: Iterable[Hashable],
+    action: Iterable[Hashable],
+    transitions: ArrayLike | sp.sparray,
+    rewards: ArrayLike | None = None,
     *,
-    costs: Any = None,
+    costs: ArrayLike | None = None,
     states: Iterable[Hashable] | None = None,
-    rows: Any = None,
-    metrics: Mapping[str, Any] | None = None,
-    durations: Any = None,
+    rows: ArrayLike | None = None,
+    metrics: Mapping[str, ArrayLike] | None = None,
+    durations: ArrayLike | None = None,
     terminal: Iterable[Hashable] | None = None,
-    start: Any = None,
+    start: Start | None = None,
     normalize: bool = False,
 ) -> ModelData:
     """Build a model from one entry per state-action pair, in any order.
@@ -100,23 +122,35 @@ def from_pairs(
         state: each pair's state: a column number of `transitions`, or a label from `states`.
         action: each pair's action, any hashable label.
         transitions: a sparse or dense matrix, pairs x states. Equal rows are stored once, if many.
-        rewards: each pair's expected reward, to be maximised; or else `costs`, to be minimised.
+        rewards: each pair's expected reward, to maximise.
+        costs: in place of `rewards`, to minimise.
         states: a label for each column of `transitions`.
         rows: the row of `transitions` that each pair uses, if pairs share rows.
         metrics: further amounts by name, one per pair, to report or to constrain.
-        durations: each pair's expected time until the next decision, for a semi-Markov model.
+        durations: each pair's expected time to the next decision, for a semi-Markov model.
         terminal: states where the process ends. Any pairs that they have are ignored.
         start: the usual starting state, or a mapping of states to probabilities.
-        normalize: rescale rows that add to within 0.05 of 1.
+        normalize: rescale probabilities that add to within 0.05 of 1.
+
+    Returns:
+        (MDP): the validated model.
 
     Raises:
         ModelError: naming the state and action at fault.
+
+    Example:
+        A try costs 1 and succeeds one time in four, which beats paying 5.
+
+        >>> import dpopt as dp
+        >>> P = [[0.75, 0.25], [0, 1]]
+        >>> mdp = dp.MDP.from_pairs([0, 0], ["try", "pay"], P, costs=[1, 5], terminal=[1], start=0)
+        >>> round(dp.solve(mdp, dp.Total()).objective, 4)
+        4.0
     """
     matrix = matrix_of(transitions, "transitions")
     index, owner, action_labels, codes = pairs_of(state, action, states, matrix.shape[1])
-    if rows is not None:
-        rows = _positions(np.asarray(rows), matrix.shape[0], "rows")
-    if (given := matrix.shape[0] if rows is None else len(rows)) != len(owner):
+    used = None if rows is None else _positions(np.asarray(rows), matrix.shape[0], "rows")
+    if (given := matrix.shape[0] if used is None else len(used)) != len(owner):
         what = "transitions has" if rows is None else "rows names"
         raise ModelError(f"{what} {given:,} rows, but there are {len(owner):,} state-action pairs.")
     return assemble(
@@ -127,7 +161,7 @@ def from_pairs(
         matrix,
         rewards=rewards,
         costs=costs,
-        rows=rows,
+        rows=used,
         metrics=metrics,
         durations=durations,
         terminal=terminal,
@@ -158,11 +192,8 @@ def pairs_of(
     if states is not None and state.dtype.kind in "iu":  # positions, unless some are labels
         numbered = bool((labels.lookup(index, pd.unique(state)) < 0).all())
     owner = _positions(state, count, "state") if numbered else labels.positions(index, state)
-    if (
-        action.dtype.kind in "iu"
-        and len(action)
-        and 0 <= action.min() <= action.max() <= len(action)
-    ):
+    integers = action.dtype.kind in "iu" and len(action)
+    if integers and 0 <= action.min() <= action.max() <= len(action):
         return index, owner, pd.RangeIndex(int(action.max()) + 1, name="action"), action
     codes, names = pd.factorize(action, use_na_sentinel=False)
     if action.dtype == object:  # factorize turns None into NaN, so go back to what was given

@@ -18,15 +18,15 @@ from dpopt.errors import ModelError
 MAX_ENTRIES = 2**31 - 1  # of states, pairs or nonzeros, since indices have 32 bits
 MAX_AMOUNT = 1e100
 ROW_SUM_SLACK = 1e-9
-ROUNDED_SLACK = 0.05  # normalize=True mends rounding, not a forgotten row
+ROUNDED_SLACK = 0.05  # normalize=True corrects rounding, not a missing transition
 FAULTS_SHOWN = 10
 
 
 class Truncation(NamedTuple):
-    """A truncation that the model chose, not its user."""
+    """A cap on a state or action variable that a library model chose, not its user."""
 
     size: int
-    pairs: Mask  # those that sit on it
+    pairs: Mask  # the pairs at the cap
     safe_for: tuple[str, ...]  # the criteria whose unconstrained optimum it does not move
     distorts: bool  # it changes what actions do; otherwise it only leaves some out
 
@@ -44,9 +44,9 @@ class ModelData:
     durations: Floats | None = None
     continuous: bool = False  # built from rates: durations are exponential, amounts accrue
     start: Floats | None = None
-    truncations: Mapping[str, Truncation] = field(
-        default_factory=dict
-    )  # by the parameter that sets each
+    truncations: Mapping[str, Truncation] = field(default_factory=dict)  # by parameter name
+    periods: tuple["ModelData", ...] = ()  # if there are any, the fields above are period 0's
+    repeat: bool = False
 
 
 def refuse(faults: Iterable[str], count: int, advice: str = "") -> NoReturn:
@@ -63,10 +63,11 @@ def sense_of(rewards: Any, costs: Any) -> tuple[Literal["max", "min"], Any]:
     return ("max", rewards) if costs is None else ("min", costs)
 
 
-def named(metrics: Any) -> Iterable[tuple[str, Any]]:
-    if metrics is not None and not hasattr(metrics, "items"):
-        raise ModelError('metrics must map names to amounts, as in metrics={"fuel": fuel}.')
-    return () if metrics is None else metrics.items()
+def named(given: Any, what: str = "metrics") -> Iterable[tuple[str, Any]]:
+    """The items of an optional mapping, or the columns of a frame."""
+    if given is not None and not hasattr(given, "items"):
+        raise ModelError(f"{what} must be a dict, with a name for each entry.")
+    return () if given is None else given.items()
 
 
 def per_pair(values: Any, what: str, pairs: int) -> Floats:
@@ -137,7 +138,7 @@ def assemble(
 
     reward, offsets = pick(reward), offsets_of(pick(owner), len(states))
     codes = pick(action_codes).astype(np.int32)
-    check_amounts(reward, word, name) if sense == "max" else check_amounts(-reward, word, name)
+    check_amounts(reward if sense == "max" else -reward, word, name)
     _check_actions(states, offsets, codes, ends, name)
     rows = pick(rows) if rows is not None else kept
     slack = ROUNDED_SLACK if normalize else 1e-5 if matrix.dtype == np.float32 else ROW_SUM_SLACK
@@ -193,9 +194,8 @@ def _check_actions(
     rising[offsets] = True
     if not rising.all():
         owner = np.arange(len(states)).repeat(np.diff(offsets))
-        if len(
-            twice := np.flatnonzero(pd.Index(owner * (int(codes.max()) + 1) + codes).duplicated())
-        ):
+        keys = pd.Index(owner * (int(codes.max()) + 1) + codes)
+        if len(twice := np.flatnonzero(keys.duplicated())):
             refuse((f"The model lists {name(pair)} twice." for pair in twice), len(twice))
 
 

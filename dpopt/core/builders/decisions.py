@@ -9,7 +9,8 @@ import pandas as pd
 
 from dpopt.algorithms.kernels.base import Ints, Mask
 from dpopt.core import labels
-from dpopt.core.builders.variables import Formula, Grid, named
+from dpopt.core.builders.data import named
+from dpopt.core.builders.variables import Formula, Grid
 from dpopt.core.labels import show
 from dpopt.errors import ModelError
 
@@ -17,7 +18,7 @@ MAX_STATES = 10_000_000
 MAX_TRANSITIONS = 300_000_000  # each takes 12 bytes, and twice that while the model is built
 SPARSEST_GRID = 20  # a grid that `where` thins out may be this many times the limit on states
 PAIR_WEIGHT = 4  # a pair takes as much memory as this many transitions
-CHUNK = 2**16  # array entries handled at a time; so few stay in the processor's cache
+CHUNK = 2**16  # array entries handled at a time, few enough to stay in the processor's cache
 SAMPLE = 256  # states or rows from which a model's size is estimated
 
 Column = Callable[[int], Any]
@@ -59,7 +60,7 @@ class Scope(dict[str, Any]):
 
 
 class Decisions:
-    """What can be done where, before chance has its turn. Nothing is enumerated."""
+    """The state and action variables, and which actions are feasible. Nothing is enumerated."""
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class Decisions:
         self.terminal = Formula(self._as_test(terminal), "terminal", self.known)
         self.declare(self.actions.members)
         self.post_decision: dict[str, Formula] = {}
-        for name, formula in named(post_decision, "post_decision").items():
+        for name, formula in named(post_decision, "post_decision"):
             self.post_decision[name] = Formula(formula, f"post_decision {name!r}", self.known)
             self.declare([name])
         self.feasible = Formula(True if feasible is None else feasible, "feasible", self.known)
@@ -195,17 +196,14 @@ class Pairs:
 
     def evaluate(self, formula: Formula, dtype: Any = float) -> np.ndarray:
         """A formula without noise, at every pair."""
-        return np.concatenate(
-            [
-                formula.array(self.scope(at), (at.stop - at.start,), dtype)
-                for at in chunks(self.count)
-            ]
-        )
+        shaped = ((self.scope(at), (at.stop - at.start,)) for at in chunks(self.count))
+        return np.concatenate([formula.array(scope, shape, dtype) for scope, shape in shaped])
 
     def alike(self, names: frozenset[str]) -> tuple[Ints, Ints | None]:
-        """A pair for each combination that these variables take, and each pair's combination.
+        """Group the pairs by the values of these variables.
 
-        The second is None if every pair has its own.
+        Returns one pair from each group, and each pair's group; or None for the latter if no two
+        pairs share a group.
         """
         states, actions = self.decisions.states, self.decisions.actions
         if all(name in names for g in (states, actions) for name in g.members if g.axes_of(name)):
@@ -228,7 +226,7 @@ class Pairs:
         return examples, table[key]
 
     def _codes(self, name: str) -> Iterator[tuple[Ints, int]]:
-        """For each part of a variable, a number from 0 at each pair, and how many there are."""
+        """For each axis of a variable, its value's code at each pair, and the number of codes."""
         decisions = self.decisions
         if name in decisions.states.members:
             for axis in decisions.states.axes_of(name):
@@ -268,9 +266,8 @@ def off_grid(grid: Grid, values: list[Any], cause: str) -> ModelError:
     for axis, value in enumerate(values):
         if grid.locate(axis, np.array([value]))[0] < 0:
             index = grid.axes[axis]
-            reason = (
-                f"is off the grid: {index.name} runs from {show(index[0])} to {show(index[-1])}"
-            )
+            span = f"{show(index[0])} to {show(index[-1])}"
+            reason = f"is off the grid: {index.name} runs from {span}"
     return ModelError(
         f"The next state {settings(grid.names, values)} {reason}. It arises {cause}. Widen the "
         "range, rule the action out with feasible=, or say what happens at the edge."

@@ -5,6 +5,8 @@ they take, not once for each pair. A `next_state` written in post-decision varia
 builds each shared row once.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import lru_cache
 from inspect import signature
@@ -15,7 +17,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.outcomes import merge_outcomes
-from dpopt.core.builders.data import ModelData, assemble
+from dpopt.core.builders.data import MAX_ENTRIES, ModelData, assemble
 from dpopt.core.builders.decisions import (
     CHUNK,
     MAX_STATES,
@@ -46,33 +48,44 @@ def from_equation(
     max_transitions: int = MAX_TRANSITIONS,
     **description: Any,
 ) -> ModelData:
-    """Build a model from its system equation: a `SystemEquation`, or the keywords below.
+    """Build a model from its system equation, `next_state = f(state, action, noise)`.
 
     Each formula is a function of numpy arrays, and names its arguments after the variables that
     it needs.
 
     Args:
-        states: each state variable's values, as in `{"stock": range(21)}`.
-        actions: each action variable's values; a plain list is one variable named `action`.
-        noise: independent random variables by name. Each is a discrete `scipy.stats` distribution,
-            a dict of values and probabilities, a list of observations, or a formula that returns
-            one of the first two.
-        next_state: a formula for the state variables, as a tuple in their order or a dict.
-        reward: a formula, or a list of formulas to be added; or else `cost`. Given both, the model
-            maximises their difference.
-        feasible: a formula that says which actions a state allows.
-        post_decision: formulas by name, for variables that follow from the state and action.
-        where: a formula that says which combinations of the state variables are states.
-        metrics: further amounts by name, each written like the reward.
-        terminal: a formula that says where the process ends, or a list of states.
-        start: the usual starting state, or a mapping of states to probabilities.
-        max_states, max_transitions: a larger model is refused before it is built.
+        system: a `SystemEquation`, in place of the keywords.
+        max_states: a model with more states is refused before it is built.
+        max_transitions: likewise for transitions.
+        **description: the keywords below; `states`, `actions` and `next_state` are required.
+
+    Keyword Args:
+        states (Variables): each state variable's values, as in `{"stock": range(21)}`.
+        actions (Variables): the same for actions; a plain list is one variable named `action`.
+        next_state (Callable): a formula for the state variables, as a tuple in order or a dict.
+        noise (Mapping): independent random variables by name. Each is a discrete `scipy.stats`
+            distribution, a dict of values and probabilities, a list of observations, or a formula
+            that returns one of the first two.
+        reward (Terms): a formula, or a list of formulas to be added.
+        cost (Terms): written like the reward. Given both, the model maximises their difference.
+        feasible (Callable): a formula that says which actions a state allows.
+        post_decision (Mapping): formulas by name, for variables that follow from the decision.
+        where (Callable): a formula that says which combinations of the variables are states.
+        metrics (Mapping): further amounts by name, each written like the reward.
+        terminal (Callable | Iterable): a formula for where the process ends, or a list of states.
+        start (Start): the usual starting state, or a mapping of states to probabilities.
+
+    Returns:
+        (MDP): the validated model.
 
     Raises:
-        ModelError: a next state is off the grid, naming the state, action and noise.
+        ModelError: the model is too large, a formula fails, or a next state is off the grid.
 
     Example:
+        Puterman's inventory model.
+
         >>> import dpopt as dp
+        >>> import numpy as np
         >>> mdp = dp.MDP.from_equation(
         ...     states={"stock": range(4)},
         ...     actions={"order": range(4)},
@@ -99,7 +112,7 @@ def from_equation(
     pairs = compiler.pairs
     matrix, rows = compiler.transitions()
     amounts = system.amount(compiler.expectation, pairs.count)
-    metrics = {name: compiler.total(parts) for name, parts in system.metrics.items()}
+    metrics = {name: compiler.total(terms) for name, terms in system.metrics.items()}
     compiler.alike.cache_clear()
     return assemble(
         pairs.states,
@@ -191,12 +204,7 @@ class _Compiler:
             for store, part in zip(stores, (lengths, *(e[:size] for e in entries)), strict=True):
                 store += part.data
         indptr = np.frombuffer(stores[0], np.int32).cumsum()
-        check_size(
-            indptr[-1], "{} transitions", min(self.max_transitions, 2**31 - 1), "max_transitions"
-        )
-        arrays = (
-            np.frombuffer(stores[2]),
-            np.frombuffer(stores[1], np.int32),
-            indptr.astype(np.int32),
-        )
-        return sp.csr_array(arrays, (len(chosen), len(pairs.states)))
+        most = min(self.max_transitions, MAX_ENTRIES)
+        check_size(indptr[-1], "{} transitions", most, "max_transitions")
+        stored = np.frombuffer(stores[2]), np.frombuffer(stores[1], np.int32)
+        return sp.csr_array((*stored, indptr.astype(np.int32)), (len(chosen), len(pairs.states)))

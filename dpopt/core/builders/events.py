@@ -1,6 +1,8 @@
 """Continuous-time models, given by the events that change the state and their rates."""
 
-from collections.abc import Callable, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData
+from dpopt.core.builders.data import ModelData, named
 from dpopt.core.builders.decisions import (
     MAX_STATES,
     MAX_TRANSITIONS,
@@ -19,7 +21,8 @@ from dpopt.core.builders.decisions import (
     off_grid,
 )
 from dpopt.core.builders.rates import assemble_rates
-from dpopt.core.builders.variables import Formula, named, terms
+from dpopt.core.builders.variables import Formula, Terms, Variables, terms
+from dpopt.core.labels import Start
 from dpopt.errors import LabelError, ModelError
 
 EVENT_KEYS = ("rate", "when", "change", "next_state", "reward", "cost")
@@ -27,39 +30,54 @@ EVENT_KEYS = ("rate", "when", "change", "next_state", "reward", "cost")
 
 def from_events(
     *,
-    states: Any,
-    actions: Any,
+    states: Variables,
+    actions: Variables,
     events: Mapping[str, Mapping[str, Any]],
-    reward: Any = None,
-    cost: Any = None,
+    reward: Terms | None = None,
+    cost: Terms | None = None,
     feasible: Callable[..., Any] | None = None,
-    post_decision: Mapping[str, Any] | None = None,
+    post_decision: Mapping[str, Callable[..., Any]] | None = None,
     where: Callable[..., Any] | None = None,
-    metrics: Mapping[str, Any] | None = None,
-    terminal: Any = None,
-    start: Any = None,
+    metrics: Mapping[str, Terms | str] | None = None,
+    terminal: Callable[..., Any] | Iterable[Hashable] | None = None,
+    start: Start | None = None,
     max_states: int = MAX_STATES,
     max_transitions: int = MAX_TRANSITIONS // 10,
 ) -> ModelData:
     """Build a continuous-time model from events. An action holds until the next event.
 
-    Formulas, and the arguments not listed here, are those of `from_equation`.
+    Formulas are written as for `from_equation`.
 
     Args:
+        states: each state variable's values, as in `{"queue": range(21)}`.
+        actions: the same for actions; a plain list is one variable named `action`.
         events: for each event's name, a dict of numbers or formulas:
             `rate`, per unit of time;
             `when`, where the event can happen (everywhere by default);
             `change`, a dict of what it adds to state variables; or else `next_state`, whose dict
             may leave out the variables that stay;
             `reward` or `cost`, paid each time that it happens.
-        reward: per unit of time; or else `cost`. A model with any reward, here or in an event,
-            maximises rewards less costs.
+        reward: per unit of time; a formula, or a list of formulas to be added.
+        cost: written like the reward. A model with any reward, here or in an event, maximises
+            rewards less costs.
+        feasible: a formula that says which actions a state allows.
+        post_decision: formulas by name, for variables that follow from the decision.
+        where: a formula that says which combinations of the variables are states.
         metrics: by name, a formula per unit of time, or the name of an event to count.
+        terminal: a formula for where the process ends, or a list of states.
+        start: the usual starting state, or a mapping of states to probabilities.
+        max_states: a model with more states is refused before it is built.
+        max_transitions: likewise for transitions.
+
+    Returns:
+        (MDP): the validated model.
 
     Raises:
-        ModelError: a rate is negative, or an event leads off the grid.
+        ModelError: the model is too large, a rate is negative, or an event leads off the grid.
 
     Example:
+        Naor's queue, which admits while fewer than 5 are present.
+
         >>> import dpopt as dp
         >>> mdp = dp.MDP.from_events(
         ...     states={"queue": range(21)},
@@ -75,7 +93,7 @@ def from_events(
         4.0159
     """
     decisions = Decisions(states, actions, where, feasible, post_decision, terminal, start)
-    events = {name: _checked(name, event) for name, event in named(events, "events").items()}
+    events = {name: _checked(name, event) for name, event in named(events, "events")}
     paid = {
         word: per_time is not None or any(word in event for event in events.values())
         for word, per_time in (("reward", reward), ("cost", cost))
@@ -120,7 +138,7 @@ def from_events(
         matrix,
         rewards=amount("reward", reward) - costs if paid["reward"] else None,
         costs=None if paid["reward"] else costs,
-        metrics={name: metric(name, given) for name, given in named(metrics, "metrics").items()},
+        metrics={name: metric(name, given) for name, given in named(metrics)},
         terminal=pairs.terminal,
         start=decisions.start,
     )

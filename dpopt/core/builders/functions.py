@@ -1,5 +1,7 @@
 """Models given as plain Python functions, whose states are discovered from the start."""
 
+from __future__ import annotations
+
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -11,28 +13,28 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, assemble
-from dpopt.core.builders.variables import arguments_of, named
-from dpopt.core.labels import show
+from dpopt.core.builders.data import ModelData, assemble, named
+from dpopt.core.builders.variables import arguments_of
+from dpopt.core.labels import Start, show
 from dpopt.errors import DpoptError, ModelError
 
 OUTCOMES = (
     "transitions(state, action) must give a dict of next states and their probabilities, or "
     "tuples (next_state, probability), or tuples (next_state, probability, {'cost': 3.5})."
 )
-SCOUT_AT = 20_000  # states searched, after which a quicker search looks for a model without end
-DEAD_ENDS = 1_000
+PROBE_AT = 20_000  # states searched before a depth-first probe looks for an infinite state space
+DEAD_ENDS = 1_000  # states with no new successor, after which the probe gives up
 
 
 def from_functions(
-    start: Any,
+    start: Start,
     actions: Callable[[Any], Iterable[Hashable]] | Iterable[Hashable],
-    transitions: Callable[[Any, Any], Any],
+    transitions: Callable[[Any, Any], Mapping[Any, float] | Iterable[tuple[Any, ...]]],
     *,
-    reward: Callable[..., float] | None = None,
-    cost: Callable[..., float] | None = None,
-    metrics: Mapping[str, Callable[..., float]] | None = None,
-    duration: Callable[..., float] | None = None,
+    reward: Callable[..., float] | float | None = None,
+    cost: Callable[..., float] | float | None = None,
+    metrics: Mapping[str, Callable[..., float] | float] | None = None,
+    duration: Callable[..., float] | float | None = None,
     terminal: Callable[[Any], bool] | Iterable[Hashable] | None = None,
     normalize: bool = False,
     max_states: int = 1_000_000,
@@ -49,18 +51,24 @@ def from_functions(
         transitions: `transitions(state, action)` returns a dict of next states and probabilities,
             or yields `(next_state, probability)`. A third item is a dict of what that outcome
             pays: "reward", "cost", "duration" or any metric.
-        reward: a function of `(state, action)` or `(state, action, next_state)`; or else `cost`.
-            Given both, the model maximises their difference.
+        reward: a number, or a function of `(state, action)` or `(state, action, next_state)`.
+        cost: written like the reward. Given both, the model maximises their difference.
         metrics: further amounts by name, each written like the reward.
-        duration: the expected time until the next decision, for a semi-Markov model.
+        duration: the expected time to the next decision, written likewise, if semi-Markov.
         terminal: a function that says whether the process ends in a state, or a list of states.
         normalize: rescale probabilities that add to within 0.05 of 1.
-        max_states, max_transitions: the search stops with an error past these.
+        max_states: the search stops with an error past this many states.
+        max_transitions: likewise for transitions.
+
+    Returns:
+        (MDP): the validated model.
 
     Raises:
         ModelError: naming the state and action at fault.
 
     Example:
+        A gambler with 1 reaches 4 by winning twice: 0.4 x 0.4.
+
         >>> import dpopt as dp
         >>> mdp = dp.MDP.from_functions(
         ...     start=1,
@@ -72,7 +80,7 @@ def from_functions(
         >>> round(dp.solve(mdp, dp.Total()).objective, 6)
         0.16
     """
-    given = {**named(metrics, "metrics"), "reward": reward, "cost": cost, "duration": duration}
+    given = dict(named(metrics), reward=reward, cost=cost, duration=duration)
     search = _Search({name: rule for name, rule in given.items() if rule is not None})
     offered = actions if callable(actions) else _constant(labels.one_or_many(actions))
     listed = [] if callable(terminal) else labels.one_or_many(terminal)
@@ -149,8 +157,8 @@ class _Search:
         for state in start if isinstance(start, Mapping) else [start]:
             self._discover(state)
         for number, state in enumerate(self.states):  # the list grows meanwhile
-            if number == SCOUT_AT:
-                self._scout(actions, transitions, ends, states)
+            if number == PROBE_AT:
+                self._probe(actions, transitions, ends, states)
             trying = []
             try:
                 if ends(state):
@@ -169,13 +177,12 @@ class _Search:
                 raise
             except Exception as error:
                 place = "".join(f" under action {show(action)}" for action in trying)
-                advice = " States and actions must be hashable." * ("unhashable" in str(error))
                 raise ModelError(
-                    f"In state {show(state)}{place}: {type(error).__name__}: {error}.{advice}"
+                    f"In state {show(state)}{place}: {type(error).__name__}: {error}."
                 ) from error
 
-    def _scout(self, actions: Any, transitions: Any, ends: Any, limit: int) -> None:
-        """Run ahead depth first, by one action a state, to refuse an endless model sooner."""
+    def _probe(self, actions: Any, transitions: Any, ends: Any, limit: int) -> None:
+        """Search depth first, one action a state, to refuse an infinite state space sooner."""
         seen, stack, dead_ends = set(self.states), self.states[-DEAD_ENDS:], 0
         with suppress(Exception):  # the full search explains any fault
             while stack and len(seen) <= limit and dead_ends < DEAD_ENDS:
@@ -207,7 +214,10 @@ class _Search:
             if chance == 0:
                 self.chances.pop()
                 continue
-            found = number_of.get(target)
+            try:
+                found = number_of.get(target)
+            except TypeError:
+                raise _unhashable("next state", target, state) from None
             self.targets.append(found := self._discover(target) if found is None else found)
             for name, amount in amounts:
                 self.paid[name][pair] += chance * amount
@@ -216,7 +226,10 @@ class _Search:
         for rule, values in self.by_pair.values():
             values.append(rule(state, action))
         self.owner.append(number)
-        self.codes.append(self.code_of.setdefault(action, len(self.code_of)))
+        try:
+            self.codes.append(self.code_of.setdefault(action, len(self.code_of)))
+        except TypeError:
+            raise _unhashable("action", action, state) from None
         self.indptr.append(len(self.targets))
 
     def order(self) -> list[int]:
@@ -239,9 +252,13 @@ class _Search:
 def _too_large(size: str, latest: Any) -> ModelError:
     return ModelError(
         f"The search has reached {size}. The latest state is {show(latest)}. If a variable grows "
-        "without end, bound it; otherwise raise the limit, or use MDP.from_equation, which is "
-        "faster."
+        "without end, cap it; otherwise raise the limit, or use the faster MDP.from_equation."
     )
+
+
+def _unhashable(kind: str, label: Any, state: Any) -> ModelError:
+    advice = "must be hashable: use a tuple in place of a list"
+    return ModelError(f"In state {show(state)}, the {kind} {label!r:.80} {advice}.")
 
 
 def _misshapen(state: Any, action: Any, outcome: Any) -> ModelError:

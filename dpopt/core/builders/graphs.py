@@ -1,15 +1,20 @@
 """Models as networkx graphs: nodes are states and edges are actions."""
 
-from collections.abc import Hashable, Iterator
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from dpopt.core import labels
 from dpopt.core.builders.data import ModelData, refuse
 from dpopt.core.builders.tables import from_table
-from dpopt.core.labels import show
+from dpopt.core.labels import Start, show
 from dpopt.errors import LabelError, ModelError
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Edge = tuple[Hashable, Hashable, Hashable, dict[str, Any]]  # tail, head, key or None, attributes
 
@@ -47,9 +52,8 @@ def action_of(edge: Edge) -> Hashable:
 
 
 def describe(edge: Edge) -> str:
-    return f"{show(edge[0])} -> {show(edge[1])}" + (
-        "" if edge[2] is None else f" (key {show(edge[2])})"
-    )
+    tail, head, key, _ = edge
+    return f"{show(tail)} -> {show(head)}" + ("" if key is None else f" (key {show(key)})")
 
 
 def amount_attribute(cost: Any, reward: Any) -> tuple[str, Any]:
@@ -67,12 +71,12 @@ def refuse_missing(edges: list[Edge], name: Any) -> None:
 
 
 def from_graph(
-    graph: Any,
+    graph: nx.DiGraph,
     *,
     cost: str | None = None,
     reward: str | None = None,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Hashable | Iterable[Hashable] | None = None,
+    start: Start | None = None,
 ) -> ModelData:
     """Build a model from a networkx DiGraph or MultiDiGraph.
 
@@ -81,13 +85,25 @@ def from_graph(
     edge has are metrics.
 
     Args:
-        cost: the attribute to minimise; or else `reward`, to maximise. By default the edges' own
-            "cost" or "reward".
+        graph: its nodes are the states.
+        cost: the edge attribute to minimise. By default the edges' own "cost" or "reward".
+        reward: in place of `cost`, the attribute to maximise.
         terminal: a node or nodes where the process ends; by default those with no edge out.
         start: the usual starting node, or a mapping of nodes to probabilities.
 
+    Returns:
+        (MDP): the validated model.
+
     Raises:
         ModelError: an edge lacks the attribute, or a node that is not terminal has no edge out.
+
+    Example:
+        >>> import dpopt as dp
+        >>> import networkx as nx
+        >>> graph = nx.DiGraph()
+        >>> graph.add_weighted_edges_from([("a", "b", 1), ("b", "z", 1), ("a", "z", 3)], "cost")
+        >>> dp.solve(dp.MDP.from_graph(graph, start="a"), dp.Total()).objective
+        2.0
     """
     check_directed(graph)
     edges = [edge for node in graph for edge in edges_from(graph, node)]
@@ -122,7 +138,5 @@ def to_graph(states: list[Hashable], table: pd.DataFrame) -> Any:
     graph: Any = nx.MultiDiGraph()
     graph.add_nodes_from(states)
     rows = table.to_dict("records")
-    graph.add_edges_from(
-        (row.pop("state"), row.pop("next_state"), row["action"], row) for row in rows
-    )
+    graph.add_edges_from((r.pop("state"), r.pop("next_state"), r["action"], r) for r in rows)
     return graph

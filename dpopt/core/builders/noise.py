@@ -1,9 +1,9 @@
 """Discrete distributions: a user's demand, wear or arrivals as a finite table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,12 @@ MAX_OUTCOMES = 2**17
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """Ascending values, and a positive probability for each. Make one with `distribution`."""
+    """A discrete distribution as a finite table. Make one with `distribution`.
+
+    Attributes:
+        values: in ascending order.
+        probabilities: a positive one for each value.
+    """
 
     values: np.ndarray
     probabilities: Floats
@@ -64,12 +69,34 @@ class Distribution:
         return _trimmed(self.values[0] + other.values[0] + np.arange(len(chances)), chances)
 
 
-def distribution(given: Any, what: str = "The distribution") -> Distribution:
+class ScipyDistribution(Protocol):
+    """A `scipy.stats` distribution with its parameters, such as `poisson(5)`."""
+
+    def isf(self, probability: Any, /) -> Any: ...
+    def sf(self, value: Any, /) -> Any: ...
+
+
+Noise: TypeAlias = ScipyDistribution | Distribution | Mapping[Any, float] | Sequence[float] | float
+
+
+def distribution(given: Noise, what: str = "The distribution") -> Distribution:
     """A finite table for a discrete distribution, with an infinite tail lumped.
 
     Args:
         given: a discrete `scipy.stats` distribution; a mapping or Series from values to
             probabilities; a list of whole-number observations; or one certain value.
+        what: its name in an error.
+
+    Returns:
+        The table, with its `values`, `probabilities` and `mean`.
+
+    Raises:
+        ModelError: the distribution is continuous or too wide, or does not add to 1.
+
+    Example:
+        >>> import dpopt as dp
+        >>> dp.models.distribution([0, 1, 1, 2]).probabilities.tolist()
+        [0.25, 0.5, 0.25]
     """
     if isinstance(given, Distribution):
         return given
@@ -96,8 +123,25 @@ def distribution(given: Any, what: str = "The distribution") -> Distribution:
     )
 
 
-def rounded(continuous: Any) -> Distribution:
-    """A continuous `scipy.stats` distribution rounded to whole numbers, with negative ones as 0."""
+def rounded(continuous: ScipyDistribution) -> Distribution:
+    """Round a continuous distribution to whole numbers, with negative ones as 0.
+
+    Args:
+        continuous: a `scipy.stats` distribution, such as `gamma(4)`.
+
+    Returns:
+        A table with `values` and `probabilities`, to use as a demand or any other noise.
+
+    Raises:
+        ModelError: its parameters are invalid, or it reaches past 131,072.
+
+    Example:
+        >>> import dpopt as dp
+        >>> from scipy.stats import uniform
+        >>> demand = dp.models.rounded(uniform(0, 2))
+        >>> demand.values.tolist(), demand.probabilities.tolist()
+        ([0, 1, 2], [0.25, 0.5, 0.25])
+    """
     if not hasattr(continuous, "isf"):
         raise ModelError(
             "rounded needs a scipy.stats distribution, such as gamma(4) or norm(9, 2)."

@@ -1,46 +1,70 @@
 """Continuous-time models, given by transition rates.
 
-Each state gets one exponential clock, as fast as its busiest action; a slower action makes up the
-difference by staying put. All of a state's actions then last equally long, so an action's
+Each state is uniformised at the largest total rate of its actions; a slower action makes up the
+difference with a self-transition. All of a state's actions then last equally long, so an action's
 probability under a randomised policy is also its share of the time.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.chains.dynamics import selector
 from dpopt.algorithms.kernels.base import Ints
 from dpopt.core.builders.arrays import matrix_of, pairs_of
 from dpopt.core.builders.data import ModelData, assemble, named, per_pair, refuse
-from dpopt.core.labels import show
+from dpopt.core.labels import Start, show
 from dpopt.errors import ModelError
 
 
 def from_rates(
-    state: Any,
-    action: Any,
-    rates: Any,
-    rewards: Any = None,
+    state: Iterable[Hashable],
+    action: Iterable[Hashable],
+    rates: ArrayLike | sp.sparray,
+    rewards: ArrayLike | None = None,
     *,
-    costs: Any = None,
+    costs: ArrayLike | None = None,
     states: Iterable[Hashable] | None = None,
-    metrics: Mapping[str, Any] | None = None,
+    metrics: Mapping[str, ArrayLike] | None = None,
     terminal: Iterable[Hashable] | None = None,
-    start: Any = None,
+    start: Start | None = None,
 ) -> ModelData:
-    """Build a continuous-time model from a matrix of transition rates, pairs x states.
+    """Build a continuous-time model from a matrix of transition rates.
 
-    Rewards, costs and metrics are per unit of time; for an amount paid at an event, add it times
-    the event's rate. A pair's rate to its own state is ignored, so a generator matrix will do. The
-    other arguments are those of `from_pairs`.
+    Amounts are per unit of time. For one that is paid at an event, add it times the event's rate.
+
+    Args:
+        state: each pair's state: a column number of `rates`, or a label from `states`.
+        action: each pair's action, any hashable label.
+        rates: a sparse or dense matrix, pairs x states. A pair's rate to its own state is ignored,
+            so a generator matrix will do.
+        rewards: each pair's reward, to maximise.
+        costs: in place of `rewards`, to minimise.
+        states: a label for each column of `rates`.
+        metrics: further amounts by name, one per pair, to report or to constrain.
+        terminal: states where the process ends. Any pairs that they have are ignored.
+        start: the usual starting state, or a mapping of states to probabilities.
+
+    Returns:
+        (MDP): the validated model.
 
     Raises:
-        ModelError: a rate is negative or not finite.
+        ModelError: a shape is wrong, or a rate is negative or not finite.
+
+    Example:
+        A machine that fails at rate 1 and is repaired at rate 4 works 4/5 of the time.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.MDP.from_rates([0, 1], ["run", "repair"], [[0, 1], [4, 0]], rewards=[1, 0])
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        0.8
     """
     matrix = matrix_of(rates, "rates")
     pairs = pairs_of(state, action, states, matrix.shape[1])
@@ -69,9 +93,7 @@ def assemble_rates(
     rewards: Any = None,
     costs: Any = None,
     metrics: Mapping[str, Any] | None = None,
-    terminal: Iterable[Hashable] | None = None,
-    start: Any = None,
-    source: Callable[[int], str] | None = None,
+    **options: Any,
 ) -> ModelData:
     """Like `assemble`, for a matrix of rates and amounts per unit of time."""
     entries = rates.tocoo()
@@ -89,21 +111,19 @@ def assemble_rates(
     clock = np.where(fastest > 0, fastest, fastest.max(initial=0.0) or 1.0)[owner]
     moving = sp.csr_array((rate / clock[pair], (pair, target)), rates.shape)
 
-    def per_tick(values: Any, what: str) -> Any:
+    def per_decision(values: Any, what: str) -> Any:
         return None if values is None else per_pair(values, what, len(owner)) / clock
 
-    parts = assemble(
+    data = assemble(
         states,
         owner,
         action_labels,
         action_codes,
         moving + selector(owner, len(states), (clock - total) / clock),
-        rewards=per_tick(rewards, "rewards"),
-        costs=per_tick(costs, "costs"),
-        metrics={key: per_tick(values, f"metric {key!r}") for key, values in named(metrics)},
+        rewards=per_decision(rewards, "rewards"),
+        costs=per_decision(costs, "costs"),
+        metrics={key: per_decision(values, f"metric {key!r}") for key, values in named(metrics)},
         durations=1 / clock,
-        terminal=terminal,
-        start=start,
-        source=source,
+        **options,
     )
-    return replace(parts, continuous=True)
+    return replace(data, continuous=True)

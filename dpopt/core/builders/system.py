@@ -1,73 +1,99 @@
 """The system equation x' = f(x, a, w) as a description, which can also be run as a simulator."""
 
-from collections.abc import Callable, Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.core.builders.data import ROW_SUM_SLACK
+from dpopt.core.builders.data import ROW_SUM_SLACK, named
 from dpopt.core.builders.decisions import Decisions, Scope, off_grid, settings
-from dpopt.core.builders.noise import Distribution, conditional_table, distribution
-from dpopt.core.builders.variables import Formula, named, terms
+from dpopt.core.builders.noise import Distribution, Noise, conditional_table, distribution
+from dpopt.core.builders.variables import Formula, Terms, Variables, terms
+from dpopt.core.labels import Start
 from dpopt.errors import ModelError
 
 
 class StepResult(NamedTuple):
-    """What one period brought, for each of many states."""
+    """The outcome of one period, for each of many states.
+
+    Attributes:
+        states: the next states, a row each.
+        amounts: the rewards or costs, in the model's own sign.
+        metrics: each metric's amounts, by name.
+    """
 
     states: np.ndarray
-    amounts: Floats  # rewards or costs, in the user's sign
+    amounts: Floats
     metrics: dict[str, Floats]
 
 
 class SystemEquation(Decisions):
-    """A model as variables and formulas. It takes the arguments of `MDP.from_equation`.
+    """A model as variables and formulas, from the keywords of `MDP.from_equation`.
 
     Making one enumerates nothing, so it may be of any size. `MDP.from_equation(system)` compiles
-    it; its methods run it on many states at once. They take `states` as an array with a row for
-    each state and a column for each of `states.names`, and `actions` as positions in
-    `action_labels`.
+    it, and its methods run it on many states at once.
+
+    Attributes:
+        states: the state variables; `states.names` has a name for each column of a state.
+        action_labels: every action. The methods take actions as positions in it.
+        sense: "max" for rewards, or "min" for costs.
+        start: the usual starting state, or None.
+
+    Raises:
+        ModelError: a formula names an unknown variable, a noise is no distribution, or there is
+            neither a reward nor a cost.
+
+    Example:
+        >>> import dpopt as dp
+        >>> import numpy as np
+        >>> system = dp.SystemEquation(
+        ...     states={"stock": range(10**9)},
+        ...     actions={"order": range(10)},
+        ...     noise={"demand": {0: 0.5, 2: 0.5}},
+        ...     next_state=lambda stock, order, demand: np.maximum(stock + order - demand, 0),
+        ...     cost=lambda order, demand: order + 3 * demand,
+        ...     start=5,
+        ... )
+        >>> system.expected_amounts(system.start_states(2), np.array([0, 4])).tolist()
+        [3.0, 7.0]
     """
 
     def __init__(
         self,
         *,
-        states: Any,
-        actions: Any,
+        states: Variables,
+        actions: Variables,
         next_state: Callable[..., Any],
-        noise: Mapping[str, Any] | None = None,
-        reward: Any = None,
-        cost: Any = None,
+        noise: Mapping[str, Noise | Callable[..., Any]] | None = None,
+        reward: Terms | None = None,
+        cost: Terms | None = None,
         feasible: Callable[..., Any] | None = None,
-        post_decision: Mapping[str, Any] | None = None,
+        post_decision: Mapping[str, Callable[..., Any]] | None = None,
         where: Callable[..., Any] | None = None,
-        metrics: Mapping[str, Any] | None = None,
-        terminal: Any = None,
-        start: Any = None,
+        metrics: Mapping[str, Terms] | None = None,
+        terminal: Callable[..., Any] | Iterable[Hashable] | None = None,
+        start: Start | None = None,
     ) -> None:
         super().__init__(states, actions, where, feasible, post_decision, terminal, start)
         self.noise: dict[str, Distribution | Formula] = {}
-        for name, given in named(noise, "noise").items():
+        for name, given in named(noise, "noise"):
             what = f"Noise {name!r}"
-            depends = callable(given) and not hasattr(given, "cdf")
-            self.noise[name] = (
-                Formula(given, what, self.known) if depends else distribution(given, what)
-            )
+            if callable(given) and not hasattr(given, "cdf"):
+                self.noise[name] = Formula(given, what, self.known)
+            else:
+                self.noise[name] = distribution(given, what)
         self.declare(self.noise)
         if reward is None and cost is None:
             raise ModelError("Give a reward, to maximise, or a cost, to minimise.")
         self.sense: Literal["max", "min"] = "min" if reward is None else "max"
         self.next_state = Formula(next_state, "next_state", self.known)
-        self.rewards, self.costs = (
-            terms(reward, "reward", self.known),
-            terms(cost, "cost", self.known),
-        )
-        self.metrics = {
-            name: terms(given, f"Metric {name!r}", self.known)
-            for name, given in named(metrics, "metrics").items()
-        }
+        self.rewards = terms(reward, "reward", self.known)
+        self.costs = terms(cost, "cost", self.known)
+        self.metrics = {n: terms(given, f"Metric {n!r}", self.known) for n, given in named(metrics)}
 
     def __repr__(self) -> str:
         return (
@@ -102,9 +128,8 @@ class SystemEquation(Decisions):
             return noise.values, noise.probabilities[None]
         values, chances = conditional_table(noise(scope), noise.what)
         totals = chances.sum(axis=1, keepdims=True)
-        if len(
-            bad := np.flatnonzero(~((chances >= 0) & (abs(totals - 1) <= ROW_SUM_SLACK)).all(1))
-        ):
+        valid = (chances >= 0) & (abs(totals - 1) <= ROW_SUM_SLACK)
+        if len(bad := np.flatnonzero(~valid.all(axis=1))):
             given = [np.asarray(scope[n]).ravel()[bad[0]] for n in noise.names]
             raise ModelError(
                 f"{noise.what} is no distribution at {settings(noise.names, given)}: its "
@@ -133,22 +158,46 @@ class SystemEquation(Decisions):
         )
 
     def start_states(self, count: int) -> np.ndarray:
-        """Copies of the start state."""
+        """Copies of the start state.
+
+        Args:
+            count: how many.
+
+        Returns:
+            A row for each copy, and a column for each of `states.names`.
+
+        Raises:
+            ModelError: `start` is not one state.
+        """
         if self.start is None or isinstance(self.start, Mapping):
             raise ModelError("To be simulated, the system needs one state as its start=.")
         return np.tile(self.states.flatten(self.start, "start"), (count, 1))
 
     def feasible_actions(self, states: np.ndarray) -> Mask:
-        """States x actions: which are allowed. A terminal state allows none."""
+        """Which actions each state allows. A terminal state allows none.
+
+        Args:
+            states: a row for each state, and a column for each of `states.names`.
+
+        Returns:
+            A boolean array, states x actions.
+        """
         return self.allowed(lambda k: states[:, k], len(states))
 
     def expected_amounts(self, states: np.ndarray, actions: Ints) -> Floats:
-        """The exact expectation of this period's reward or cost."""
+        """The exact expectation of this period's reward or cost.
+
+        Args:
+            states: a row for each state, and a column for each of `states.names`.
+            actions: for each state, a position in `action_labels`.
+
+        Returns:
+            A number for each state, in the model's own sign.
+        """
 
         def expectation(term: Formula) -> Floats:
-            return self.expectation(
-                term, self._scope(states, actions, len(self.noise_in(term))), len(states)
-            )
+            scope = self._scope(states, actions, len(self.noise_in(term)))
+            return self.expectation(term, scope, len(states))
 
         return self.amount(expectation, len(states))
 
@@ -162,7 +211,15 @@ class SystemEquation(Decisions):
             return (np.where(chances > 0, values, 0.0) * chances).sum(axis=1)
 
     def outcomes(self, states: np.ndarray, actions: Ints) -> tuple[np.ndarray, Floats]:
-        """Next states (states x outcomes x variables) and probabilities (states x outcomes)."""
+        """The exact distribution of the next state.
+
+        Args:
+            states: a row for each state, and a column for each of `states.names`.
+            actions: for each state, a position in `action_labels`.
+
+        Returns:
+            Next states (states x outcomes x variables) and probabilities (states x outcomes).
+        """
         names = self.noise_in(self.next_state)
         scope = self._scope(states, actions, len(names))
         chances = self.spread(names, scope)
@@ -177,6 +234,14 @@ class SystemEquation(Decisions):
         """Draw the noise and move each state on by one period.
 
         Each noise takes one random number per state, so equal seeds give common random numbers.
+
+        Args:
+            states: a row for each state, and a column for each of `states.names`.
+            actions: for each state, a position in `action_labels`.
+            rng: the source of random numbers.
+
+        Returns:
+            The next `states`, the `amounts` paid and the `metrics`, as a named tuple.
 
         Raises:
             ModelError: an action is not feasible, or a next state is off the grid.
@@ -204,14 +269,11 @@ class SystemEquation(Decisions):
         if not inside.all():
             row = int(inside.argmin())
             noise = settings(self.noise, [scope[name][row] for name in self.noise])
-            raise off_grid(
-                self.states, [c[row] for c in columns], f"{place(row)} with noise {noise}"
-            )
+            cause = f"{place(row)} with noise {noise}"
+            raise off_grid(self.states, [column[row] for column in columns], cause)
 
         def value_of(term: Formula) -> Floats:
             return term.array(scope, (count,), float)
 
-        metrics = {
-            n: sum(map(value_of, parts), np.zeros(count)) for n, parts in self.metrics.items()
-        }
+        metrics = {n: sum(map(value_of, each), np.zeros(count)) for n, each in self.metrics.items()}
         return StepResult(np.stack(columns, axis=1), self.amount(value_of, count), metrics)

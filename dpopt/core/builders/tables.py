@@ -1,5 +1,7 @@
 """Models given as a table with one row per transition."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from dpopt.core.builders.data import ModelData, assemble
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.periods import by_period
 from dpopt.core.builders.rates import assemble_rates
-from dpopt.core.labels import show
+from dpopt.core.labels import Start, show
 from dpopt.errors import ModelError
 
 LABELS = ("state", "action", "next_state")
@@ -44,7 +46,7 @@ def from_table(
     *,
     states: Iterable[Hashable] | None = None,
     terminal: Iterable[Hashable] | None = None,
-    start: Any = None,
+    start: Start | None = None,
     normalize: bool = False,
 ) -> ModelData:
     """Build a model from a DataFrame with one row per transition.
@@ -58,14 +60,34 @@ def from_table(
       except in columns that end in `_rate`, such as `cost_rate`, which accrue per unit of time.
     - Any other numeric column is a metric, paid per transition like the reward.
 
-    A next state with no rows of its own must be listed in `terminal`. States are kept in order of
-    appearance, numbers in ascending order, unless `states` lists them. Errors cite rows by the
-    frame's index.
+    Args:
+        table: the transitions. Errors cite rows by its index.
+        states: the states in order; by default in order of appearance, or ascending if numbers.
+        terminal: states where the process ends. Each next state with no rows must be among them.
+        start: the usual starting state, or a mapping of states to probabilities.
+        normalize: rescale probabilities that add to within 0.05 of 1.
+
+    Returns:
+        (MDP): the validated model.
 
     Raises:
         ModelError: listing each fault with its row, state and action.
+
+    Example:
+        A try costs 1 and succeeds one time in four.
+
+        >>> import dpopt as dp
+        >>> import pandas as pd
+        >>> rows = [("open", "try", "open", 0.75, 1), ("open", "try", "done", 0.25, 1)]
+        >>> columns = ["state", "action", "next_state", "probability", "cost"]
+        >>> table = pd.DataFrame(rows, columns=columns)
+        >>> mdp = dp.MDP.from_table(table, terminal=["done"], start="open")
+        >>> round(dp.solve(mdp, dp.Total()).objective, 4)
+        4.0
     """
     table, ends = _standard(table), labels.one_or_many(terminal)
+    if normalize and "probability" not in table:
+        raise ModelError("normalize=True (--normalize) rescales probabilities, not rates.")
     with Faults() as faults:
         rows = _coded(table, states, ends, faults)
         if "period" not in table:
@@ -89,7 +111,7 @@ class _Rows:
     action: Ints
     next_state: Ints
 
-    def take(self, kept: Ints) -> "_Rows":
+    def take(self, kept: Ints) -> _Rows:
         codes = self.state[kept], self.action[kept], self.next_state[kept]
         return _Rows(self.table.iloc[kept], self.states, self.actions, self.terminal, *codes)
 
@@ -173,7 +195,7 @@ def _coded(
 def _states(
     table: pd.DataFrame, acting: list[Any], reached: list[Any], terminal: list[Any], faults: Faults
 ) -> tuple[pd.Index, list[Any]]:
-    """All states, in order of appearance or ascending if numbers, and those that end or dangle."""
+    """All states, in order of appearance or ascending if numbers, and the terminal ones."""
     known, ending = set(acting), set(terminal)
     others = [state for state in reached if state not in known]
     absent = ending.difference(known, others)
@@ -252,7 +274,7 @@ def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> ModelDat
     timed = "probability" not in table
     weight, bad = numbers_in(table, "rate" if timed else "probability", faults, negative=False)
     total = np.bincount(pair, weight)
-    if len(bad):  # already reported, so these pairs' sums should not be as well
+    if len(bad):  # rescale the pairs with a faulty entry, so that each is reported only once
         weight = weight / np.where(np.isin(pair, pair[bad]), total[pair], 1.0)
     matrix = sp.csr_array((weight, (pair, rows.next_state)), (len(keys), len(states)))
 
@@ -280,9 +302,8 @@ def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> ModelDat
         elif timed:
             typical = np.bincount(pair, weight * values)
         elif varies.any():  # an amount that is the same on all its rows is kept to the last digit
-            np.divide(
-                np.bincount(pair, weight * values), total, out=typical, where=varies & (total > 0)
-            )
+            weighted = np.bincount(pair, weight * values)
+            np.divide(weighted, total, out=typical, where=varies & (total > 0))
         amounts[name] = amounts.get(name, 0.0) + typical
     shared: dict[str, Any] = {"terminal": rows.terminal, "start": start, "source": source}
     shared |= {"rewards": amounts.pop("reward", None), "costs": amounts.pop("cost", None)}

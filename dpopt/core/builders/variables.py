@@ -1,9 +1,9 @@
 """Named variables, and a user's numpy formulas of them."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,11 @@ from dpopt.algorithms.kernels.base import Ints
 from dpopt.core import labels
 from dpopt.core.labels import show
 from dpopt.errors import DpoptError, ModelError
+
+# Each variable's values by name, or the values of a single variable.
+Variables: TypeAlias = Mapping[str, Iterable[Any]] | Iterable[Any]
+# A constant, a function of named variables, or a list of these to be added.
+Terms: TypeAlias = float | Callable[..., Any] | Sequence[float | Callable[..., Any]]
 
 
 class Grid:
@@ -60,9 +65,8 @@ class Grid:
         index = self.axes[axis]
         if isinstance(index, pd.RangeIndex):
             values = positions.astype(np.int64)
-            return (
-                values if (index.start, index.step) == (0, 1) else index.start + index.step * values
-            )
+            from_zero = (index.start, index.step) == (0, 1)
+            return values if from_zero else index.start + index.step * values
         return np.array(index.tolist())[positions]
 
     def locate(self, axis: int, values: np.ndarray) -> Ints:
@@ -200,11 +204,5 @@ def _frozen(value: Any) -> Any:
 
 def terms(given: Any, what: str, known: Collection[str]) -> list[Formula]:
     """A formula, a list of formulas to be added, or nothing."""
-    parts = [] if given is None else given if isinstance(given, list | tuple) else [given]
-    return [Formula(part, what, known) for part in parts]
-
-
-def named(given: Any, what: str) -> Mapping[str, Any]:
-    if given is not None and not isinstance(given, Mapping):
-        raise ModelError(f"{what} must be a dict, with a name for each entry.")
-    return given or {}
+    listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    return [Formula(term, what, known) for term in listed]

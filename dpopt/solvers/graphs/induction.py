@@ -4,11 +4,13 @@ The graph becomes a model whose every row has one entry, and is solved by the sa
 as a stochastic model.
 """
 
+from __future__ import annotations
+
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -25,32 +27,39 @@ from dpopt.core.labels import show
 from dpopt.errors import ModelError
 from dpopt.solvers.graphs.plan import Network, Plan
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 
 def backward_induction(
-    graph: Any,
+    graph: nx.DiGraph,
     source: Hashable,
-    target: Any = None,
-    cost: Any = None,
+    target: Hashable | Iterable[Hashable] | None = None,
+    cost: str | Callable[..., float] | None = None,
     horizon: int | None = None,
     *,
-    reward: Any = None,
-    terminal_value: Any = 0.0,
+    reward: str | Callable[..., float] | None = None,
+    terminal_value: float | Mapping[Any, float] | Callable[[Any], float] = 0.0,
     discount: float = 1.0,
 ) -> Plan:
     """The best path from `source`, and the cost-to-go of every node.
 
     Args:
         graph: a networkx DiGraph or MultiDiGraph. Parallel edges are distinct actions.
+        source: the node where the path starts.
         target: a node, or several. A path ends at the first that it reaches. By default a path
-            ends at a node with no edge out, or wherever the horizon finds it.
-        cost: the edge attribute to minimise, "cost" by default; or else `reward`, to maximise. It
-            may be a function `(tail, head, attributes)`. With a horizon the attribute may be a
-            list by period, and the function may take the period as a fourth argument. An infinite
-            cost closes the edge.
+            ends at a node with no edge out, or at the horizon.
+        cost: the edge attribute to minimise, "cost" by default, or a function
+            `(tail, head, attributes)`. With a horizon the attribute may be a list by period, and
+            the function may take the period as a fourth argument. An infinite cost closes the edge.
         horizon: the most edges that a path may take. A graph with a cycle needs one.
+        reward: in place of `cost`, to maximise.
         terminal_value: what is paid at the node where a path ends: a number, a mapping or a
             function of the node.
         discount: the factor per edge.
+
+    Returns:
+        The best path, its total, each node's value and the tables by stage.
 
     Raises:
         ModelError: an edge lacks the attribute, the graph has a cycle and there is no horizon, or
@@ -79,18 +88,14 @@ def backward_induction(
     model, sign = network.model, network.sign
     rewards = sign * _amounts(network, attributes, amount, horizon)
     if (rewards == np.inf).any():
-        edge = graphs.describe(network.edge(int(np.argmax((rewards == np.inf).any(axis=0)))))
-        raise ModelError(f"Edge {edge} has an infinitely good {word}.")
-    stopped = dyn.terminals(model)
-    ends = (
-        stopped
-        if targets is None
-        else np.isin(np.arange(len(graph)), [network.position[t] for t in targets])
-    )
-    paid = sign * _terminal_values(
-        network, terminal_value, ends | (targets is None and horizon is not None)
-    )
-    # Paying on the edge into an end leaves that node worth 0, however long it then waits.
+        pair = int(np.argmax((rewards == np.inf).any(axis=0)))
+        raise _bad_edge(network, pair, f"an infinitely good {word}")
+    ends = dyn.terminals(model)
+    if targets is not None:
+        ends = np.isin(np.arange(len(graph)), [network.position[t] for t in targets])
+    may_end = ends | (targets is None and horizon is not None)
+    paid = sign * _terminal_values(network, terminal_value, may_end)
+    # A terminal value is added to the edges into its node, which can then absorb with value 0.
     head = model.indices[model.row_of_pair]
     on_arrival = discount * np.where(ends, paid, 0.0)[head]
     stages = [model._replace(reward=stage + on_arrival) for stage in rewards]
@@ -126,17 +131,9 @@ def _network(
         heads, offsets = heads.repeat(parallel), np.cumsum(np.append(0, parallel))[offsets]
         attributes = [data for keys in attributes for data in keys.values()]
     each = np.arange(len(heads) + 1, dtype=np.int32)
-    arrays = (
-        offsets.astype(np.int32),
-        each[:-1],
-        each,
-        heads,
-        np.ones(len(heads)),
-        np.zeros(len(heads)),
-    )
-    return Network(
-        graph, nodes, position, ModelArrays(*arrays, float(discount), 1.0 - discount), sign
-    ), attributes
+    arrays = offsets.astype(np.int32), each[:-1], each, heads, np.ones(len(heads))
+    model = ModelArrays(*arrays, np.zeros(len(heads)), float(discount), 1.0 - discount)
+    return Network(graph, nodes, position, model, sign), attributes
 
 
 def _amounts(network: Network, attributes: list[Any], amount: Any, horizon: int | None) -> Floats:
@@ -158,18 +155,18 @@ def _amounts(network: Network, attributes: list[Any], amount: Any, horizon: int 
     try:
         table = np.fromiter(given, float, len(given))[None]
     except (TypeError, ValueError):
-        table = np.array(
-            [_by_period(network, at, entry, horizon) for at, entry in enumerate(given)]
-        ).T
+        table = np.array([_by_period(network, *entry, horizon) for entry in enumerate(given)]).T
     if len(bad := np.flatnonzero(np.isnan(table).any(axis=0))):
-        raise ModelError(
-            f"Edge {graphs.describe(network.edge(bad[0]))} has {given[bad[0]]!r} for an amount."
-        )
+        raise _bad_edge(network, bad[0], f"{given[bad[0]]!r} for an amount")
     return np.ascontiguousarray(table)
 
 
+def _bad_edge(network: Network, pair: int, fault: str) -> ModelError:
+    return ModelError(f"Edge {graphs.describe(network.edge(pair))} has {fault}.")
+
+
 def _takes_period(function: Any) -> bool:
-    """Only if it must: a fourth parameter with a default is somebody's closure."""
+    """Whether it requires a fourth argument. One with a default is not taken for the period."""
     for count in (3, 4):
         with suppress(TypeError):
             inspect.signature(function).bind(*range(count))
@@ -186,9 +183,7 @@ def _by_period(network: Network, at: int, entry: Any, horizon: int | None) -> Fl
         return np.full(horizon or 1, amounts)
     if horizon is None or amounts.ndim > 1 or len(amounts) < horizon:
         need = "needs a horizon" if horizon is None else f"must cover all {horizon} periods"
-        raise ModelError(
-            f"Edge {graphs.describe(network.edge(at))} has an amount by period, which {need}."
-        )
+        raise _bad_edge(network, at, f"an amount by period, which {need}")
     return amounts[:horizon]
 
 

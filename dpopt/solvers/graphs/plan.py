@@ -20,7 +20,7 @@ from dpopt.solvers.results.summary import Summarised, Summary, number
 
 
 class Network(NamedTuple):
-    """A graph beside its arrays, in which pair i is the i-th of `edges()`."""
+    """A graph and its model arrays, in which pair i is the i-th of `edges()`."""
 
     graph: Any
     nodes: list[Hashable]
@@ -48,6 +48,13 @@ class Network(NamedTuple):
 
 
 class Route(NamedTuple):
+    """One optimal path.
+
+    Attributes:
+        path: its nodes.
+        actions: the action of each of its edges.
+    """
+
     path: list[Hashable]
     actions: list[Hashable]
 
@@ -56,9 +63,11 @@ class Plan(Summarised):
     """What `backward_induction` returns. Its tables read the graph, so leave that unchanged.
 
     Attributes:
-        objective: the total along the best path.
-        path: that path's nodes.
-        error_bound: the most that rounding has changed any value.
+        objective (float): the total along the best path.
+        path (list): that path's nodes, from `source`.
+        source (Hashable): the node where it starts.
+        amount_name (str): "cost" or "reward".
+        error_bound (float): the most that rounding has changed any value.
     """
 
     def __init__(
@@ -86,7 +95,7 @@ class Plan(Summarised):
 
     @property
     def value(self) -> pd.Series:
-        """Each node's cost-to-go, in period 0 if there is a horizon; infinite if it is stuck."""
+        """Each node's cost-to-go, in period 0 if there is a horizon; infinite with no path."""
         return pd.Series(self.network.sign * self._value[0] + 0.0, self._index, name="value")
 
     @property
@@ -111,7 +120,11 @@ class Plan(Summarised):
         return (first + np.flatnonzero(totals >= totals[best] - margin - margin[best])).tolist()
 
     def optimal_paths(self) -> Iterator[Route]:
-        """Every path that ties for best, one at a time, each with its `path` and `actions`."""
+        """Every path that ties for best, one at a time.
+
+        Yields:
+            A named tuple of a `path` and its `actions`.
+        """
         network, taken = self.network, list[graphs.Edge]()
         choices = [self._best_edges(network.position[self.source], 0)[::-1]]
         if not choices[0]:
@@ -125,9 +138,8 @@ class Plan(Summarised):
             if onward := self._best_edges(network.model.indices[pair], len(taken)):
                 choices.append(onward[::-1])
             else:
-                yield Route(
-                    [self.source, *(edge[1] for edge in taken)], list(map(graphs.action_of, taken))
-                )
+                heads = (edge[1] for edge in taken)
+                yield Route([self.source, *heads], list(map(graphs.action_of, taken)))
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -147,17 +159,25 @@ class Plan(Summarised):
                 stage = to_go.max() - to_go[owner]
             best = dyn.best_pairs(model, totals)[owner]
             tied = np.isfinite(totals) & (totals >= totals[best] - margin - margin[best])
-            amounts = {
-                self.amount_name: self._rewards[period % len(self._rewards)],
-                "total": totals,
-            }
+            now = self._rewards[period % len(self._rewards)]
+            amounts = {self.amount_name: now, "total": totals}
             frame = base.assign(**{name: network.sign * v + 0.0 for name, v in amounts.items()})
             frame.insert(0, "stage", stage)
             frames.append(frame.assign(optimal=tied))
         return pd.concat(frames).sort_values("stage", kind="stable", ignore_index=True)
 
     def stage(self, stage: int) -> pd.DataFrame:
-        """One stage as textbooks print it: nodes x actions, then the best total and decision."""
+        """One stage as textbooks print it.
+
+        Args:
+            stage: its number in `table`, from 0.
+
+        Returns:
+            The totals, nodes x actions; then each node's `best` total and optimal `decision` list.
+
+        Raises:
+            ModelError: there is no such stage.
+        """
         rows = self.table[self.table["stage"] == stage]
         if rows.empty:
             raise ModelError(f"The stages are 0 to {self.table['stage'].max()}, not {stage!r}.")
@@ -170,16 +190,14 @@ class Plan(Summarised):
         best = (np.nanmax if self.network.sign > 0 else np.nanmin)(cells, axis=1)
         wide = pd.DataFrame(cells, nodes.rename("node"), actions.rename("action"))
         wide.insert(len(actions), "best", best, allow_duplicates=True)
-        wide.insert(
-            len(actions) + 1, "decision", pd.Series(decisions, wide.index), allow_duplicates=True
-        )
+        best_actions = pd.Series(decisions, wide.index)
+        wide.insert(len(actions) + 1, "decision", best_actions, allow_duplicates=True)
         return wide
 
     def summary(self) -> Summary:
         def abridged(items: list[Hashable], joint: str) -> str:
-            return joint.join(
-                map(str, items if len(items) <= 20 else [*items[:10], "...", *items[-9:]])
-            )
+            shown = items if len(items) <= 20 else [*items[:10], "...", *items[-9:]]
+            return joint.join(map(str, shown))
 
         facts = {
             f"total {self.amount_name}": number(self.objective),

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dpopt.core.labels import show
 from dpopt.errors import ModelError
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 MAX_EDGES = 5_000_000  # networkx takes some 500 bytes for each
 
@@ -16,16 +19,37 @@ def staged_graph(
     stages: int,
     *,
     amount: str = "cost",
-) -> Any:
-    """The MultiDiGraph of all that can be reached from the node `(0, start)`.
+) -> "nx.MultiDiGraph":
+    """Build the graph of a staged problem, for `backward_induction`.
 
-    Nodes are `(stage, state)`, for stages 0 to `stages`. `moves(stage, state)` yields
-    `(action, next_state, cost)`, and the cost becomes the edge attribute that `amount` names. A
-    state with no move before the last stage is a dead end, and is left out.
+    A state with no move before the last stage is a dead end, and is left out.
+
+    Args:
+        start: the state in stage 0.
+        moves: `moves(stage, state)` yields `(action, next_state, amount)`.
+        stages: the number of decisions.
+        amount: the edge attribute that holds each move's amount.
+
+    Returns:
+        The nodes `(stage, state)` that `(0, start)` can reach, with an edge for each move.
 
     Raises:
         ModelError: a move is not a triple, an action is repeated, no sequence of moves reaches the
             last stage, or the graph passes 5 million edges.
+
+    Example:
+        A knapsack with room for 6 takes the last two items, worth 50 + 30.
+
+        >>> import dpopt as dp
+        >>> items = [(3, 40), (4, 50), (2, 30)]
+        >>> def moves(item, room):
+        ...     weight, worth = items[item]
+        ...     yield "leave", room, 0
+        ...     if weight <= room:
+        ...         yield "take", room - weight, worth
+        >>> graph = dp.staged_graph(6, moves, stages=3, amount="worth")
+        >>> dp.backward_induction(graph, (0, 6), reward="worth").objective
+        80.0
     """
     import networkx as nx
 
@@ -39,11 +63,8 @@ def staged_graph(
         for state in layers[stage]:
             where, seen = f"moves({stage}, {show(state)})", set()
             for move in moves(stage, state) or ():
-                if not (
-                    isinstance(move, tuple)
-                    and len(move) == 3
-                    and all(isinstance(part, Hashable) for part in move)
-                ):
+                triple = isinstance(move, tuple) and len(move) == 3
+                if not (triple and all(isinstance(item, Hashable) for item in move)):
                     raise ModelError(
                         f"{where} gave {move!r}, not a hashable (action, next state, {amount})."
                     )

@@ -1,4 +1,6 @@
+import inspect
 import pickle
+import pydoc
 
 import numpy as np
 import pandas as pd
@@ -95,6 +97,19 @@ def test_the_callers_arrays_are_neither_changed_nor_kept():
     matrix.data[:], rewards[:] = 7, 7
     assert mdp.transitions.toarray().tolist() == [[0, 1], [0.5, 0.5]]
     assert mdp.amounts.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("name", [n for n in vars(dp.MDP) if n.startswith(("from_", "by_"))])
+def test_a_constructor_says_that_it_returns_a_model(name):
+    constructor = getattr(dp.MDP, name)
+    assert inspect.signature(constructor).return_annotation == "MDP"
+    assert "ModelData" not in pydoc.render_doc(constructor)
+
+
+def test_rates_cannot_be_normalized():
+    rates = dp.MDP.from_rates([0, 1], ["run", "repair"], [[0, 1], [4, 0]], [1, 0]).to_frame()
+    with pytest.raises(dp.ModelError, match="not rates"):
+        dp.MDP.from_table(rates, normalize=True)
 
 
 def test_any_hashable_is_a_label():
