@@ -1,4 +1,17 @@
-"""Ready-made models. Each is a plain function that returns an `MDP`, to use or to copy."""
+"""Ready-made models. Each is a plain function that returns an `MDP`, to use or to copy.
+
+Where a cap is left out the model chooses a truncation, and `solve` refuses a result that
+depends on it. Each argument is checked against its type:
+
+| Type | Values |
+| --- | --- |
+| `Number`, `Amount`, `Positive`, `Probability` | Finite; 0 or more; above 0; from 0 to 1 |
+| `Count`, `Size` | A whole number from 0; from 1 |
+| `Delay`, `Span` | The same, up to 365 periods |
+| A plural, such as `Amounts`; `AmountRows` | A list of them; a list of lists |
+| `AmountEach`, `SizeEach` | One for all, or a list |
+| `Units`; `UnitsByPeriod` | What `distribution` reads, on whole numbers from 0; a list of those |
+"""
 
 from collections.abc import Callable
 
@@ -62,8 +75,6 @@ FAMILIES: dict[str, list[Callable[..., MDP]]] = {
 LIBRARY = {model.__name__: model for family in FAMILIES.values() for model in family}
 
 __all__ = [
-    "FAMILIES",
-    "LIBRARY",
     "admission_control",
     "automobile",
     "car_rental",

@@ -31,12 +31,30 @@ def gridworld(
     "right", "down" and "left". With no "S", the start is uniform.
 
     Args:
+        layout: the map, a line for each row.
         rewards: by character, paid on top of `step_reward` for ending a move in such a cell.
+        step_reward: paid for each move.
         bump_reward: paid in place of `step_reward` for staying put at a wall or the edge.
         slip: the probability of moving at right angles, half of it to each side.
         exits: the characters of the cells where the walk ends.
         jumps: every action in a cell with the first character leads to the cell with the second.
             It pays the first one's entry in `rewards`, and nothing else.
+
+    Returns:
+        The model, whose rewards are maximised.
+
+    Raises:
+        ModelError: an argument is not valid, the rows differ in length, or `rewards` or `jumps`
+            names a character that is not on the map.
+
+    Example:
+        Six steps around the wall, to a prize of 10.
+
+        >>> import dpopt as dp
+        >>> maze = "S#G\\n.#.\\n..."
+        >>> mdp = dp.models.gridworld(maze, rewards={"G": 10})
+        >>> round(dp.solve(mdp, dp.Total()).objective, 4)
+        4.0
     """
     lines = [list("".join(line.split())) for line in layout.splitlines() if line.strip()]
     if len(widths := set(map(len, lines))) != 1:

@@ -42,7 +42,17 @@ def _from_rows(rows: dict[str, dict[str, tuple[list[float], list[float]]]]) -> M
 
 @checked
 def toymaker() -> MDP:
-    """Howard's toymaker, whose toy is in or out of favour each week."""
+    """Howard's toymaker, whose toy is in or out of favour each week.
+
+    Returns:
+        The model, with rewards per week. Starts in favour.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.models.toymaker()
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        2.0
+    """
     return _from_rows(
         {
             "in_favour": {"do_nothing": ([0.5, 0.5], [9, 3]), "advertise": ([0.8, 0.2], [4, 4])},
@@ -56,7 +66,17 @@ def toymaker() -> MDP:
 
 @checked
 def taxicab() -> MDP:
-    """Howard's taxicab, which looks for a fare in one of three towns. Rewards are per trip."""
+    """Howard's taxicab, which looks for a fare in one of three towns. Rewards are per trip.
+
+    Returns:
+        The model, which starts in town A.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.models.taxicab()
+        >>> round(dp.solve(mdp, dp.Average()).objective, 2)
+        13.34
+    """
     return _from_rows(
         {
             "A": {
@@ -83,6 +103,15 @@ def automobile() -> MDP:
 
     Each quarter, "keep" it or trade it in: "buy_12" takes one of age 12. The car then driven pays
     its operating cost, and either ages by a quarter or breaks down, which counts as age 40.
+
+    Returns:
+        The model, with costs as negative rewards and the metric `purchases`. Starts at age 1.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.models.automobile()
+        >>> round(dp.solve(mdp, dp.Average()).objective, 2)
+        -150.95
     """
 
     def quarter(age: int, action: str) -> Any:

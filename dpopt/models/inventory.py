@@ -25,7 +25,7 @@ from dpopt.models.parameters import (
 )
 from dpopt.models.truncation import PROVEN, WIDENED, by_default, widened
 
-STRICTEST = 1e6  # a shortage cost, in holding costs, that stands for any service level
+STRICTEST = 1e6  # a ratio of shortage to holding cost that covers any practical service level
 MOST_SPARE = 500  # units of room beyond what the optimum needs
 
 
@@ -50,9 +50,32 @@ def periodic_review(
     Starts with no stock.
 
     Args:
-        capacity: the most stock after ordering.
-        max_order: the largest order.
-        max_backlog: demand past this backlog is charged once and then lost.
+        demand: the distribution of one period's demand.
+        holding_cost: per unit left at the end of a period.
+        backorder_cost: per unit of backlog at the end of a period.
+        fixed_cost: per order.
+        unit_cost: per unit ordered.
+        lead_time: the periods that an order takes to arrive.
+        capacity: the most stock after ordering; by default a truncation.
+        max_order: the largest order; by default any.
+        max_backlog: demand past it is charged once and then lost; by default a truncation.
+
+    Returns:
+        The model, with the metrics `on_hand`, `backorders`, `fill_rate` and `orders`.
+
+    Raises:
+        ModelError: an argument is not valid, the model is too large, or stock or backlog would grow
+            without end.
+
+    Example:
+        Zheng and Federgruen (1991).
+
+        >>> import dpopt as dp
+        >>> from scipy.stats import poisson
+        >>> costs = {"holding_cost": 1, "backorder_cost": 9, "fixed_cost": 64}
+        >>> solution = dp.solve(dp.models.periodic_review(poisson(10), **costs), dp.Average())
+        >>> round(solution.objective, 3), dp.policy_rule(solution).parameters
+        (35.022, {'s': 6, 'S': 40})
     """
     costs = holding_cost, backorder_cost, fixed_cost, unit_cost
     return _with_backorders([demand], costs, lead_time, capacity, max_order, max_backlog, False)
@@ -74,6 +97,31 @@ def seasonal_inventory(
 
     Stock or backlog after the last period is worth nothing, unless the criterion has a
     `terminal_value`.
+
+    Args:
+        demands: the distribution of each period's demand.
+        holding_cost: per unit left at the end of a period.
+        backorder_cost: per unit of backlog at the end of a period.
+        fixed_cost: per order.
+        unit_cost: per unit ordered.
+        capacity: the most stock after ordering; by default a truncation.
+        max_order: the largest order; by default any.
+        max_backlog: demand past it is charged once and then lost; by default a truncation.
+
+    Returns:
+        The model, with the metrics `on_hand`, `backorders`, `fill_rate` and `orders`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        With certain demands, order twice and hold 2 units for a period: 9 + 9 + 2.
+
+        >>> import dpopt as dp
+        >>> costs = {"holding_cost": 1, "backorder_cost": 99, "fixed_cost": 9}
+        >>> mdp = dp.models.seasonal_inventory([4, 2, 7], **costs)
+        >>> round(dp.solve(mdp, dp.FiniteHorizon(3)).objective, 4)
+        20.0
     """
     costs = holding_cost, backorder_cost, fixed_cost, unit_cost
     return _with_backorders(demands, costs, 0, capacity, max_order, max_backlog, True)
@@ -106,7 +154,7 @@ def _with_backorders(
             return np.maximum(covered - level, 0)
 
         mean = demand.mean or inf
-        if max_backlog is None:  # a backlog that is cleared at once has been paid for in full
+        if max_backlog is None:  # the truncation is exact if the backlog is cleared at once
             metrics["at_max_backlog"] = lambda stock, level: (stock == floor) & (level < 0)
         mdp = MDP.from_equation(
             states={"stock": range(floor, top + 1)},
@@ -124,7 +172,7 @@ def _with_backorders(
                 lambda level, covered: (
                     holding * left(level, covered) + backorder * backlog(level, covered)
                 ),
-                # Demand past a floor that is ours, not the user's, must still be bought.
+                # Demand that the truncation drops from the backlog must still be bought.
                 lambda level, demand: unit * (max_backlog is None) * backlog(level - floor, demand),
             ],
             metrics={
@@ -205,9 +253,10 @@ def roomy_stock(
 def _useful_backlog(demand: Distribution, backorder: float, fixed: float, unit: float) -> int:
     """A backlog that the optimal policy does not carry into a period's demand.
 
-    If a unit costs less than one period's backorder, clearing a large backlog pays at once.
-    Otherwise it pays within 2·unit/backorder periods, so there is room for what a horizon's last
-    periods gather. A discount so steep that it never pays leaves 1e-7 after 8 times as many.
+    If unit < backorder, clearing a backlog above fixed / (backorder - unit) pays within the period.
+    Otherwise it pays within 2·unit/backorder periods, so the last periods of a horizon may order
+    nothing, and their demand must fit. If the discount is so steep that ordering never pays, 8
+    times as many periods reduce the weight of what follows to 1e-7.
     """
     at_once = fixed / (backorder - unit) if backorder > unit else inf
     if at_once <= max(2 * fixed / backorder, MOST_SPARE):
@@ -236,8 +285,30 @@ def lot_sizing(
     """Wagner-Whitin lot sizing for known demands; solve with `Total()`.
 
     The state is a period, counted from 0, that opens with no stock. The action is the quantity
-    made in it, which lasts for a whole number of periods. Each unit carried out of a period pays
-    that period's holding cost. Costs are single numbers, or lists by period.
+    made in it, which lasts for a whole number of periods. Each cost is one number, or a list by
+    period.
+
+    Args:
+        demands: each period's demand.
+        setup_cost: per period in which anything is made.
+        holding_cost: per unit carried out of a period.
+        unit_cost: per unit made.
+
+    Returns:
+        The model, with the metric `setups`.
+
+    Raises:
+        ModelError: an argument is not valid.
+
+    Example:
+        Wagner and Whitin (1958).
+
+        >>> import dpopt as dp
+        >>> demands = [69, 29, 36, 61, 61, 26, 34, 67, 45, 67, 79, 56]
+        >>> setups = [85, 102, 102, 101, 98, 114, 105, 86, 119, 110, 98, 114]
+        >>> mdp = dp.models.lot_sizing(demands, setup_cost=setups, holding_cost=1)
+        >>> round(dp.solve(mdp, dp.Total()).objective)
+        864
     """
     setup = each(setup_cost, "setup_cost", demands, "demands")
     unit = each(unit_cost, "unit_cost", demands, "demands")

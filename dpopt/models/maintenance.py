@@ -21,9 +21,29 @@ def replacement(
     """Condition-based replacement; a control limit is optimal.
 
     Inspect the `condition`, from 0 (new) to `failure_level` (failed). "keep" or "replace" the
-    machine, at once; a failed one must be replaced, for `failure_cost` in place of
-    `preventive_cost`. It then runs for a period, at the operating cost of its condition, and gains
-    a random amount of `wear`. Starts new.
+    machine, at once; a failed one must be replaced. It then runs for a period, at the operating
+    cost of its condition, and wears. Starts new.
+
+    Args:
+        wear: the distribution of the wear in one period.
+        failure_level: the condition at which the machine has failed.
+        preventive_cost: to replace a working machine.
+        failure_cost: to replace a failed one.
+        operating_costs: per period; one for all, or a list by condition below `failure_level`.
+
+    Returns:
+        The model, with the metrics `failures` and `replacements`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large.
+
+    Example:
+        Steady wear is replaced just before failure, for 3 in every 4 periods.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.replacement(1, failure_level=5, preventive_cost=3, failure_cost=20)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        0.75
     """
     operating = each(operating_costs, "operating_costs", range(failure_level), "failure_level")
 
@@ -49,7 +69,17 @@ def replacement(
 
 @checked
 def machine_maintenance() -> MDP:
-    """Hillier and Lieberman's machine, inspected weekly. An overhaul or a new one takes a week."""
+    """Hillier and Lieberman's machine, inspected weekly. An overhaul or a new one takes a week.
+
+    Returns:
+        The model, with four states and costs per week. Starts new.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.models.machine_maintenance()
+        >>> round(dp.solve(mdp, dp.Average()).objective)
+        1667
+    """
     renew = 6000, {"new": 1.0}
     choices: dict[str, dict[str, Any]] = {
         "new": {
@@ -74,6 +104,17 @@ def tijms_maintenance() -> MDP:
     """Tijms's equipment, inspected daily, in condition 1 (new) to 5 (failed).
 
     A preventive repair takes a day. A failure takes two, of which state 6 is the second.
+
+    Returns:
+        The model, with costs per day. Starts in condition 1.
+
+    Example:
+        Example 6.1.1 of Tijms (2003).
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.tijms_maintenance()
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        0.4338
     """
     choices: dict[int, dict[str, Any]] = {
         1: {"run": (0, {1: 0.9, 2: 0.1})},

@@ -1,6 +1,6 @@
 """Control of several queues, with the conventions of `queueing`.
 
-The state counts the customers present at `queue_0`, `queue_1`, ..., and `capacity` bounds each.
+The state counts the customers present at `queue_0`, `queue_1`, ..., and `capacity` caps each.
 A server may switch at any moment.
 """
 
@@ -12,7 +12,7 @@ from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.models.parameters import AmountEach, AmountRows, Positive, Positives, Size, checked, each
 from dpopt.models.queueing import load, look_up
-from dpopt.models.truncation import bounded_queues
+from dpopt.models.truncation import truncated_queues
 
 
 def _network(holding: Any, top: int, moves: list[Any], cost: Any = 0, **decisions: Any) -> MDP:
@@ -59,6 +59,27 @@ def parallel_queues(
     """Route each arrival to one of several servers, each with its own queue.
 
     The action is the queue that the next arrival joins. It is lost only if all are full.
+
+    Args:
+        arrival_rate: of the Poisson arrivals.
+        service_rates: each server's rate.
+        holding_costs: per customer present, per unit of time; one for all queues, or a list.
+        capacity: the most customers at each queue; by default a truncation.
+
+    Returns:
+        The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        With no room to wait this is an M/M/2/2 queue, which holds 0, 1 or 2 with probabilities
+        0.4, 0.4 and 0.2.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.parallel_queues(1, [1, 1], capacity=1)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        0.8
     """
     holding = each(holding_costs, "holding_costs", service_rates, "service_rates")
     queues = range(len(holding))
@@ -71,7 +92,7 @@ def parallel_queues(
 
         return _network(holding, top, moves, actions={"join": queues}, feasible=has_room)
 
-    return bounded_queues(build, capacity, arrival_rate / sum(service_rates), min(holding))
+    return truncated_queues(build, capacity, arrival_rate / sum(service_rates), min(holding))
 
 
 @checked
@@ -85,6 +106,27 @@ def priority_queue(
     """One server and several classes of customer: which to serve? The c-mu rule is optimal.
 
     The action is the class in service. The server does not idle while anyone waits.
+
+    Args:
+        arrival_rates: each class's Poisson rate.
+        service_rates: each class's service rate.
+        holding_costs: per customer present, per unit of time; one for all queues, or a list.
+        capacity: the most customers at each queue; by default a truncation.
+
+    Returns:
+        The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        Class 0 has the larger c-mu, 1 x 2 against 2 x 0.6.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.priority_queue([0.3, 0.2], [2, 0.6], holding_costs=[1, 2])
+        >>> solution = dp.solve(mdp, dp.Average())
+        >>> dp.policy_rule(solution).parameters, round(solution.objective, 4)
+        ({'order': [0, 1]}, 1.5351)
     """
     service = each(service_rates, "service_rates", arrival_rates, "arrival_rates")
     holding = each(holding_costs, "holding_costs", arrival_rates, "arrival_rates")
@@ -97,7 +139,7 @@ def priority_queue(
 
     def build(top: int) -> MDP:
         def loss(queue: Any) -> Any:
-            """At a bound of ours, charge a lost arrival the delay that it would have caused."""
+            """At the truncation, charge a lost arrival the delay that it would have caused."""
             work = sum(arrival_rates[k] / service[k] * (queue[k] == top) for k in classes)
             return work / (1 - busiest) * sum(holding[k] * queue[k] for k in classes)
 
@@ -105,7 +147,7 @@ def priority_queue(
         return _network(holding, top, moves, cost, actions={"serve": classes}, feasible=busy)
 
     busiest = sum(arrival_rates / service)
-    return bounded_queues(build, capacity, busiest, min(holding))
+    return truncated_queues(build, capacity, busiest, min(holding))
 
 
 @checked
@@ -121,6 +163,27 @@ def tandem_queues(
 
     The action has a rate for each station; each rate has a cost per unit of time, busy or not. A
     station stops while the next is full.
+
+    Args:
+        arrival_rate: of the Poisson arrivals to the first station.
+        service_rates: for each station, the rates to choose from.
+        service_costs: the cost of each of those rates; by default 0.
+        holding_costs: per customer present, per unit of time; one for all queues, or a list.
+        capacity: the most customers at each queue; by default a truncation.
+
+    Returns:
+        The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        With no choice these are two M/M/1 queues, which hold 1/2 + 1/3.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.tandem_queues(1, [[3], [4]])
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        0.8333
     """
     holding = each(holding_costs, "holding_costs", service_rates, "service_rates")
     costs = service_costs or [np.zeros(len(rates)) for rates in service_rates]
@@ -138,7 +201,7 @@ def tandem_queues(
         return _network(holding, top, moves, effort, actions=actions)
 
     bottleneck = min(map(max, service_rates))
-    return bounded_queues(build, capacity, load(arrival_rate, bottleneck), min(holding))
+    return truncated_queues(build, capacity, load(arrival_rate, bottleneck), min(holding))
 
 
 @checked
@@ -151,7 +214,27 @@ def criss_cross(
 ) -> MDP:
     """The criss-cross network: server A has queues 0 and 2, and queue 0 feeds server B's queue 1.
 
-    The two arrival rates are for queues 0 and 2. Server A chooses "serve_0", "serve_2" or "idle".
+    Server A chooses "serve_0", "serve_2" or "idle".
+
+    Args:
+        arrival_rates: the Poisson rates into queues 0 and 2.
+        service_rates: the rate at each of the three queues.
+        holding_costs: per customer present, per unit of time; one for all queues, or a list.
+        capacity: the most customers at each queue; by default a truncation.
+
+    Returns:
+        The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        The case IL of Dai and Gluzman (2022).
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.criss_cross([0.3, 0.3], [2, 1.5, 2])
+        >>> round(dp.solve(mdp, dp.Average()).objective, 3)
+        0.671
     """
     first, last = each(arrival_rates, "arrival_rates", range(2), "the list of entrances")
     service = each(service_rates, "service_rates", range(3), "the list of queues")
@@ -172,7 +255,7 @@ def criss_cross(
         return _network(holding, top, moves, actions=actions, feasible=has_work)
 
     busiest = max(first / service[0] + last / service[2], first / service[1])
-    return bounded_queues(build, capacity, busiest, min(holding))
+    return truncated_queues(build, capacity, busiest, min(holding))
 
 
 @checked
@@ -186,7 +269,29 @@ def n_network(
 ) -> MDP:
     """Two queues with a server each, where server 1 may "help" queue 0 or serve its "own".
 
-    It helps at `help_rate`, and only with a second customer.
+    It can help only while queue 0 has a second customer.
+
+    Args:
+        arrival_rates: the Poisson rate into each queue.
+        service_rates: each server's rate at its own queue.
+        help_rate: server 1's rate at queue 0.
+        holding_costs: per customer present, per unit of time; one for all queues, or a list.
+        capacity: the most customers at each queue; by default a truncation.
+
+    Returns:
+        The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        If only queue 0 costs anything it gets both servers. It is then an M/M/2/2 queue, which
+        holds 0, 1 or 2 with probabilities 0.4, 0.4 and 0.2.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.n_network([1, 1], [1, 1], 1, holding_costs=[1, 0], capacity=2)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        0.8
     """
     arrival = each(arrival_rates, "arrival_rates", range(2), "the list of queues")
     service = each(service_rates, "service_rates", range(2), "the list of queues")
@@ -206,4 +311,4 @@ def n_network(
 
     own = arrival[1] / service[1]
     shared = (arrival[0] + help_rate * own) / (service[0] + help_rate)
-    return bounded_queues(build, capacity, max(own, shared), min(holding))
+    return truncated_queues(build, capacity, max(own, shared), min(holding))

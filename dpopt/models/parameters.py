@@ -1,14 +1,14 @@
 """The kinds of parameter that library models take. `@checked` enforces them from annotations."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from functools import wraps
 from numbers import Real
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
-from dpopt.core.builders.noise import Distribution, distribution
+from dpopt.core.builders.noise import Distribution, Noise, distribution
 from dpopt.core.labels import suggestion
 from dpopt.errors import ModelError
 
@@ -67,15 +67,16 @@ Count = Annotated[int, _count]
 Size = Annotated[int, _size]
 Delay = Annotated[int, _number(f"a whole number from 0 to {LONGEST}", 0, LONGEST, int)]
 Span = Annotated[int, _number(f"a whole number from 1 to {LONGEST}", 1, LONGEST, int)]
-Units = Annotated[Any, _units]  # any form that `distribution` reads
-Numbers = Annotated[Any, _list_of(_real)]
-Amounts = Annotated[Any, _list_of(_amount)]
-Positives = Annotated[Any, _list_of(_positive)]
-Probabilities = Annotated[Any, _list_of(_probability)]
-AmountEach = Annotated[Any, _one_or_list_of(_amount)]  # one for all, or a list
-SizeEach = Annotated[Any, _one_or_list_of(_size)]
-AmountRows = Annotated[Any, _list_of(_list_of(_amount), list)]
-UnitsByPeriod = Annotated[Any, _list_of(_units, list)]
+# The caller gives the last type; the model's body gets what the reader makes of it.
+Units = Annotated[Any, _units, Noise]
+Numbers = Annotated[Any, _list_of(_real), Sequence[float]]
+Amounts = Annotated[Any, _list_of(_amount), Sequence[float]]
+Positives = Annotated[Any, _list_of(_positive), Sequence[float]]
+Probabilities = Annotated[Any, _list_of(_probability), Sequence[float]]
+AmountEach = Annotated[Any, _one_or_list_of(_amount), float | Sequence[float]]
+SizeEach = Annotated[Any, _one_or_list_of(_size), int | Sequence[int]]
+AmountRows = Annotated[Any, _list_of(_list_of(_amount), list), Sequence[Sequence[float]]]
+UnitsByPeriod = Annotated[Any, _list_of(_units, list), Sequence[Noise]]
 
 
 def each(values: Any, name: str, like: Sized, like_name: str) -> np.ndarray:
@@ -93,6 +94,15 @@ def _read(value: Any, name: str, annotation: Any) -> Any:
     if annotation is str and not isinstance(value, str):
         raise ModelError(f"{name} must be text, not {value!r:.60}.")
     return options[1](value, name) if get_origin(annotation) is Annotated else value
+
+
+def _given_type(annotation: Any) -> Any:
+    """The type that a caller gives, for `help` to show in place of the reader."""
+    if type(None) in (options := get_args(annotation)):
+        return _given_type(options[0]) | None
+    if get_origin(annotation) is not Annotated:
+        return annotation
+    return options[2] if options[0] is Any else options[0]
 
 
 def checked(model: Model) -> Model:
@@ -113,4 +123,6 @@ def checked(model: Model) -> Model:
         given.apply_defaults()
         return model(**{n: _read(v, n, known[n].annotation) for n, v in given.arguments.items()})
 
+    shown = [p.replace(annotation=_given_type(p.annotation)) for p in known.values()]
+    vars(build)["__signature__"] = signature.replace(parameters=shown)
     return cast(Model, build)

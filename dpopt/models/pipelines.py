@@ -30,26 +30,45 @@ def lost_sales(
     """Periodic review with lost sales and a lead time.
 
     The state is the `stock` on hand after this period's delivery, and the orders in the
-    `pipeline`, of which `pipeline_0` arrives next. An order can be sold `lead_time` periods later.
-    Demand follows the order; each unit left pays the holding cost and each unit lost the shortage
-    cost. Starts empty.
+    `pipeline`, of which `pipeline_0` arrives next. Demand follows the order. Starts empty.
 
     Args:
-        capacity: the most stock on hand and on order.
-        max_order: the largest order.
+        demand: the distribution of one period's demand.
+        holding_cost: per unit left at the end of a period.
+        shortage_cost: per unit of demand lost.
+        lead_time: the periods that an order takes to arrive.
+        fixed_cost: per order.
+        unit_cost: per unit ordered.
+        capacity: the most stock on hand and on order; by default a truncation.
+        max_order: the largest order; by default a truncation.
+
+    Returns:
+        The model, with the metrics `on_hand`, `lost`, `fill_rate` and `orders`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        Zipkin (2008).
+
+        >>> import dpopt as dp
+        >>> from scipy.stats import poisson
+        >>> mdp = dp.models.lost_sales(poisson(5), holding_cost=1, shortage_cost=9, lead_time=2)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 2)
+        6.09
     """
     describe = partial(lost_sales_system, **locals())
     system = describe()
     top, largest = system.states.shape[0] - 1, system.actions.shape[0] - 1
     if capacity is None and max_order is not None and max_order < top:
-        # Small orders may make it pay to build up more stock than the usual bound.
+        # With small orders it may pay to build up stock past the proven truncation.
         return widened(
             lambda top: by_default(MDP.from_equation(describe(capacity=top)), capacity=top), top + 1
         )
-    ours = {"capacity": top} if capacity is None else {}
+    chosen = {"capacity": top} if capacity is None else {}
     if max_order is None and largest < top:
-        ours["max_order"] = largest
-    return by_default(MDP.from_equation(system), PROVEN, False, **ours)
+        chosen["max_order"] = largest
+    return by_default(MDP.from_equation(system), PROVEN, False, **chosen)
 
 
 @checked
@@ -64,7 +83,35 @@ def lost_sales_system(
     capacity: Count | None = None,
     max_order: Count | None = None,
 ) -> SystemEquation:
-    """`lost_sales` as a `SystemEquation`, which can be simulated at any lead time."""
+    """`lost_sales` as a `SystemEquation`, which can be simulated at any lead time.
+
+    Args:
+        demand: the distribution of one period's demand.
+        holding_cost: per unit left at the end of a period.
+        shortage_cost: per unit of demand lost.
+        lead_time: the periods that an order takes to arrive.
+        fixed_cost: per order.
+        unit_cost: per unit ordered.
+        capacity: the most stock on hand and on order; by default a truncation.
+        max_order: the largest order; by default a truncation.
+
+    Returns:
+        The system, whose states are not enumerated.
+
+    Raises:
+        ModelError: an argument is not valid, or there is neither a holding cost nor a `capacity`.
+
+    Example:
+        An empty shop loses all 5 units of its expected demand, at 9 each.
+
+        >>> import dpopt as dp
+        >>> from scipy.stats import poisson
+        >>> import numpy as np
+        >>> costs = {"holding_cost": 1, "shortage_cost": 9}
+        >>> system = dp.models.lost_sales_system(poisson(5), lead_time=10, **costs)
+        >>> system.expected_amounts(system.start_states(1), np.array([0])).round(6).tolist()
+        [45.0]
+    """
     costs = holding_cost, shortage_cost, fixed_cost
 
     def small(top: int) -> bool:
@@ -75,10 +122,10 @@ def lost_sales_system(
         top = useful_stock(demand, lead_time, *costs)
     largest, mean = top if max_order is None else min(max_order, top), demand.mean or inf
     if max_order is None and fixed_cost == 0 < holding_cost and not small(top):
-        largest = min(top, useful_stock(demand, 0, *costs))  # Morton's bound on an order
-    bounds: dict[str, Any] = {"at_capacity": lambda position: position == top}
+        largest = min(top, useful_stock(demand, 0, *costs))  # Morton: no optimal order is larger
+    at_caps: dict[str, Any] = {"at_capacity": lambda position: position == top}
     if max_order is not None or largest < top:
-        bounds["at_max_order"] = lambda order: order == (max_order or largest)
+        at_caps["at_max_order"] = lambda order: order == (max_order or largest)
 
     def left(shelf: Any, demand: Any) -> Any:
         return np.maximum(shelf - demand, 0)
@@ -112,7 +159,7 @@ def lost_sales_system(
             "lost": lost,
             "fill_rate": lambda shelf, demand: np.minimum(shelf, demand) / mean,
             "orders": lambda order: order > 0,
-            **bounds,
+            **at_caps,
         },
         start=(0,) * max(lead_time, 1),
     )
@@ -137,6 +184,32 @@ def perishable_inventory(
     which `pipeline_0` arrives next. Order; demand follows; what is left of the oldest age is
     wasted, and the rest pays the holding cost and ages. An order can be sold `lead_time` periods
     later. Starts empty.
+
+    Args:
+        demand: the distribution of one period's demand.
+        shelf_life: the periods in which a unit can be sold.
+        holding_cost: per unit kept for the next period.
+        shortage_cost: per unit of demand lost.
+        waste_cost: per unit that expires.
+        unit_cost: per unit ordered.
+        lead_time: the periods that an order takes to arrive, at least 1.
+        issue: "fifo" or "lifo".
+        max_order: the largest order; by default a truncation.
+
+    Returns:
+        The model, with the metrics `waste` and `fill_rate`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `max_order`.
+
+    Example:
+        With a life of one period it is a newsvendor, who orders 2 and wastes both half the time.
+
+        >>> import dpopt as dp
+        >>> costs = {"holding_cost": 1, "shortage_cost": 5, "waste_cost": 1}
+        >>> mdp = dp.models.perishable_inventory({0: 0.5, 2: 0.5}, shelf_life=1, **costs)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        1.0
     """
     mean = demand.mean or inf
 

@@ -1,8 +1,8 @@
 """Control of a single queue, in continuous time. Arrivals are Poisson and services exponential.
 
 Holding costs are per customer present, in service too, per unit of time. Each model starts empty.
-An arrival that finds `capacity` customers is lost; with no capacity given, there is room enough
-not to matter.
+An arrival that finds `capacity` customers is lost; with no capacity given, the queue is
+truncated where that does not change the optimum.
 """
 
 from math import ceil, log
@@ -13,10 +13,10 @@ import numpy as np
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.models.parameters import Amount, AmountEach, Amounts, Positive, Size, checked, each
-from dpopt.models.truncation import PROVEN, bounded_queues, by_default
+from dpopt.models.truncation import PROVEN, by_default, truncated_queues
 
-RARE = 1e-9
-LONGEST_SPARE = 2_000
+RARE = 1e-9  # the smallest blocking probability that the truncation leaves room for
+LONGEST_SPARE = 2_000  # the most places added for that
 
 
 @checked
@@ -32,13 +32,35 @@ def admission_control(
     """Naor's queue: admit or reject the next arrival, who pays `reward` if admitted.
 
     The state is the number present. The metric `blocking` is the share of arrivals rejected.
+
+    Args:
+        arrival_rate: of the Poisson arrivals.
+        service_rate: of each server.
+        reward: per customer admitted.
+        holding_cost: per customer present, per unit of time.
+        servers: how many serve the queue.
+        capacity: the most customers present; by default a truncation.
+
+    Returns:
+        The model, with the metrics `blocking`, `queue_length` and `throughput`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        By Naor's (1969) formula it is best to admit while fewer than 5 are present, for 253/63.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.admission_control(1, 2, reward=5, holding_cost=1)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        4.0159
     """
     top = capacity
     if top is None:
         if holding_cost == 0:
             raise ModelError("With no holding cost, no queue is too long. Give a capacity.")
-        # Nobody is admitted whose own wait costs more than the reward. A limit on blocking may
-        # ask for more room than that, so there is also enough to make blocking as rare as can be.
+        # Naor: the optimal threshold is at most the selfish one, past which a customer's own wait
+        # costs more than the reward. A limit on blocking may need more, so leave room for that too.
         selfish = ceil(reward * servers * service_rate / holding_cost)
         decay = abs(log(arrival_rate / (servers * service_rate)))
         top = max(selfish, servers + ceil(-log(RARE) / max(decay, -log(RARE) / LONGEST_SPARE)))
@@ -78,7 +100,31 @@ def service_rate_control(
     *,
     capacity: Size | None = None,
 ) -> MDP:
-    """Choose one server's `rate` from a list; each has a cost per unit of time, busy or not."""
+    """Choose one server's `rate` from a list; each has a cost per unit of time, busy or not.
+
+    The state is the number present. Starts empty.
+
+    Args:
+        arrival_rate: of the Poisson arrivals.
+        service_rates: the rates to choose from.
+        service_costs: the cost of each rate, per unit of time.
+        holding_cost: per customer present, per unit of time.
+        capacity: the most customers present; by default a truncation.
+
+    Returns:
+        The model, with the metrics `queue_length` and `service_cost`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        An M/M/1 queue with load 1/3 holds 1/2 a customer, and its server costs 6 x 1/3.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.service_rate_control(1, [0, 3], service_costs=[0, 6], holding_cost=1)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        2.5
+    """
     costs = each(service_costs, "service_costs", service_rates, "service_rates")
 
     def build(top: int) -> MDP:
@@ -98,7 +144,7 @@ def service_rate_control(
             start=0,
         )
 
-    return bounded_queues(build, capacity, load(arrival_rate, max(service_rates)), holding_cost)
+    return truncated_queues(build, capacity, load(arrival_rate, max(service_rates)), holding_cost)
 
 
 @checked
@@ -114,6 +160,27 @@ def slow_server(
 
     `queue` counts the customers who wait or are at the fast server. While the slow server is idle,
     "use_slow" hands it one of them at once. A service is never interrupted.
+
+    Args:
+        arrival_rate: of the Poisson arrivals.
+        fast_rate: the fast server's service rate.
+        slow_rate: the slow server's.
+        holding_cost: per customer present, per unit of time.
+        capacity: the most that `queue` may hold; by default a truncation.
+
+    Returns:
+        The model, with the metrics `queue_length` and `slow_utilisation`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+
+    Example:
+        Lin and Kumar (1984) show that a threshold is optimal; here it is 3.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.slow_server(2, fast_rate=3, slow_rate=1)
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        1.3155
     """
 
     def build(top: int) -> MDP:
@@ -148,7 +215,7 @@ def slow_server(
             start=(0, 0),
         )
 
-    return bounded_queues(build, capacity, arrival_rate / (fast_rate + slow_rate), holding_cost)
+    return truncated_queues(build, capacity, arrival_rate / (fast_rate + slow_rate), holding_cost)
 
 
 def look_up(chosen: Any, options: Any, values: Any) -> Any:

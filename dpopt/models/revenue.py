@@ -25,6 +25,25 @@ def dynamic_pricing(stock: Count, prices: Amounts, mean_demands: Amounts) -> MDP
 
     Demand in a period is Poisson, with the mean that goes with the price. Starts with the whole
     stock. What is left at the end is worth nothing, unless the criterion has a `terminal_value`.
+
+    Args:
+        stock: the units to sell.
+        prices: the prices to choose from.
+        mean_demands: the mean demand per period at each price.
+
+    Returns:
+        The model, with the metric `sales`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large.
+
+    Example:
+        One unit and one period: the higher price earns 20 (1 - exp(-0.5)).
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.dynamic_pricing(1, prices=[10, 20], mean_demands=[1, 0.5])
+        >>> round(dp.solve(mdp, dp.FiniteHorizon(1)).objective, 4)
+        7.8694
     """
     means = each(mean_demands, "mean_demands", prices, "prices")
     return MDP.from_equation(
@@ -44,9 +63,28 @@ def job_acceptance(
 ) -> MDP:
     """Accept or reject requests for appointments, seats or machine time, as they come.
 
-    In each period at most one request arrives, of kind k with `probabilities[k]`. If accepted it
-    pays `rewards[k]` and takes `sizes[k]` of the capacity for good. The state is the capacity that
-    is `free` and the kind of `request` in hand, -1 for none. Starts with all of it free.
+    In each period at most one request arrives. The state is the capacity that is `free` and the
+    kind of `request` in hand, -1 for none. Starts with all of it free.
+
+    Args:
+        capacity: the units to allot.
+        probabilities: the chance of each kind of request in a period.
+        rewards: what a request pays if accepted; one for all kinds, or a list.
+        sizes: the capacity that it takes for good; one for all kinds, or a list.
+
+    Returns:
+        The model, with the metrics `rejected` and `capacity_used`.
+
+    Raises:
+        ModelError: an argument is not valid, or the probabilities add to more than 1.
+
+    Example:
+        One seat and two periods: take a first fare of 10, or else wait for 6 on average.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.job_acceptance(1, [0.5, 0.5], rewards=[10, 2])
+        >>> round(dp.solve(mdp, dp.FiniteHorizon(2)).objective, 4)
+        8.0
     """
     if (total := probabilities.sum()) > 1 + 1e-9:
         raise ModelError(

@@ -52,7 +52,7 @@ def single_machine(
     weights: AmountEach = 1,
     due_dates: Numbers | None = None,
     *,
-    objective: Any = "weighted_tardiness",
+    objective: str | Callable[[int, np.ndarray], np.ndarray] = "weighted_tardiness",
     precedence: Iterable[tuple[int, int]] = (),
     setup_times: AmountRows | None = None,
 ) -> MDP:
@@ -63,12 +63,31 @@ def single_machine(
     the state is `(done, last job, time)`.
 
     Args:
+        processing_times: each job's time.
+        weights: one for all jobs, or a list. Neither "makespan" nor a function uses them.
+        due_dates: each job's due date; the first three objectives need them.
         objective: "weighted_tardiness", "tardy_jobs", "earliness_tardiness",
             "weighted_completion", "makespan", or a function of a job and an array of its
             completion times.
         precedence: pairs (i, j), where job i must come before job j.
         setup_times: `setup_times[i][j]` passes between job i and job j; the diagonal holds each
             job's setup when it comes first.
+
+    Returns:
+        The model, with the metric `makespan`, and `tardy_jobs` if there are due dates.
+
+    Raises:
+        ModelError: an argument is not valid, `precedence` has a cycle, or there are over 2²²
+            states.
+
+    Example:
+        Example 3.4.5 of Pinedo (2012).
+
+        >>> import dpopt as dp
+        >>> times, due = [121, 79, 147, 83, 130], [260, 266, 266, 336, 337]
+        >>> mdp = dp.models.single_machine(times, due_dates=due)
+        >>> round(dp.solve(mdp, dp.Total()).objective)
+        370
     """
     jobs = len(processing_times)
     weights = each(weights, "weights", processing_times, "processing_times")
@@ -76,17 +95,18 @@ def single_machine(
     names = [*OBJECTIVES, "makespan"]
     if not callable(objective) and not (isinstance(objective, str) and objective in names):
         raise ModelError(f"objective must be one of {', '.join(names)}, not {objective!r}.")
+    _check_weights(weights, objective)
     if due_dates is None and objective in names[:3]:
         raise ModelError(f"The objective {objective!r} needs due_dates.")
     if setup_times is not None and {len(setup_times), *map(len, setup_times)} != {jobs}:
         raise ModelError(f"setup_times must be {jobs} rows of {jobs} numbers.")
     setups = None if setup_times is None else np.vstack([setup_times, np.diag(setup_times)])
     before = _predecessors(precedence, jobs)
-    # These two are sums over time, whatever the clock shows, so the state need not hold it.
+    # These two objectives accrue at a rate set by the jobs left, so the state needs no time.
     timeless = setups is not None and objective in names[3:] and due_dates is None
 
     layers, first = [_Layer(np.zeros(1, np.int64), np.full(1, -1), np.zeros(1))], 0
-    parts: list[list[np.ndarray]] = []
+    pairs: list[list[np.ndarray]] = []
     for _ in range(jobs):
         done, last, time = layers[-1]
         bits = 1 << np.arange(jobs)
@@ -109,15 +129,14 @@ def single_machine(
         target, layer = _distinct(reached, setups is not None)
         late = OBJECTIVES["tardy_jobs"](1, end, due[job]).astype(bool)
         after = first + len(done) + target
-        parts.append([first + state, job.astype(np.int8), after, cost, late, spent])
+        pairs.append([first + state, job.astype(np.int8), after, cost, late, spent])
         layers.append(layer)
         first += len(done)
         if (count := first + len(layer.done)) > MAX_SUBSETS:
             raise _too_many(f"over {count:,}")
-    owner, action, rows, costs, tardy, spent = map(np.concatenate, zip(*parts, strict=True))
-    states = _labels(
-        _Layer(*map(np.concatenate, zip(*layers, strict=True))), jobs, setups, timeless
-    )
+    owner, action, rows, costs, tardy, spent = map(np.concatenate, zip(*pairs, strict=True))
+    every_layer = _Layer(*map(np.concatenate, zip(*layers, strict=True)))
+    states = _labels(every_layer, jobs, setups, timeless)
     return MDP.from_pairs(
         owner,
         action,
@@ -129,6 +148,11 @@ def single_machine(
         terminal=states[first:],
         start=states[0],
     )
+
+
+def _check_weights(weights: Any, objective: Any) -> None:
+    if (callable(objective) or objective == "makespan") and np.any(weights != 1):
+        raise ModelError("This objective does not use weights. Leave them out.")
 
 
 def _too_many(count: str) -> ModelError:
@@ -189,8 +213,29 @@ def stochastic_jobs(
     All jobs are ready at time 0 and numbered from 0. The state is the tuple of jobs done. The
     action is the job to run, or with several machines a tuple of jobs; it is chosen afresh
     whenever one ends.
+
+    Args:
+        rates: each job's rate, which is 1 over its mean time.
+        weights: one for all jobs, or a list. "makespan" does not use them.
+        machines: how many jobs can run at once.
+        objective: "weighted_completion" or "makespan".
+
+    Returns:
+        The model, with the metric `makespan`.
+
+    Raises:
+        ModelError: an argument is not valid, or there are over 5 million transitions.
+
+    Example:
+        The shorter job goes first, so the jobs are expected to end at 0.5 and 1.5.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.stochastic_jobs([1, 2])
+        >>> round(dp.solve(mdp, dp.Total()).objective, 4)
+        2.0
     """
     weight, rate = each(weights, "weights", rates, "rates").tolist(), rates.tolist()
+    _check_weights(weights, objective)
     jobs = range(len(rate))
     size = sum(comb(len(rate), n) * comb(n, min(n, machines)) for n in range(len(rate) + 1))
     if size * min(machines, len(rate)) > MAX_RANDOM_TRANSITIONS:
@@ -214,7 +259,25 @@ def stochastic_jobs(
 
 
 def sequence(solution: Evaluation) -> list[Any]:
-    """The actions taken from the start, in a model where nothing is left to chance."""
+    """The actions taken from the start, in a model where nothing is left to chance.
+
+    Args:
+        solution: a result of `solve` or `evaluate`, under a criterion with no horizon.
+
+    Returns:
+        The actions in order, up to a terminal state.
+
+    Raises:
+        ModelError: the policy follows no single path to a terminal state.
+
+    Example:
+        Smith's rule takes the shortest job first.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.single_machine([5, 1, 3], objective="weighted_completion")
+        >>> dp.models.sequence(dp.solve(mdp, dp.Total()))
+        [1, 2, 0]
+    """
     policy, timed = solution.policy, bool(solution.criterion.horizon)
     actions = None if timed else path(policy, solution.question.start, len(policy))
     if actions is None:

@@ -35,7 +35,30 @@ def puterman_inventory(
     unit_cost: Amount = 2,
     holding_cost: Amount = 1,
 ) -> MDP:
-    """Puterman's shop. Orders arrive at once, holding is paid before demand, and excess is lost."""
+    """Puterman's shop. Orders arrive at once, holding is paid before demand, and excess is lost.
+
+    Args:
+        demand: the distribution of one period's demand.
+        capacity: the most stock after ordering.
+        price: per unit sold.
+        fixed_cost: per order.
+        unit_cost: per unit ordered.
+        holding_cost: per unit in stock after ordering.
+
+    Returns:
+        The model, with the metric `lost`. Starts empty.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large.
+
+    Example:
+        The defaults are those of Puterman (1994).
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.puterman_inventory()
+        >>> round(dp.solve(mdp, dp.FiniteHorizon(3)).objective, 4)
+        4.1875
+    """
     return MDP.from_equation(
         states={"stock": range(capacity + 1)},
         actions={"order": range(capacity + 1)},
@@ -72,8 +95,27 @@ def car_rental(
     the next day; cars that do not fit are lost. Starts with both lots half full.
 
     Args:
+        request_means: the mean requests a day at each lot.
+        return_means: the mean returns a day at each lot.
+        cars: the most that a lot holds, up to 60.
+        max_move: the most cars moved in a night.
+        rental_price: per car rented.
+        move_cost: per car moved.
         free_moves: how many cars go from the first lot to the second for nothing.
+        free_parking: how many cars a lot holds without `parking_cost`.
         parking_cost: paid by each lot that holds more than `free_parking` after the move.
+
+    Returns:
+        The model, with the metrics `rentals` and `cars_moved`.
+
+    Raises:
+        ModelError: an argument is not valid.
+
+    Example:
+        >>> import dpopt as dp
+        >>> mdp = dp.models.car_rental()
+        >>> round(dp.solve(mdp, dp.Discounted(0.9)).objective, 2)
+        574.95
     """
     if cars > MAX_CARS:
         raise ModelError(
@@ -83,10 +125,8 @@ def car_rental(
 
     def lot(requests: float, returns: float) -> tuple[Any, Any]:
         """From cars in the morning: the distribution in the evening, and the expected rentals."""
-        rented, returned = (
-            poisson.pmf(counts[:, None] - counts, requests),
-            poisson.pmf(counts - counts[:, None], returns),
-        )
+        rented = poisson.pmf(counts[:, None] - counts, requests)
+        returned = poisson.pmf(counts - counts[:, None], returns)
         rented[:, 0] = poisson.sf(counts - 1, requests)
         returned[:, -1] = poisson.sf(cars - counts - 1, returns)
         return rented @ returned, counts - rented @ counts
@@ -120,6 +160,24 @@ def gambler(*, win_probability: Probability = 0.4, goal: Size = 100) -> MDP:
     """Stake whole amounts on a coin until ruin or the goal; solve with `Total()`.
 
     The value is the probability of reaching the goal. Starts half way.
+
+    Args:
+        win_probability: the chance of winning each stake.
+        goal: the capital at which play ends.
+
+    Returns:
+        The model, whose state is the `capital` and whose action is the `stake`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large.
+
+    Example:
+        Against the odds bold play is optimal, so stake everything once.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.gambler(win_probability=0.4)
+        >>> round(dp.solve(mdp, dp.Total()).objective, 4)
+        0.4
     """
     return MDP.from_equation(
         states={"capital": range(goal + 1)},
@@ -143,8 +201,27 @@ def forest(
 ) -> MDP:
     """Each year, "wait" or "cut" a forest that a fire may take back to age 0, where it starts.
 
-    At the oldest age, waiting pays `wait_reward` and cutting `cut_reward`. Younger, cutting pays 1,
-    or nothing at age 0.
+    Below the oldest age, waiting pays nothing and cutting pays 1, or nothing at age 0.
+
+    Args:
+        ages: the number of age classes.
+        fire_probability: the chance of a fire in a year.
+        wait_reward: for waiting at the oldest age.
+        cut_reward: for cutting at the oldest age.
+
+    Returns:
+        The model, whose state is the `age`.
+
+    Raises:
+        ModelError: an argument is not valid, or the model is too large.
+
+    Example:
+        Left alone, the forest is at its oldest after two years with no fire: 0.9 x 0.9 x 4.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.forest()
+        >>> round(dp.solve(mdp, dp.Average()).objective, 4)
+        3.24
     """
 
     def reward(age: Any, action: Any) -> Any:
@@ -167,13 +244,32 @@ def forest(
 def random_model(
     states: Size = 100, actions: Size = 4, *, successors: Size = 5, seed: Count = 0
 ) -> MDP:
-    """Each pair has a uniform reward in [0, 1), and random chances of a few random successors."""
+    """Each pair has a uniform reward in [0, 1), and random chances of a few random successors.
+
+    Args:
+        states: how many states.
+        actions: how many actions in each.
+        successors: next states drawn for each pair, with replacement.
+        seed: the same seed gives the same model.
+
+    Returns:
+        The model, which starts in state 0.
+
+    Raises:
+        ModelError: an argument is not valid, or there are over 100 million transitions.
+
+    Example:
+        With one state, the gain is the largest reward.
+
+        >>> import dpopt as dp
+        >>> mdp = dp.models.random_model(states=1, actions=10, seed=7)
+        >>> bool(abs(dp.solve(mdp, dp.Average()).objective - mdp.amounts.max()) < 1e-6)
+        True
+    """
     if (size := states * actions * successors) > MAX_TRANSITIONS // 3:
         raise ModelError(f"{size:,} transitions are above the limit of {MAX_TRANSITIONS // 3:,}.")
-    rng, (state, action) = (
-        np.random.default_rng(seed),
-        np.divmod(np.arange(states * actions), actions),
-    )
+    rng = np.random.default_rng(seed)
+    state, action = np.divmod(np.arange(states * actions), actions)
     chances = rng.dirichlet(np.ones(successors), len(state)).ravel()
     arrays = chances, rng.integers(states, size=size), np.arange(0, size + 1, successors)
     matrix = sp.csr_array(arrays, (len(state), states))

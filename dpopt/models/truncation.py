@@ -1,4 +1,4 @@
-"""Choosing a bound that the user did not give."""
+"""Truncating a state or action variable for which the user gave no cap."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +14,7 @@ SETTLED = 1e-6  # a relative change in the optimum that counts as none
 GROWTH = 4 / 3
 MOST_WIDENINGS = 14
 WIDEST = 250_000  # states; no wider model is tried after one of this size
+# The criteria whose optimum a truncation leaves unchanged, if it was proven or found by widening.
 PROVEN = ("Average", "Discounted", "FiniteHorizon")
 WIDENED = ("Average",)
 
@@ -21,13 +22,13 @@ WIDENED = ("Average",)
 def by_default(
     mdp: MDP, safe_for: tuple[str, ...] = WIDENED, distorts: bool = False, **sizes: int
 ) -> MDP:
-    """Turn the metric `at_NAME` of each bound that we chose into a mark that `solve` checks."""
+    """Replace the metric `at_NAME` of each size by a `Truncation`, which `solve` checks."""
     metrics = dict(mdp.metrics)
-    ours = {
+    chosen = {
         name: Truncation(size, metrics.pop(f"at_{name}") > 0, safe_for, distorts)
         for name, size in sizes.items()
     }
-    return replace(mdp, metrics=metrics, truncations={**mdp.truncations, **ours})
+    return replace(mdp, metrics=metrics, truncations={**mdp.truncations, **chosen})
 
 
 def widened(
@@ -36,11 +37,28 @@ def widened(
     criterion: Criterion | None = None,
     option: str = "capacity",
 ) -> MDP:
-    """Call `build` with growing sizes until the optimum stops moving; return the last model.
+    """Widen a truncation by a third at a time, until the optimum moves by under 1e-6 of itself.
 
     Args:
+        build: makes the model for a size.
+        size: the first size to try.
         criterion: by default the long-run average, which reaches furthest from the start.
         option: the parameter that an error should tell the user to give.
+
+    Returns:
+        The last model built.
+
+    Raises:
+        ModelError: the optimum still moves after 14 rounds, or past 250,000 states.
+
+    Example:
+        An M/M/1 queue with load 1/2 holds one customer on average.
+
+        >>> import dpopt as dp
+        >>> def queue(size):
+        ...     return dp.models.service_rate_control(1, [2], 0, holding_cost=1, capacity=size)
+        >>> round(dp.solve(dp.models.widened(queue, 10), dp.Average()).objective, 4)
+        1.0
     """
     criterion, mdp = criterion or Average(), build(size)
     finding = "cannot be checked"
@@ -58,7 +76,7 @@ def widened(
             return mdp
         finding = f"still moves, from {previous:.7g} to {optimum:.7g},"
     raise ModelError(
-        f"The optimum {finding} at a bound of {size:,} ({len(mdp.states):,} states). Give "
+        f"The optimum {finding} at a truncation of {size:,} ({len(mdp.states):,} states). Give "
         f"{option}=, which then is part of the model."
     )
 
@@ -67,10 +85,10 @@ def _affordable(mdp: MDP) -> bool:
     return len(mdp.states) <= WIDEST and mdp.dynamics.pairs <= 40 * WIDEST
 
 
-def bounded_queues(
+def truncated_queues(
     build: Callable[[int], MDP], capacity: int | None, load: float, holding_cost: float
 ) -> MDP:
-    """The model with the user's capacity, or else with room enough not to matter.
+    """The model with the user's capacity, or else truncated where the optimum stops moving.
 
     `load` is the arrival rate over the most that the servers can handle.
     """

@@ -1,3 +1,5 @@
+import inspect
+from collections.abc import Sequence
 from itertools import permutations, product
 
 import numpy as np
@@ -16,7 +18,7 @@ def optimum(mdp, criterion=AVERAGE):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_default_inventory_bounds_do_not_bind(seed):
+def test_default_inventory_truncations_do_not_bind(seed):
     rng = np.random.default_rng(seed)
     demand = [poisson(3), {0: 0.8, 7: 0.2}, binom(6, 0.5)][seed % 3]
     given = {
@@ -78,7 +80,7 @@ def test_default_inventory_bounds_do_not_bind(seed):
         ),
     ],
 )
-def test_a_widened_bound_does_not_bind(model, given, room):
+def test_a_widened_truncation_does_not_bind(model, given, room):
     assert optimum(model(**given)) == pytest.approx(optimum(model(**given, **room)), rel=2e-6)
 
 
@@ -106,7 +108,7 @@ def test_a_steep_discount_may_make_it_best_never_to_order():
     assert optimum(mdp, dp.Discounted(0.89)) == pytest.approx(2 / 0.11**2, rel=1e-6)
 
 
-def test_a_users_bound_is_reported():
+def test_a_users_capacity_is_reported():
     costs = {"holding_cost": 1, "backorder_cost": 9, "fixed_cost": 64}
     solution = dp.solve(models.periodic_review(poisson(10), **costs, capacity=30), AVERAGE)
     assert solution.objective / 35.0216 == pytest.approx(1.045, abs=1e-3)
@@ -172,7 +174,7 @@ def test_single_machine_against_every_order(objective, with_setups):
 
     mdp = models.single_machine(
         times,
-        weights,
+        1 if objective in ("makespan", "squares") else weights,
         None if objective in ("makespan", "weighted_completion") else due,
         objective=(lambda job, end: weights[job] * end**2) if objective == "squares" else objective,
         precedence=[(3, 1)],
@@ -234,6 +236,16 @@ def test_a_maze_is_a_shortest_path():
     assert optimum(models.gridworld("SG", slip=0.5), TOTAL) == pytest.approx(-2)
 
 
+def test_signatures_show_the_types_that_callers_give():
+    given = inspect.signature(models.parallel_queues).parameters.values()
+    assert [p.annotation for p in given] == [
+        float,
+        Sequence[float],
+        float | Sequence[float],
+        int | None,
+    ]
+
+
 def test_forest_and_random_models():
     assert dp.solve(models.forest(), dp.Discounted(0.9)).value.tolist() == pytest.approx(
         [26.244, 29.484, 33.484]
@@ -270,6 +282,9 @@ def test_forest_and_random_models():
         (lambda: models.single_machine([1, 2]), "needs due_dates"),
         (lambda: models.single_machine([1, 2], 1, [1, 1], precedence=[(0, 1), (1, 0)]), "cycle"),
         (lambda: models.single_machine([1, 2], 1, [1, 1], precedence=[(1, 2)]), "jobs 0 to 1"),
+        (lambda: models.single_machine([1, 2], [1, 2], objective="makespan"), "not use weights"),
+        (lambda: models.single_machine([1, 2], 3, objective=lambda _, end: end), "not use weights"),
+        (lambda: models.stochastic_jobs([1, 2], [1, 2], objective="makespan"), "not use weights"),
         (lambda: models.stochastic_jobs([1] * 40), "above the limit"),
         (lambda: models.gridworld("S.\n."), "one length"),
         (lambda: models.gridworld("S.", rewards={"X": 1}), "no cell 'X'"),

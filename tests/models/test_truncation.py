@@ -1,4 +1,4 @@
-"""A default bound gives the right answer, or an error that names the parameter to raise."""
+"""A truncation gives the right answer, or an error that names the parameter to raise."""
 
 import pytest
 from scipy.stats import poisson
@@ -24,7 +24,7 @@ def shop():
         {"objective": "min lost"},
     ],
 )
-def test_a_service_level_names_the_bounds(shop, asked):
+def test_a_service_level_names_the_truncations(shop, asked):
     with pytest.raises(dp.DpoptError, match="capacity=26 and max_order=8"):
         dp.solve(shop, AVERAGE, **asked)
 
@@ -57,13 +57,13 @@ def test_a_rule_that_falls_behind_has_no_plausible_cost():
         dp.evaluate(mdp, AVERAGE, lambda stock: 90 - stock)
 
 
-def test_a_loaded_model_keeps_its_bounds(tmp_path):
+def test_a_loaded_model_keeps_its_truncations(tmp_path):
     dp.save(models.service_rate_control(*SERVER), tmp_path / "queue.dpopt")
     with pytest.raises(dp.ModelError, match=r"100% of its time.*capacity="):
         dp.solve(dp.load(tmp_path / "queue.dpopt"), AVERAGE, objective="min service_cost")
 
 
-def test_it_does_not_pay_to_lose_arrivals_at_a_default_bound():
+def test_it_does_not_pay_to_lose_arrivals_at_a_truncation():
     mdp = models.priority_queue([0.6, 0.15], [2, 0.35], [1, 2])
     slow = (1 / 0.35 + (0.6 / 2**2 + 0.15 / 0.35**2) / (0.7 - 0.15 / 0.35)) / 0.7  # Cobham's time
     assert dp.solve(mdp, AVERAGE).objective == pytest.approx(0.3 / 0.7 + 0.3 * slow, rel=1e-6)
