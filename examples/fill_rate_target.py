@@ -31,4 +31,4 @@ ours = dp.evaluate(priced, dp.Average(), solution.policy)
 assert np.isclose(ours.objective, dp.solve(priced, dp.Average()).objective)
 assert np.isclose(solution.metrics["fill_rate"], 0.95)
 assert plain.metrics["fill_rate"] >= 0.95
-assert solution.metrics["at_capacity"] < 1e-9, "the bound on stock does not shape the answer"
+assert solution.metrics["at_capacity"] < 1e-9, "the capacity does not shape the answer"

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Lesson 3: from value iteration to policy iteration
 #
-# Modified policy iteration follows each greedy policy for m sweeps. With m = 1 it is value
-# iteration, and with m = ∞ it is policy iteration. A sweep of one policy is much cheaper than a
-# sweep over all actions.
+# Modified policy iteration follows each backup with m - 1 evaluation sweeps of its greedy policy.
+# With m = 1 it is value iteration, and with m = ∞ it is policy iteration. An evaluation sweep reads
+# one action in each state, so it is much cheaper than a backup.
 
 # %%
 import matplotlib.pyplot as plt
@@ -43,8 +43,8 @@ print(table.set_index(["discount", "m"]).unstack(sort=False))
 
 # %% [markdown]
 # Value iteration's own error shrinks like γᵏ. The classical stopping rule waits for that, so it
-# needs ten times the sweeps for each further 9. By default dpopt stops on the span of the change
-# in a sweep, which shrinks as fast as the chain forgets its start, whatever γ is. Policy iteration
+# needs ten times the backups for each further 9. By default dpopt stops on the span of the change
+# in a backup, which shrinks as fast as the chain mixes, whatever γ is. Policy iteration
 # hardly notices γ at all.
 
 # %%
@@ -54,7 +54,7 @@ classical = {
     ).iterations
     for discount in (0.9, 0.99, 0.999)
 }
-print("sweeps under the classical rule:", classical)
+print("backups under the classical rule:", classical)
 assert classical[0.999] > 9 * classical[0.99] > 81 * classical[0.9]
 assert run(0.999, 1).iterations < classical[0.999] / 5
 assert run(0.999, "∞").iterations <= 10

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Lesson 4: prioritized sweeping
 #
-# On this 20x20 grid only the goal pays. A synchronous sweep backs up every cell, though at first
-# nearly all of them have nothing to learn. Prioritized sweeping always backs up the cell that is
-# furthest from its backup, and so works outwards from the goal.
+# On this 20x20 grid only the goal pays. Value iteration updates every cell in each backup, though
+# at first nearly all of them do not change. Prioritized sweeping always updates the cell with the
+# largest Bellman residual, and so works outwards from the goal.
 
 # %%
 import matplotlib.pyplot as plt
@@ -16,20 +16,20 @@ mdp = dp.models.gridworld("\n".join(rows), step_reward=0, rewards={"G": 1}, slip
 criterion = dp.Discounted(0.98)
 
 # %% [markdown]
-# For both methods an iteration is as many backups as there are cells. Prioritized sweeping also
-# pays for its queue, and for one synchronous backup per iteration that measures the error.
+# For both methods an iteration is as many updates as there are cells. Prioritized sweeping also
+# pays for its queue, and for one full backup per iteration that measures the error.
 
 # %%
 synchronous, prioritized = (
     dp.solve(mdp, criterion, method, tol=1e-4, history=True)
     for method in ("value_iteration", "prioritized_sweeping")
 )
-print(f"{synchronous.iterations} synchronous sweeps, or {prioritized.iterations} prioritized ones")
+print(f"{synchronous.iterations} synchronous iterations, or {prioritized.iterations} prioritized")
 assert abs(synchronous.value - prioritized.value).max() < 2e-4
 assert synchronous.iterations > 2 * prioritized.iterations
 
 # %% [markdown]
-# After the same number of backups, the synchronous sweeps have barely left the goal.
+# After the same number of updates, value iteration has barely left the goal.
 
 # %%
 _, axes = plt.subplots(1, 2, figsize=(10, 4.2), layout="constrained")
@@ -38,7 +38,7 @@ for ax, run in zip(axes, (synchronous, prioritized), strict=True):
     third = run.history[2]
     dp.plots.gridworld(third, ax).set_title(f"{run.method}, iteration 3", loc="left")
     informed.append((third.value > 0).sum())
-print("cells that have heard of the goal:", *informed)
+print("cells with a positive value:", *informed)
 assert informed[1] > 10 * informed[0]
 
 dp.plots.convergence([synchronous, prioritized])

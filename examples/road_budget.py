@@ -5,11 +5,13 @@ the agency and the road's users pay together, and `spend` is the agency's part. 
 a probability is a share of the network, so a budget limits the expected spend per kilometre.
 """
 
+from pathlib import Path
+
 import numpy as np
 
 import dpopt as dp
 
-road = dp.read("models/road_maintenance.csv")
+road = dp.read(Path(__file__).resolve().parent.parent / "models" / "road_maintenance.csv")
 today = {"very_good": 0.2, "good": 0.25, "fair": 0.25, "poor": 0.2, "failed": 0.1}
 # Without a cost for handing over a worn road, the last years would neglect it.
 plan = dp.FiniteHorizon(

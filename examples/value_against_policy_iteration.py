@@ -17,8 +17,8 @@ LAYOUT = """
 mdp, criterion = dp.models.gridworld(LAYOUT), dp.Discounted(0.99)
 
 # %% [markdown]
-# Value iteration looks one step further ahead with each sweep, so news of the goal spreads by one
-# cell a sweep. The far corner is six steps away.
+# Value iteration looks one step further ahead with each backup, so the goal's value spreads by one
+# cell a backup. The far corner is six steps away.
 
 # %%
 by_values = dp.solve(mdp, criterion, "value_iteration", history=True)
@@ -31,12 +31,12 @@ assert abs(by_values.history.values[0, 0][6] - far_corner) < 1e-9
 # %% [markdown]
 # Policy iteration finds the exact value of a policy, and then acts greedily on it. Its first policy
 # walks into a wall for ever, which is worth -100. With no chance in the moves it is no quicker:
-# the good news still has to travel.
+# each improvement still reaches only the next cells.
 
 # %%
 by_policies = dp.solve(mdp, criterion, "policy_iteration", history=True)
 dp.plots.snapshots(by_policies)
-print(f"{by_values.iterations} sweeps, or {by_policies.iterations} policies")
+print(f"{by_values.iterations} backups, or {by_policies.iterations} policies")
 assert abs(by_policies.value - by_values.value).max() < 1e-9
 
 # %% [markdown]
@@ -49,7 +49,7 @@ runs = [
     dp.solve(slippery, criterion, method, history=True)
     for method in ("value_iteration", "policy_iteration")
 ]
-print(f"on ice: {runs[0].iterations} sweeps, or {runs[1].iterations} policies")
+print(f"on ice: {runs[0].iterations} backups, or {runs[1].iterations} policies")
 assert runs[0].iterations > 5 * runs[1].iterations
 
 dp.plots.convergence(runs)

@@ -1,4 +1,4 @@
-"""The code in the docs runs, and so does every example."""
+"""The code in the docs runs, and so does every example, from an empty folder."""
 
 import re
 import runpy
@@ -18,9 +18,8 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
-def _scratch_checkout(tmp_path, monkeypatch):
+def _empty_folder(tmp_path, monkeypatch):
     matplotlib.use("Agg")
-    shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
     yield
     plt.close("all")
@@ -29,8 +28,9 @@ def _scratch_checkout(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_page(page):
+def test_page(page, tmp_path):
     """A page's Python blocks share one namespace; its `dpopt` commands must exit with 0."""
+    shutil.copytree(ROOT / "models", tmp_path / "models")
     namespace = {"__name__": "page"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
@@ -43,6 +43,7 @@ def test_page(page):
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
-def test_example(script):
+def test_example(script, tmp_path):
     assert "assert " in script.read_text("utf-8"), "an example checks its own result"
     runpy.run_path(str(script), run_name="__main__")
+    assert list(tmp_path.iterdir()) == [], "an example leaves no file behind"
