@@ -1,12 +1,16 @@
-"""The default method. It looks only at the model's structure and at its own progress.
+"""The default method, which picks among the others by the model's structure and its own progress.
 
-1. Without cycles, one backward pass is enough.
-2. A small model goes straight to policy iteration, and a deterministic one with a goal starts with
+Equation and assumptions: those of either problem. Stopping rule: the driver's. The choices here
+affect only speed.
+
+1. Without cycles, it is backward induction.
+2. A small model goes straight to policy iteration. A deterministic one with goal states starts with
    prioritized sweeping.
-3. Otherwise it sweeps each greedy policy, while sweeps shrink the span or keep changing the policy.
-   If the first are slow and there is a goal, it starts again from a value that slopes up to it.
-4. When they do neither, policy iteration takes over. Under discounting its evaluations are rough
-   until the policy settles. For the average criterion they are first discounted, less and less.
+3. Otherwise it is modified policy iteration, for as long as evaluation sweeps shrink the residual's
+   span or the policy keeps changing. If the first sweeps are slow and there are goal states, it
+   starts again from a value that rises towards them.
+4. Then policy iteration takes over. Under discounting its evaluations are rough until the policy
+   settles. For average reward they are first discounted, less and less.
 """
 
 from collections.abc import Generator, Iterator
@@ -27,12 +31,13 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
 
-ROUNDS, LONGEST_HORIZON = 500, 1e11
+ROUNDS = 500  # of modified policy iteration, at most
+LONGEST_HORIZON = 1e11  # 1/(1-γ), beyond which a discounted system is as hard as the exact one
 SEARCHES = 8  # iterations of prioritized sweeping
-WINDOW = 8  # sweeps over which the span's fall is measured
-STRIDE = 4  # sweeps by diagonals that cost as much as a plain one, and count as one
-PATIENCE = 400  # sweeps are slow if they would need more than this, and more than they have had
-RESTLESS = 0.01  # while this share of states changes action, no policy deserves a linear solve
+WINDOW = 8  # evaluation sweeps over which the span's fall is measured
+STRIDE = 4  # evaluation sweeps by diagonals that cost as much as a plain one, and count as one
+PATIENCE = 400  # evaluation sweeps are slow if more than this many are still needed
+RESTLESS = 0.01  # while this share of states changes action, a linear solve would be wasted
 
 
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
@@ -52,6 +57,7 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
 
 
 def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step, None, Floats]:
+    """Modified policy iteration, until over a quarter of its rounds have been slow."""
     model, value, wasted = problem.model, starting_value(problem, settings), 0
     sweeper, fresh = Sweeper(model, problem.damping), True
     few = model.states <= FEW_STATES  # solves are then cheap beside the overhead of a sweep
@@ -62,6 +68,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         yield Step(value, backup.policy, backup, provisional=True)
         # The fewer states changed their action, the longer this policy is likely to last.
         changed, fresh = max(sweeper.start(backup), fresh), False
+        # `needed` is the span at which the run could stop, and `goal` is this round's.
         needed = 0.5 * (settings.tol or RELATIVE * backup.largest) / problem.horizon(backup)
         goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol))
         restless = changed >= RESTLESS
@@ -77,7 +84,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
 
 
 def _sweep(sweeper: Sweeper, span: float, goal: float, restless: bool) -> tuple[float, float]:
-    """Sweep until the span is below the goal or falls slowly. Returns it and its rate."""
+    """Evaluation sweeps, until the span is below `goal` or stalls. Returns it and its rate."""
     stride = STRIDE if sweeper.bands else 1
     for window in range(2 if restless else 100):
         before = span
@@ -94,8 +101,8 @@ def _lengthen_the_horizon(
 ) -> Generator[Step, None, Floats]:
     """Approach the average criterion through ever less discounted corrections.
 
-    Discounting only the correction keeps each system tame, and leaves the fixed point alone. The
-    horizon grows quickly only while the span falls or the policy stays.
+    Discounting only the correction keeps each system well conditioned, and leaves the fixed point
+    alone. The horizon grows quickly only while the span falls or the policy stays.
     """
     horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
     start, spread = value, np.ptp(problem.model.reward)

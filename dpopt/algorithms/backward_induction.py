@@ -1,6 +1,9 @@
-"""Backward induction: back up each state once, after all its successors.
+"""Backward induction: v(s) = max(r + γPv), once for each state, after all its successors.
 
-There is nothing to converge, so the only error is rounding, which adds up along the longest path.
+Assumptions. The only cycles are self-loops, which are solved in closed form; or the horizon is
+finite, and each period's value is the backup of the next one's.
+
+Stopping rule. One pass. The only error is rounding, which adds up along the longest path.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,8 +14,10 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Settings
 from dpopt.algorithms.equations.problem import Answer, Problem, Step
 from dpopt.algorithms.equations.total_reward import TotalRewardProblem
+from dpopt.algorithms.kernels.backups import back_up_states
 from dpopt.algorithms.kernels.base import Floats, ModelArrays
-from dpopt.algorithms.kernels.sweeps import back_up_states
+
+CLOSED_FORM = 4  # a backup with a self-loop solved rounds at most this many times a plain one
 
 
 def backward_pass(problem: TotalRewardProblem, last: Floats | None = None) -> Answer:
@@ -22,7 +27,7 @@ def backward_pass(problem: TotalRewardProblem, last: Floats | None = None) -> An
     value = np.zeros(model.states) if last is None else last.copy()
     policy = np.empty(model.states, np.int32)
     back_up_states(model, order, True, value, value, policy)
-    return Answer(value, policy, 4 * (longest + 1) * problem.rounding(_largest(value)))
+    return Answer(value, policy, CLOSED_FORM * (longest + 1) * problem.rounding(_largest(value)))
 
 
 def _largest(value: Floats) -> float:
@@ -30,6 +35,7 @@ def _largest(value: Floats) -> float:
 
 
 def backward_induction(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """`backward_pass` as a method, with one final step."""
     assert isinstance(problem, TotalRewardProblem)
     value, policy, bound, _ = backward_pass(problem)
     yield Step(value, policy, dyn.backup(problem.model, value), final=True, error_bound=bound)
@@ -46,9 +52,9 @@ def by_periods(stage: Callable[[int], ModelArrays], periods: int, last: Floats) 
         else:
             problem.backups.length = periods
         backup = problem.backups(value[period + 1], value[period], policy[period])
-        largest = (
-            backup.largest if backup.largest < np.inf else _largest(value[period : period + 2])
-        )
+        largest = backup.largest
+        if not largest < np.inf:  # some state has no open action
+            largest = _largest(value[period : period + 2])
         error = model.discount * error + problem.rounding(largest)
         bound = max(bound, error)
     return Answer(value, policy, bound)

@@ -46,12 +46,13 @@ class Budget:
         return max(0.0, self.seconds - self.spent)
 
     def ended(self, iterations: int = 0) -> Stop | None:
+        """Why the run must end after this many iterations, if it must."""
         if iterations >= self.iterations:
             return Stop(f"reached its limit of {self.iterations:,} iterations")
         return None if self.left else Stop(f"reached its time limit of {self.seconds:g} s")
 
     def show(self, iterations: int, name: str, distance: float) -> None:
-        """By default only in a terminal or a notebook."""
+        """Advance the progress bar, which by default appears only in a terminal or a notebook."""
         if self.progress is False or self.spent < QUIET_SECONDS:
             return
         if self._bar is None:

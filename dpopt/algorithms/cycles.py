@@ -1,4 +1,9 @@
-"""Graph analysis for total reward: which cycles pay, which are free, which states are doomed."""
+"""Graph analysis for undiscounted total reward: where it is infinite, and where cycling is free.
+
+An end component *pays* if a policy has a positive gain in it, and is *free* if the best gain is 0.
+A state is worth +inf if it can reach one that pays, and -inf if every policy risks staying for ever
+at a negative gain. With `must_stop`, only policies that stop with probability 1 count.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +23,8 @@ from dpopt.errors import ConvergenceError, ModelError
 
 @dataclass
 class Cycles:
+    """The result of `analyse`."""
+
     infinite: Floats  # each state's value if that is +inf or -inf, else 0
     policy: Ints  # what to do in those states
     usable: Mask  # the pairs that lead from finite states only to finite states
@@ -27,7 +34,7 @@ class Cycles:
 
 
 def analyse(graph: Graph, must_stop: bool, name: Callable[[int], str] = str) -> Cycles:
-    """Raises ModelError where the total is not defined."""
+    """Classify the states. Raises ModelError, naming a state by `name`, if it has no total."""
     model, owner = graph.model, graph.owner
     terminal, everything = dyn.terminals(model), np.ones(model.pairs, bool)
     policy, infinite = dyn.only_policy(model), np.zeros(model.states)
@@ -40,12 +47,12 @@ def analyse(graph: Graph, must_stop: bool, name: Callable[[int], str] = str) -> 
         safe, allowed = graph.surely_reaching(terminal | paying | (component >= 0))
     infinite[~safe] = -np.inf
     if paying.any():
-        rich = graph.distances(paying, allowed) >= 0
-        infinite[rich] = np.inf
-        policy = np.where(rich & ~paying, graph.approach(paying, allowed), policy)
-        if not must_stop and (gambles := (graph.distances(paying, everything) >= 0) & ~rich).any():
+        plus = graph.distances(paying, allowed) >= 0
+        infinite[plus] = np.inf
+        policy = np.where(plus & ~paying, graph.approach(paying, allowed), policy)
+        if not must_stop and (risky := (graph.distances(paying, everything) >= 0) & ~plus).any():
             raise ModelError(
-                f"No total exists from state {name(int(gambles.argmax()))}: it can reach "
+                f"No total exists from state {name(int(risky.argmax()))}: it can reach "
                 f"a cycle that gains without end, at {name(int(paying.argmax()))}, only at "
                 "the risk of losing without end. Use dp.Average(), a discount, or "
                 "dp.Total(must_stop=True)."
@@ -53,8 +60,8 @@ def analyse(graph: Graph, must_stop: bool, name: Callable[[int], str] = str) -> 
     finite = infinite == 0
     component, inside = np.where(finite, component, -1), inside & finite[owner]
     component[component >= 0] = np.unique(component[component >= 0], return_inverse=True)[1]
-    if not must_stop and len(swinging := np.flatnonzero(inside & (model.reward != 0))):
-        _refuse_cycle(np.flatnonzero(component == component[owner[swinging[0]]]), name)
+    if not must_stop and len(oscillating := np.flatnonzero(inside & (model.reward != 0))):
+        _refuse_cycle(np.flatnonzero(component == component[owner[oscillating[0]]]), name)
     potential = np.where((component >= 0) & must_stop, potential, 0.0)  # else they pay nothing
     return Cycles(infinite, policy, allowed & finite[owner], component, inside, potential)
 
@@ -71,7 +78,7 @@ def _refuse_cycle(members: Ints, name: Callable[[int], str]) -> NoReturn:
 def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Floats]:
     """States in end components that gain without end, and pairs that may lie on a free cycle.
 
-    Writes a way of gaining into `policy`. Also returns the potential that levels the free cycles.
+    Writes pairs that gain into `policy`. Also returns `Cycles.potential`.
     """
     model, owner, reward = graph.model, graph.owner, graph.model.reward
     paying, potential = np.zeros(model.states, bool), np.zeros(model.states)
@@ -82,12 +89,12 @@ def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Fl
     def components_of(pairs: Mask) -> Mask:
         return np.isin(component, component[owner[pairs]])
 
-    # A cycle with no loss on it needs no arithmetic.
+    # With a positive reward and no negative one, the graph alone shows that a component pays.
     gaining = inside & (reward > 0)
-    harmless = graph.end_components(inside & (reward >= 0))[1] if gaining.any() else inside
-    if (earning := harmless & gaining).any():
+    lossless = graph.end_components(inside & (reward >= 0))[1] if gaining.any() else inside
+    if (earning := lossless & gaining).any():
         paying, sources = components_of(earning), graph.having(earning)
-        for usable in (inside, harmless):
+        for usable in (inside, lossless):
             towards = graph.approach(sources, usable)
             policy[towards >= 0] = towards[towards >= 0]
         policy[owner[earning]] = np.flatnonzero(earning)
@@ -97,7 +104,7 @@ def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Fl
         pairs = np.flatnonzero(inside & mixed[owner])
         image, count = merge_components(np.full(model.states, -1), mixed)
         part, _ = dyn.rearrange(model, pairs, image[owner[pairs]], reward[pairs], image, count)
-        sign, best, bias, tight = _weigh(dyn.with_rests(part)[0])
+        sign, best, bias, tight = _gain_signs(dyn.with_rests(part)[0])
         paying |= mixed & (sign > 0)[image]
         policy[mixed & paying] = pairs[best[image[mixed & paying]]]
         # A pair that pays nothing is not free for that alone: it may close a cycle that loses.
@@ -107,7 +114,7 @@ def _classify(graph: Graph, allowed: Mask, policy: Ints) -> tuple[Mask, Mask, Fl
     return paying, free, potential
 
 
-def _weigh(part: ModelArrays) -> tuple[Floats, Ints, Floats, Mask]:
+def _gain_signs(part: ModelArrays) -> tuple[Floats, Ints, Floats, Mask]:
     """The sign of each best gain, its policy and bias, and the pairs that keep a gain of zero."""
     policy = next(
         s for s in policy_iteration(AverageRewardProblem(part), Settings()) if s.final

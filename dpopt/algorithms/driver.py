@@ -1,4 +1,15 @@
-"""The one loop around every method: the stopping test, the limits and the progress bar."""
+"""The one loop around every method: the stopping tests, the budget and the progress bar.
+
+A method yields steps and never judges them. A run succeeds only with an answer whose error bound
+the problem has proved and accepted, by the first of these that applies:
+
+1. `quick_answer`, at every step. It needs only the extremes of the residual.
+2. `should_stop`, at geometrically spaced steps and at a final one. It may solve linear systems.
+3. `certify`, once the budget is spent, if its error bound is at most the `tol` given.
+
+Otherwise it fails, with its best answer and a valid error bound: the budget is spent, or
+`should_stop` has found that only rounding is left.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,6 +24,9 @@ from dpopt.algorithms.equations.problem import Answer, Problem, Step
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.errors import ConvergenceError
 
+TEST_SPACING = 1.05  # `should_stop` runs O(log n) times in n steps, and at most 5% too late
+PROOF_SPACING = 1.2  # a longer wait after it has paid for a proof that fell short
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -21,11 +35,11 @@ class Settings:
     tol: float | None = None
     max_iterations: int = MAX_ITERATIONS
     time_limit: float = np.inf
-    span: bool = True
-    m: int = 20
-    order: Ints | None = None
+    span: bool = True  # whether to stop on the residual's span, or else on its norm
+    m: int = 20  # modified policy iteration applies each policy this often
+    order: Ints | None = None  # of the states, for Gauss-Seidel
     evaluation: LinearSolver = "auto"
-    value: Floats | None = None
+    value: Floats | None = None  # this, or else `policy`, is the warm start
     policy: Ints | None = None
     progress: bool | None = None
 
@@ -47,18 +61,18 @@ class Report(NamedTuple):
 
 
 def drive(problem: Problem, method: Method, settings: Settings) -> Iterator[Report]:
-    """Report on each step until one is provably accurate or a limit is reached."""
-    next_examination = 1.0
+    """Report on each step until one is provably accurate or the run has to fail."""
+    next_test = 1.0
     with Budget(settings.time_limit, settings.max_iterations, settings.progress) as budget:
         for iteration, step in enumerate(method(problem, settings), 1):
             if not np.isfinite(step.backup.largest):
                 raise NumericalError
             answer = problem.quick_answer(step, settings.tol, settings.span)
             failure = budget.ended(iteration)
-            if answer is None and (step.final or failure or iteration >= next_examination):
-                next_examination = 1.05 * iteration
+            if answer is None and (step.final or failure or iteration >= next_test):
+                next_test = TEST_SPACING * iteration
                 if verdict := problem.should_stop(step, settings.tol):
-                    next_examination = 1.2 * iteration  # proofs are dear, so space them out
+                    next_test = PROOF_SPACING * iteration
                     if verdict.accurate:
                         answer = verdict.answer
                     elif verdict.hopeless and not step.provisional:

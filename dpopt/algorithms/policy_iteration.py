@@ -1,8 +1,11 @@
-"""Howard's policy iteration: solve the policy's equations, then act greedily on the solution.
+"""Howard's policy iteration: solve v = r + γPv for the policy, then act greedily on v.
 
-An action changes only for one that is better by more than rounding, so ties cannot make it cycle.
-Without discounting it starts from a policy that stops; for the average criterion it is the
-multichain algorithm. It ends when the policy stays, or sooner if the bound is already met.
+For average reward it solves g = Pg and g + h = r + Ph, and is the multichain algorithm.
+
+Assumptions. Those of either problem. An undiscounted total starts from a policy that stops.
+
+Stopping rule. The driver's; the step is final once an exactly evaluated policy repeats. An action
+changes only for one that is better by more than rounding, so ties cannot make it cycle.
 """
 
 from collections.abc import Iterator
@@ -13,11 +16,12 @@ from dpopt.algorithms.driver import Settings
 from dpopt.algorithms.equations.problem import Problem, Step
 
 CLOSE = 1e-7  # how far the residual is cut, on a large discounted model, until the policy stays
-ROUGH_POLICIES = 200  # only exact evaluation is sure to end
+ROUGHEST, FINEST = 0.03, 1e-4  # the range of that cut in a rough evaluation
+ROUGH_POLICIES = 200  # after this many it evaluates exactly, since only that is sure to end
 
 
 def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) -> Iterator[Step]:
-    """With `rough`, a policy that is still changing is evaluated only as well as it deserves.
+    """With `rough`, the more states have changed their action, the rougher the next evaluation.
 
     That ends once the policy settles, or the errors mislead it into a cycle. It needs discounting.
     """
@@ -29,7 +33,7 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
     large = (
         model.states > FEW_STATES and model.one_minus_discount > 0 and settings.evaluation == "auto"
     )
-    policy, reduction = problem.complete(policy), 0.03 if rough else CLOSE * large
+    policy, reduction = problem.complete(policy), ROUGHEST if rough else CLOSE * large
     seen: set[int] = set()
     while True:
         seen.add(hash(policy.tobytes()))
@@ -45,5 +49,5 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
             if (repeated and (changed or reduction < 1e-3)) or len(seen) > ROUGH_POLICIES:
                 reduction, seen = 0.0, set()
             elif rough:
-                reduction = min(max(10 * changed, 1e-4), 0.03)
+                reduction = min(max(10 * changed, FINEST), ROUGHEST)
         policy = better

@@ -1,13 +1,17 @@
-"""Prioritized sweeping: always back up the state whose successors have changed most.
+"""Prioritized sweeping: v(s) <- max(r + γPv) at the state whose successors have changed most.
 
-A change of Δ adds γ·p·Δ to the priority of each state that moves there with chance p (Moore and
-Atkeson). On a large model the queue holds groups of neighbouring states, as it would otherwise cost
-ten times more than the backups (Wingate and Seppi). After each iteration a synchronous backup
-measures the error and resets the priorities to the residuals.
+Assumptions. Those of the total-reward problem.
 
-Where there are goals it starts from a pessimistic value, so that news spreads outward from them. A
-priority then halves with each step away from them: what is near should settle before it is passed
-on. That handicap fades as the run goes on.
+Stopping rule. The driver's, on a synchronous backup after each iteration. That backup also resets
+the priorities to the residuals.
+
+A change of Δ adds γ·p·Δ to the priority of each state that moves there with probability p (Moore
+and Atkeson). On a large model the queue holds groups of neighbouring states, as it would otherwise
+cost ten times more than the backups (Wingate and Seppi).
+
+With goal states it starts from a lower bound on the value, so that changes spread outward from
+them. A priority is halved for each step from the goal states, so that near states converge before
+far ones use them. That handicap fades as the run goes on.
 """
 
 from collections.abc import Iterator
@@ -28,6 +32,7 @@ HALF_LIFE = 100  # updates per state after which the handicap is halved
 
 
 def prioritized_sweeping(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """Each step is one update per state on average, or GROUPED_PASSES if states are grouped."""
     model, value = problem.model, starting_value(problem, settings)
     ordered, order, steps = model, np.arange(model.states), np.zeros(model.states)
     if settings.cold and (goals := problem.goals):

@@ -1,7 +1,7 @@
 """From a model's arrays to a Bellman equation with one solution, and back.
 
 Without discounting, graph analysis sets aside the states of infinite value and merges each free end
-component into one state. In what is left, every policy that never stops loses without end.
+component into one state. In what is left, every policy that never stops is worth -inf.
 """
 
 from collections.abc import Callable
@@ -19,11 +19,12 @@ from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 
 @dataclass
 class Reduction:
-    """An array problem, and the way to it and back. As it stands, the problem is the model."""
+    """An array problem, and the way to it and back. This base class is the identity."""
 
     problem: Problem
 
     def lift(self, answer: Answer) -> Answer:
+        """The model's answer, from the problem's."""
         return answer
 
     def value(self, value: Floats) -> Floats:
@@ -35,15 +36,18 @@ class Reduction:
         return choice
 
     def order(self, states: Ints) -> Ints:
+        """The problem's state for each of these states of the model."""
         return states
 
 
 @dataclass
 class _Merged(Reduction):
+    """States of infinite value are dropped, and each free end component is one state."""
+
     graph: Graph
     cycles: Cycles
     image: Ints  # the problem's state for each of the model's
-    origin: Ints  # the model's pair behind each of the problem's; -1 to circle for ever
+    origin: Ints  # the model's pair behind each of the problem's; -1 to stay in a component
 
     def lift(self, answer: Answer) -> Answer:
         cycles, graph = self.cycles, self.graph
@@ -51,7 +55,7 @@ class _Merged(Reduction):
         taken = self.origin[answer.policy[answer.policy >= 0]]
         taken = taken[taken >= 0]
         policy = np.where(cycles.infinite != 0, cycles.policy, np.int32(-1))
-        if cycles.inside.any():  # walk to the member that leaves, or else circle
+        if cycles.inside.any():  # head for the member that leaves the component, if one does
             leaving = np.isin(np.arange(len(value)), graph.owner[taken])
             policy[graph.owner[cycles.inside]] = np.flatnonzero(cycles.inside)
             towards = graph.approach(leaving, cycles.inside)

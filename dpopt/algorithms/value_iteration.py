@@ -1,8 +1,10 @@
-"""Value iteration, v <- Tv = max(r + γPv), and its relatives.
+"""Value iteration, v <- Tv = max(r + γPv), with its modified and Gauss-Seidel forms.
 
-They converge from any start. By default they stop when the span of Tv - v bounds the error; the
-classical rule stops when ‖Tv - v‖ < tol·(1-γ)/(2γ). For the average criterion the sweeps are damped
-and the values are kept relative.
+Assumptions. Those of either problem, from any start. For average reward it is relative value
+iteration with the aperiodicity transformation. Gauss-Seidel is for total reward only.
+
+Stopping rule. The driver's, which by default uses the span of Tv - v. With `span=False` it is the
+classical ‖Tv - v‖ <= tol·(1-γ)/(2γ).
 """
 
 from collections.abc import Iterator
@@ -13,10 +15,11 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Settings, starting_value
 from dpopt.algorithms.equations.problem import Problem, Step
 from dpopt.algorithms.equations.sweeper import Sweeper
-from dpopt.algorithms.kernels.sweeps import back_up_states
+from dpopt.algorithms.kernels.backups import back_up_states
 
 
 def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """One backup per step."""
     value = starting_value(problem, settings)
     while True:
         backup = problem.backup(value)
@@ -25,7 +28,7 @@ def value_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
 
 
 def modified_policy_iteration(problem: Problem, settings: Settings) -> Iterator[Step]:
-    """Apply each greedy policy m times. A policy that repeats is no reason to stop."""
+    """A backup, then m - 1 evaluation sweeps. A policy that repeats is no reason to stop."""
     value, sweeper = starting_value(problem, settings), Sweeper(problem.model, problem.damping)
     while True:
         backup = problem.backup(value)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dpopt.algorithms.kernels import chains, residuals, sweeps
+from dpopt.algorithms.kernels import backups, chains, residuals
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, threaded
 from dpopt.algorithms.kernels.rows import renumber
 
-SAMPLE = 100  # pairs that are looked at to choose a way of working
+SAMPLE = 100  # pairs that are looked at to choose between storage formats
 _NONE = np.empty(0)
 
 
@@ -31,7 +31,7 @@ class Backup(NamedTuple):
 def from_matrix(
     offsets: Ints, rows: sp.sparray, reward: Floats, row_of_pair: Ints | None = None
 ) -> ModelArrays:
-    """Undiscounted dynamics that take over `rows`, which has a row per pair unless told."""
+    """An undiscounted model that takes over `rows`, which has a row per pair unless told."""
     rows = sp.csr_array(rows)
     rows.sum_duplicates()
     rows.eliminate_zeros()
@@ -40,6 +40,11 @@ def from_matrix(
     indices = (offsets, row_of_pair, rows.indptr, rows.indices)
     offsets, row_of_pair, indptr, columns = (np.ascontiguousarray(a, np.int32) for a in indices)
     return ModelArrays(offsets, row_of_pair, indptr, columns, rows.data.astype(float), reward)
+
+
+def discounted_like(new: ModelArrays, model: ModelArrays) -> ModelArrays:
+    """`new`, with the discount of `model`."""
+    return new._replace(discount=model.discount, one_minus_discount=model.one_minus_discount)
 
 
 def row_matrix(model: ModelArrays) -> sp.csr_array:
@@ -80,20 +85,21 @@ def is_deterministic(model: ModelArrays) -> bool:
 
 def of_policy(by_pair: Floats, policy: Ints) -> Floats:
     """Each state's entry under a policy; 0 where it has no pair."""
-    return (
-        np.where(policy >= 0, by_pair.take(policy), 0.0) if len(by_pair) else np.zeros(len(policy))
-    )
+    if not len(by_pair):
+        return np.zeros(len(policy))
+    return np.where(policy >= 0, by_pair.take(policy), 0.0)
 
 
 def sample_pairs(model: ModelArrays) -> tuple[Ints, Ints]:
-    """Pairs spread evenly over the model, and in step with no period of it; and their states."""
+    """Some pairs and their states, spaced by the golden ratio so as to follow no period."""
     pairs = (np.arange(SAMPLE) * 0.6180339887 % 1 * model.pairs).astype(np.int32)
     return pairs, model.offsets.searchsorted(pairs, "right") - 1
 
 
 def expected_by_row(model: ModelArrays, value: Floats, out: Floats = _NONE) -> Floats:
+    """Pv, for each distinct row."""
     out = out if len(out) else np.empty(model.rows)
-    threaded(sweeps.expect_rows, model.indptr, len(model.data), *model[2:5], value, out)
+    threaded(backups.expect_rows, model.indptr, len(model.data), *model[2:5], value, out)
     return out
 
 
@@ -111,23 +117,24 @@ def back_up(
     if len(expected) or model.rows < model.pairs:
         expected = expected_by_row(model, value, expected)
     work = 2 * model.pairs if len(expected) else len(model.data)
-    threaded(sweeps.maximise, model.offsets, work, model, value, expected, out, policy)
+    threaded(backups.maximise, model.offsets, work, model, value, expected, out, policy)
 
 
 def backup_of(value: Floats, backed_up: Floats, policy: Ints) -> Backup:
-    low, high, size = sweeps.extremes(backed_up, value)
+    """A finished backup, with its residual's extremes."""
+    low, high, size = backups.extremes(backed_up, value)
     return Backup(value, backed_up, policy, low, high, size + max(-low, high))
 
 
 def best_pairs(model: ModelArrays, score: Floats) -> Ints:
     """Each state's first pair of highest score; -1 where none scores above -inf."""
     policy = np.empty(model.states, np.int32)
-    threaded(sweeps.first_best, model.offsets, model.pairs // 2, model.offsets, score, policy)
+    threaded(backups.first_best, model.offsets, model.pairs // 2, model.offsets, score, policy)
     return policy
 
 
 def advantages(model: ModelArrays, value: Floats) -> tuple[Floats, Floats]:
-    """Each pair's r + γPv - v, and a bound on its rounding error."""
+    """Each pair's r + γPv - v, and the most that rounding can have changed it."""
     centred, gap, noise = np.empty((model.rows, 3)), np.empty(model.pairs), np.empty(model.pairs)
     threaded(residuals.centre_rows, model.indptr, len(model.data), model, value, centred)
     threaded(residuals.advantages, model.offsets, model.pairs, model, value, centred, gap, noise)
@@ -142,7 +149,7 @@ def rounding_by_state(model: ModelArrays, backup: Backup) -> Floats:
 
 
 def improved(model: ModelArrays, backup: Backup, current: Ints) -> Ints:
-    """The sweep's greedy policy, except that the current pair stays on a tie."""
+    """The backup's greedy policy, except that the current pair stays on a tie."""
     greedy = backup.policy.copy()
     residuals.keep_on_ties(model, backup.value, np.abs(backup.value), current, greedy)
     return greedy
@@ -159,17 +166,14 @@ def chosen_rows(model: ModelArrays, pairs: Ints, precision: type) -> ModelArrays
     chains.measure_chain(model, pairs, starts)
     each, size = np.arange(len(starts), dtype=np.int32), int(starts[-1])
     weights: Floats = np.empty(size, precision)
-    arrays = each, each[:-1], starts, np.empty(size, np.int32), weights, _NONE
-    chain, cramped = (
-        ModelArrays(*arrays, model.discount, model.one_minus_discount),
-        np.empty(len(pairs), bool),
-    )
+    chain = ModelArrays(each, each[:-1], starts, np.empty(size, np.int32), weights, _NONE)
+    chain, cramped = discounted_like(chain, model), np.empty(len(pairs), bool)
     threaded(chains.fill_chain, starts, 2 * size, model, pairs, each, chain, cramped)
     return chain
 
 
 def reordered(model: ModelArrays, order: Ints) -> ModelArrays:
-    """A copy in which state `order[i]` is state i, for sweeps only: its columns are not sorted."""
+    """A copy in which state `order[i]` is state i, for backups only: its columns are not sorted."""
     counts, offsets = np.diff(model.offsets)[order], np.zeros_like(model.offsets)
     np.cumsum(counts, out=offsets[1:])
     pairs = np.arange(model.pairs) + (model.offsets[order] - offsets[:-1]).repeat(counts)
@@ -196,7 +200,7 @@ def mix(model: ModelArrays, weights: Floats) -> ModelArrays:
     reward = np.bincount(owners(model), weights * model.reward, model.states)[acting]
     offsets = offsets_of(np.flatnonzero(acting), model.states)
     mixed = from_matrix(offsets, blend @ row_matrix(model), reward.astype(float))
-    return mixed._replace(discount=model.discount, one_minus_discount=model.one_minus_discount)
+    return discounted_like(mixed, model)
 
 
 def only_policy(model: ModelArrays) -> Ints:
@@ -221,7 +225,7 @@ def rearrange(
     used[wanted] = True
     row_of_pair = (np.cumsum(used) - 1)[wanted]
     new = from_matrix(offsets_of(owner, states), rows.tocsr()[used], reward[order], row_of_pair)
-    return new._replace(discount=model.discount, one_minus_discount=model.one_minus_discount), order
+    return discounted_like(new, model), order
 
 
 def with_rests(model: ModelArrays) -> tuple[ModelArrays, Ints]:
@@ -236,7 +240,4 @@ def with_rests(model: ModelArrays) -> tuple[ModelArrays, Ints]:
         np.insert(model.reward, at, 0.0),
         np.insert(model.row_of_pair, at, model.rows + np.arange(len(resting))),
     )
-    origin = np.insert(np.arange(model.pairs), at, -1)
-    return rested._replace(
-        discount=model.discount, one_minus_discount=model.one_minus_discount
-    ), origin
+    return discounted_like(rested, model), np.insert(np.arange(model.pairs), at, -1)

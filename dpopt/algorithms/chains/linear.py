@@ -1,4 +1,10 @@
-"""Solving a chain's linear system (I - γP)x = b, directly or iteratively."""
+"""A chain's linear system (I - γP)x = b and its transpose, solved directly or iteratively.
+
+Assumptions. γ < 1; or each recurrent class is anchored, or is a single absorbing state.
+
+Stopping rule. `solve` cuts the residual by a given factor. `values` and `flows` refine its result
+until the correction is negligible. None proves an error bound: the stopping tests check the result.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -12,6 +18,7 @@ from scipy.sparse.linalg import splu
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains import multigrid
 from dpopt.algorithms.chains.multigrid import DENSE_STATES, Level
+from dpopt.algorithms.chains.structure import bandwidth
 from dpopt.algorithms.kernels import chains, residuals
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.algorithms.kernels.sparse import Matrix
@@ -23,6 +30,8 @@ DIRECT_STATES = 200  # up to here an LU is the quickest of all
 FEW_STATES = 3_000  # up to here it is still quicker than multigrid
 ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
 REFINEMENTS = 10
+ROUGH = 1e-5  # a solve is rough if it may leave more than this share of the residual
+MULTIGRID_WORK, MULTIGRID_WORK_ROUGH = 5_000, 300  # its cost per entry, in a band LU's operations
 
 
 class NumericalError(ConvergenceError):
@@ -61,24 +70,20 @@ class System:
         self.chain, self.how, self.anchor = chain, how, anchor
         self.size = size = chain.states
         large = how == "auto" and size > DIRECT_STATES
-        self._certain = (
-            large
-            and anchor is None
-            and chain.one_minus_discount > 0
-            and dyn.is_deterministic(chain)
-        )
-        self.direct = how != "iterative" and (self._certain or not large)
+        discounted = anchor is None and chain.one_minus_discount > 0
+        self._deterministic = large and discounted and dyn.is_deterministic(chain)
+        self.direct = how != "iterative" and (self._deterministic or not large)
         self._anchored = np.zeros(size, bool) if anchor is None else anchor >= 0
         indptr, pivots = np.empty(size + 1, np.int32), np.empty(size, np.int32)
         indices, data = np.empty(len(chain.data) + size, np.int32), np.empty(len(chain.data) + size)
-        chains.balance_rows(chain, self._anchored, indptr, pivots, indices, data)
+        chains.system_rows(chain, self._anchored, indptr, pivots, indices, data)
         self._matrix = Matrix(indptr, indices[: indptr[-1]], data[: indptr[-1]], pivots)
         self._levels: dict[bool, tuple[Matrix, Level]] = {}
 
     @cached_property
     def _factors(self) -> Callable[[Floats, bool], Floats]:
         """An LU without row swaps where it needs none, so that small values keep their digits."""
-        if self._certain:
+        if self._deterministic:
             return partial(_along_paths, self.chain)
         if self.size <= DENSE_STATES:
             dense = multigrid.as_dense(self._matrix)
@@ -108,14 +113,17 @@ class System:
 
         The more digits are wanted, the wider that band may be.
         """
-        indptr, indices, data, _ = self._matrix
-        reach = float((indices[indptr[1::37] - 1] - indices[indptr[:-1:37]]).mean())
-        return self.size <= FEW_STATES or self.size * reach**2 <= (
-            300 if reduction > 1e-5 else 5_000
-        ) * len(data)
+        if self.size <= FEW_STATES:
+            return True
+        width = bandwidth(multigrid.as_scipy(self._matrix), reorder=False, hubs=True)
+        work = MULTIGRID_WORK_ROUGH if reduction > ROUGH else MULTIGRID_WORK
+        return self.size * width**2 <= work * len(self._matrix.data)
 
     def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
-        matrix = near = multigrid.transposed(self._matrix) if transposed else self._matrix
+        """The matrix without its anchors, and a preconditioner."""
+        matrix = near = self._matrix
+        if transposed:
+            matrix = near = multigrid.from_scipy(multigrid.as_scipy(matrix).T)
         if self.anchor is not None:  # the preconditioner needs a regular M-matrix
             near = matrix._replace(data=matrix.data.copy())
             if relative:
@@ -125,7 +133,7 @@ class System:
         return matrix, Level(near)
 
     def _iterate(self, b: Floats, transposed: bool, reduction: float) -> Floats | None:
-        """None if it does not get there. With a single anchor it works modulo constants."""
+        """None if it does not converge. With a single anchor it works modulo constants."""
         relative = bool(self.anchor is not None and np.ptp(self.anchor) == 0 and not transposed)
         if transposed not in self._levels:
             self._levels[transposed] = self._level(transposed, relative)
@@ -135,9 +143,8 @@ class System:
             image = multigrid.multiply(matrix, x)
             return image if self.anchor is None else image + self._anchoring(x, transposed)
 
-        steps = ITERATIVE_STEPS[self.how] * (
-            self.how != "auto" or not self._easy_to_factor(reduction)
-        )
+        by_lu = self.how == "auto" and self._easy_to_factor(reduction)
+        steps = 0 if by_lu else ITERATIVE_STEPS[self.how]
         with np.errstate(all="ignore"):
             x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
             if relative:
@@ -174,9 +181,8 @@ class System:
         """Solve the transposed system, whose solution is never negative."""
         chain = self.chain
         stays = (self._matrix.indptr[1:] - self._matrix.indptr[:-1]) == 1
-        holding = (
-            stays & ~self._anchored & (chain.one_minus_discount == 0)
-        )  # such a state counts what enters it
+        # An absorbing state's entry counts what enters it, not the time spent there.
+        holding = stays & ~self._anchored & (chain.one_minus_discount == 0)
 
         def residual(flow: Floats) -> Floats:
             total = inflow - holding * flow - self._anchoring(flow, True)
@@ -187,7 +193,7 @@ class System:
         return np.maximum(self._refine(residual, np.zeros(self.size), True), 0.0)
 
     def _refine(self, residual: Callable[[Floats], Floats], x: Floats, transposed: bool) -> Floats:
-        """Iterative refinement: careful residuals make up for the digits that a solve loses."""
+        """Iterative refinement: accurate residuals make up for the digits that a solve loses."""
         # Discounting limits how much error a small residual can hide, which saves a last solve.
         previous, enough = np.inf, 1e-6 if self.chain.one_minus_discount > 1e-6 else 1e-15
         for _ in range(REFINEMENTS):

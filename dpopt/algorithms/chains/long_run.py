@@ -19,6 +19,8 @@ class Valuation(NamedTuple):
 
 
 class LongRun:
+    """A chain split into its recurrent classes, numbered in `label`; transient states have -1."""
+
     def __init__(self, chain: ModelArrays, how: LinearSolver = "auto") -> None:
         self.chain, self.how = chain, how
         self.label = recurrent_classes(chain)
@@ -35,7 +37,10 @@ class LongRun:
 
     @cached_property
     def _anchored(self) -> System:
-        """Each recurrent class, anchored at its best-paid state; a sole one covers all."""
+        """The system of all recurrent classes, each anchored at its state of largest reward.
+
+        With one class it includes the transient states, as they have the same gain.
+        """
         reward = self.chain.reward
         best = np.full(self.classes, -np.inf)
         np.maximum.at(best, self.label[self.recurrent], reward[self.recurrent])

@@ -1,7 +1,12 @@
-"""An iterative solver for a chain's matrix: conjugate residuals, preconditioned on demand.
+"""An iterative solver for Ax = b with A = I - γP: generalised conjugate residuals (GCR).
 
-ILU(0) alone solves chains that mix fast or run one way. A chain that diffuses slowly, as queues do,
-gets aggregation multigrid: groups of states are solved as one, level by level (a W-cycle).
+Assumptions. The preconditioner is built from a nonsingular M-matrix, which is A or close to it.
+
+Stopping rule. The residual's 2-norm has fallen by a given factor, or the steps are used up. The
+share that is left is returned, for the caller to judge.
+
+ILU(0) alone preconditions chains that mix fast or are nearly triangular. If it converges slowly, as
+on queues, it becomes the smoother of an aggregation multigrid W-cycle.
 """
 
 from collections import deque
@@ -13,9 +18,9 @@ import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs
 
 from dpopt.algorithms.kernels import sparse
+from dpopt.algorithms.kernels.backups import expect_rows
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.sparse import Matrix, add_multiple, dot
-from dpopt.algorithms.kernels.sweeps import expect_rows
 
 Operator = Callable[[Floats], Floats]
 
@@ -41,10 +46,11 @@ def as_dense(matrix: Matrix) -> Floats:
     return dense
 
 
-def transposed(matrix: Matrix) -> Matrix:
-    flipped = as_scipy(matrix).tocsc()
-    pivots = np.flatnonzero(flipped.indices == _row_numbers(flipped.indptr)).astype(np.int32)
-    return Matrix(flipped.indptr, flipped.indices, flipped.data, pivots)
+def from_scipy(matrix: sp.sparray) -> Matrix:
+    """Of a square matrix that stores its whole diagonal, and has sorted columns as CSR."""
+    rows = matrix.tocsr()
+    pivots = np.flatnonzero(rows.indices == _row_numbers(rows.indptr)).astype(np.int32)
+    return Matrix(rows.indptr, rows.indices, rows.data, pivots)
 
 
 def multiply(matrix: Matrix, x: Floats) -> Floats:
@@ -64,7 +70,8 @@ def conjugate_residuals(
 ) -> bool:
     """Update x and its residual in place until the residual's squared norm is at most `goal`.
 
-    Unless patient, give up as soon as the rate so far would take more than `steps`.
+    Returns whether it is. Unless `patient`, gives up once the rate so far would not get there
+    within `steps`.
     """
     kept: deque[tuple[Floats, Floats, float]] = deque(maxlen=DIRECTIONS)
     first = size = dot(residual, residual)
@@ -91,14 +98,14 @@ def conjugate_residuals(
 
 
 class Level:
-    """Approximate inverses of one nonsingular M-matrix."""
+    """One level of the multigrid: `smooth` and `cycle` are approximate inverses of its matrix."""
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.size = matrix, len(matrix.pivots)
         self._factors = matrix._replace(data=matrix.data.copy())
         widest = max(4, ELIMINATION_WORK // len(matrix.data))
         sparse.factor_incompletely(self._factors, widest, np.full(self.size, -1, np.int32))
-        self._needs_groups = False
+        self._needs_multigrid = False
 
     def solve(
         self, apply: Operator, b: Floats, reduction: float, steps: int, relative: bool
@@ -118,24 +125,26 @@ class Level:
 
         residual, x = centred(b.copy()), np.zeros(self.size)
         goal = reduction**2 * (first := dot(residual, residual))
-        if goal and (self._needs_groups or not run(self._smooth, PLAIN_STEPS, False)):
-            self._needs_groups = True
-            run(self._cycle, steps, True)
+        if goal and (self._needs_multigrid or not run(self.smooth, PLAIN_STEPS, False)):
+            self._needs_multigrid = True
+            run(self.cycle, steps, True)
         return x, (dot(residual, residual) / first) ** 0.5 if first else 0.0
 
-    def _smooth(self, b: Floats) -> Floats:
+    def smooth(self, b: Floats) -> Floats:
+        """Solve with the ILU(0) factors."""
         x = np.empty(self.size)
         sparse.apply_factors(self._factors, b, x)
         return x
 
-    def _then(self, x: Floats, b: Floats, correct: Operator) -> Floats:
+    def _corrected(self, x: Floats, b: Floats, correct: Operator) -> Floats:
         """Improve x, an approximate solution, by solving approximately for what it misses."""
         missed = multiply(self.matrix, x)
         x += correct(np.subtract(b, missed, out=missed))
         return x
 
     @cached_property
-    def _by_groups(self) -> Operator:
+    def _coarse_correction(self) -> Operator:
+        """The coarse correction, with one unknown per group. It is 0 if few states pair up."""
         matrix, group = self.matrix, np.arange(self.size)
         for _ in range(PAIRINGS):
             matrix, pairs = _halved(matrix)
@@ -151,18 +160,21 @@ class Level:
 
         def solve(b: Floats) -> Floats:
             b = np.bincount(group, b, count + 1)[:count]
-            x = dgetrs(lu, swaps, b)[0] if count <= DENSE_STATES else below._cycle(b)
+            x = dgetrs(lu, swaps, b)[0] if count <= DENSE_STATES else below.cycle(b)
             if count > DENSE_STATES and twice:
-                x = below._then(x, b, below._cycle)
+                x = below._corrected(x, b, below.cycle)
             return np.append(x, 0.0).take(group)
 
         return solve
 
-    def _cycle(self, b: Floats) -> Floats:
-        return self._then(self._then(self._smooth(b), b, self._by_groups), b, self._smooth)
+    def cycle(self, b: Floats) -> Floats:
+        """Smooth, correct on the coarser level, and smooth again."""
+        x = self._corrected(self.smooth(b), b, self._coarse_correction)
+        return self._corrected(x, b, self.smooth)
 
 
 def _halved(matrix: Matrix) -> tuple[Matrix, Ints]:
+    """The matrix summed over pairs of strongly linked states, and each state's group or -1."""
     size, entries = len(matrix.pivots), len(matrix.data)
     group = np.full(size, -1, np.int32)
     count = sparse.pair_up(matrix, group)

@@ -4,11 +4,14 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill_mckee
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels import graphs
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
+
+HUB = 10  # a column is a hub if this many times more rows use it than use the median column
+STRIDE = 37  # between sampled rows: a prime, so as not to fall in step with a grid
 
 
 def backward_order(model: ModelArrays) -> tuple[Ints, int] | None:
@@ -31,6 +34,33 @@ def reachable(chain: ModelArrays, start: Floats) -> Mask:
     """The states that the chain can get to from a start distribution."""
     steps = dijkstra(dyn.row_matrix(chain), indices=np.flatnonzero(start), min_only=True)
     return np.isfinite(steps)
+
+
+def bandwidth(matrix: sp.csr_array, *, reorder: bool = True, hubs: bool = False) -> float:
+    """The mean distance between a row's first and last columns. An LU costs about n·bandwidth².
+
+    It is of the order of 1 for a single queue, √n for a grid, and n for a random graph.
+
+    Args:
+        matrix: Of any shape. With `hubs`, no row may be empty.
+        reorder: Whether to order the columns by reverse Cuthill-McKee first. If not, rows are only
+            sampled, which costs next to nothing, and their columns must be sorted.
+        hubs: Whether to count the columns that very many rows use, such as the gain or the state
+            after a replacement. A factorisation can leave those to the end.
+    """
+    if not hubs:
+        uses = np.bincount(matrix.indices, minlength=matrix.shape[1])
+        matrix = matrix[:, (uses > 0) & (uses <= HUB * np.median(uses))]
+        matrix = matrix[np.diff(matrix.indptr) > 0]
+    starts, ends, columns = matrix.indptr[:-1], matrix.indptr[1:], matrix.indices
+    if not len(starts):
+        return 0.0
+    if not reorder:
+        return float((columns[ends[::STRIDE] - 1] - columns[starts[::STRIDE]]).mean())
+    first = columns[starts].repeat(ends - starts)
+    links = sp.csr_array((np.ones(len(columns)), (first, columns)), (matrix.shape[1],) * 2)
+    place = np.argsort(reverse_cuthill_mckee(links))[columns]
+    return float((np.maximum.reduceat(place, starts) - np.minimum.reduceat(place, starts)).mean())
 
 
 def _transposed(starts: Ints, columns: Ints, width: int) -> tuple[Ints, Ints]:
@@ -78,7 +108,7 @@ class Graph:
         return np.bincount(self.owner[pairs], minlength=self.model.states) > 0
 
     def distances(self, targets: Mask, usable: Mask) -> Ints:
-        """The fewest steps in which each state may, with luck, reach a target; -1 if it cannot."""
+        """Each state's shortest path to a target, in steps; -1 if it has none."""
         return self.search(targets, usable)[0]
 
     def search(self, targets: Mask, usable: Mask | None = None) -> tuple[Ints, Ints]:
@@ -101,7 +131,7 @@ class Graph:
         return dyn.best_pairs(self.model, np.where(nearer, -mean, -np.inf))
 
     def _avoiding(self, lost: Mask, usable: Mask, safe: Mask | None = None) -> Mask:
-        """The pairs that cannot lead to a lost state, or to an unsafe one left with no pair."""
+        """Drop pairs that risk a `lost` state, or one with no pair left that is not `safe`."""
         usable = usable & ~lost[self.owner]
         left = np.bincount(self.owner[usable], minlength=self.model.states)
         if safe is not None:
@@ -134,7 +164,7 @@ class Graph:
         """
         if usable is None:
             usable = np.ones(self.model.pairs, bool)
-        # Self-loops wait until the end: they would let a long chain lose only a state per round.
+        # Self-loops are added last. With them, each round would prune only one state of a chain.
         inside = usable & ~self.self_loops
         while True:
             label = self._strong_components(inside)

@@ -1,9 +1,20 @@
-"""g = max Pg, and g + h = max(r + Ph) over the pairs that attain the first maximum.
+"""The multichain optimality equations for the gain g and the bias h.
 
-For any h, with δ = r + Ph - h, no policy earns more in an end component than the largest δ there,
-and none earns less in a recurrent class than its own smallest δ. With one end component the gain
-therefore lies between min(Th - h) and max(Th - h). With several, each bound is the payoff of a
-stopping problem, which the certificate for transient problems solves.
+    g = max Pg,    and    g + h = max(r + Ph) over the pairs that attain the first maximum.
+
+Assumptions. Every state has a pair. The chains may be periodic, and have several recurrent classes.
+
+Error bounds. For any h, give each pair δ = r + Ph - h. A policy's gain is P*r = P*δ, since its
+limiting matrix has P*P = P*. So the gain is an average of δ over recurrent pairs, and:
+
+1. Every state's optimal gain lies in [min(Th - h), max(Th - h)] (Odoni's bounds). The interval
+   closes only if all states have the same optimal gain.
+2. No policy gains more in an end component than the largest δ there, and the greedy policy gains at
+   least the smallest δ in each of its recurrent classes. Take either as a payoff for stopping in
+   that set. The two total-reward problems that result enclose each state's optimal gain.
+
+Stopping rule. The error bound of the gain is at most `tol`, or without one RELATIVE·|g|;
+`should_stop` says where less is accepted. The bias has no error bound.
 """
 
 from contextlib import suppress
@@ -16,17 +27,36 @@ from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.chains.linear import LinearSolver, NumericalError, System
 from dpopt.algorithms.chains.long_run import LongRun, Valuation
 from dpopt.algorithms.chains.structure import merge_components
-from dpopt.algorithms.equations.certificate import corrected_advantages, error_bounds
-from dpopt.algorithms.equations.problem import RELATIVE, Answer, Problem, Step, Verdict
+from dpopt.algorithms.equations.certificate import certified_errors, corrected_advantages
+from dpopt.algorithms.equations.problem import (
+    CANCELLATION,
+    NOISE_FLOOR,
+    RELATIVE,
+    SLACK,
+    Answer,
+    Problem,
+    Step,
+    Verdict,
+)
 from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArrays
 
-TAME_HORIZON = 1e8
+SOLVED = 1e-5  # an evaluation whose residual is above this share of the largest reward has failed
+FALLBACK_HORIZON = 1e8  # 1/(1-γ) of the discounted one that replaces it, and keeps half the digits
+FALLBACK_REDUCTION = 1e-12  # of its residual; the horizon amplifies whatever is left
+NOISE_PAID = 2  # times its rounding is added to δ, so that the correction absorbs it with room over
+GAIN_ROUNDING = 32 * EPSILON  # the relative error allowed for in a gain from a refined solve
+
+# A gain near 0 has no relative accuracy, so its target is a share of the rewards. The bias would
+# not do as a scale, since it can be arbitrarily large.
+LEAST_REWARD_SHARE = RELATIVE / 100  # a gain of 1% of the least reward still gets RELATIVE
+MEDIAN_REWARD_SHARE = 1e-12  # within reach of rounding, even if the least reward is tiny
+LARGEST_REWARD_SHARE = 1e-9  # the most that is put down to cancellation in a large bias
 
 
 class AverageRewardProblem(Problem):
-    """Every state needs a pair; `dynamics.with_rests` gives terminal states one."""
+    """An average-reward problem. Use `dyn.with_rests` first if there are terminal states."""
 
-    damping = 0.1  # makes every chain aperiodic, and changes neither gain nor bias
+    damping = 0.1  # the aperiodicity transformation; it leaves the optimality equations alone
 
     def __init__(self, model: ModelArrays) -> None:
         super().__init__(model)
@@ -54,18 +84,18 @@ class AverageRewardProblem(Problem):
     def evaluate(
         self, policy: Ints, how: LinearSolver, guess: Floats | None = None, reduction: float = 0.0
     ) -> Valuation:
-        """Always in full, unless the policy keeps the chain from settling for 1e12 steps or more.
+        """The policy's gain and bias, always in full: `reduction` is for discounted problems.
 
-        Such a bias has no digits left to compare actions by. A long discounted value, with no
-        gain, then stands in for it, provided that it shows a way to improve the policy.
+        If the chain needs some 1e12 steps to mix, its bias has no digits left to compare actions
+        by. A discounted value, with no gain, is returned instead if it can improve the policy.
         """
         chain, exact = dyn.follow(self.model, policy), None
         with suppress(NumericalError):
             exact = LongRun(chain, how).evaluate(chain.reward, guess)
             missed = np.abs(dyn.advantages(chain, exact.value)[0] - exact.gain).max()
-            if missed <= 1e-5 * np.abs(chain.reward).max():
+            if missed <= SOLVED * np.abs(chain.reward).max():
                 return exact
-        value = self.correction(policy, chain.reward, TAME_HORIZON, 1e-12)
+        value = self.correction(policy, chain.reward, FALLBACK_HORIZON, FALLBACK_REDUCTION)
         better = dyn.improved(self.model, dyn.backup(self.model, value), policy)
         return exact if exact and np.array_equal(better, policy) else Valuation(value)
 
@@ -90,28 +120,28 @@ class AverageRewardProblem(Problem):
         model = model._replace(reward=np.where(keeping, model.reward, -np.inf))
         return dyn.improved(model, dyn.backup(model, valuation.value), policy)
 
-    def _bracket(self, step: Step) -> tuple[float, float]:
-        """A gain, and its distance from the far end of the range that holds all optimal gains."""
-        backup = step.backup
-        gain = (backup.low + backup.high) / 2 if step.gain is None else float(step.gain[0])
-        return gain, max(gain - backup.low, backup.high - gain) + self.rounding(backup.largest)
+    def _residual_bounds(self, backup: Backup, gain: Floats | float) -> Floats:
+        """Error bound 1: the distance from `gain` to the far end of Odoni's interval."""
+        return np.maximum(gain - backup.low, backup.high - gain) + self.rounding(backup.largest)
 
     def quick_answer(self, step: Step, tol: float | None, span: bool) -> Answer | None:
-        gain, bound = self._bracket(step)
+        """Accept one gain g for all states if error bound 1 is at most `tol`, or RELATIVE·|g|."""
+        backup = step.backup
+        gain = (backup.low + backup.high) / 2 if step.gain is None else float(step.gain[0])
+        bound = float(self._residual_bounds(backup, gain))
         if bound > (tol or RELATIVE * abs(gain)):
             return None
-        return Answer(step.backup.value, step.best_policy, bound, np.full(self.model.states, gain))
+        return Answer(backup.value, step.best_policy, bound, np.full(self.model.states, gain))
 
     def quick_bound(self, step: Step) -> Answer:
-        backup = step.backup
-        level = np.full(self.model.states, self._bracket(step)[0])
-        gain = level if step.gain is None else step.gain
-        bound = max(gain.max() - backup.low, backup.high - gain.min()) + self.rounding(
-            backup.largest
-        )
-        return Answer(step.value, step.policy, float(bound), gain)
+        """Error bound 1, of the step's gain or else of the interval's midpoint."""
+        middle = np.full(self.model.states, (step.backup.low + step.backup.high) / 2)
+        gain = middle if step.gain is None else step.gain
+        bound = float(self._residual_bounds(step.backup, gain).max())
+        return Answer(step.value, step.policy, bound, gain)
 
     def _gain(self, step: Step) -> Floats:
+        """The step's gain, or an estimate from Th - h that discounts states with large rounding."""
         if step.gain is not None:
             return step.gain
         change = step.backup.backed_up - step.backup.value
@@ -120,15 +150,19 @@ class AverageRewardProblem(Problem):
         rounding = dyn.rounding_by_state(self.model, step.backup)
         return np.full_like(change, ((change - rounding).max() + (change + rounding).min()) / 2)
 
-    def _errors(self, step: Step) -> tuple[Answer, Floats]:
+    def error_bounds(self, step: Step) -> tuple[Answer, Floats]:
+        """In each state the smaller of error bounds 1 and 2.
+
+        As 2 holds for any h, it uses h plus the greedy policy's bias for the reward δ. That makes
+        δ level along the policy, so that a rarely visited state's residual hardly counts.
+        """
         model, backup, policy, gain = self.model, step.backup, step.best_policy, self._gain(step)
-        errors = np.maximum(gain - backup.low, backup.high - gain) + self.rounding(backup.largest)
-        chain = dyn.follow(model, policy)
+        errors, chain = self._residual_bounds(backup, gain), dyn.follow(model, policy)
         run, (own, noise) = LongRun(chain), dyn.advantages(chain, backup.value)
 
         def extreme(sign: int) -> Floats:
-            """δ at its worst. The correction takes up the noise of rarely visited states."""
-            correction = run.evaluate(own + 2 * sign * noise).value
+            """Each pair's δ at the corrected h, rounded up (+1) or down (-1)."""
+            correction = run.evaluate(own + NOISE_PAID * sign * noise).value
             gap, error = corrected_advantages(model, backup.value, correction)
             return gap + sign * error
 
@@ -139,47 +173,54 @@ class AverageRewardProblem(Problem):
             errors = np.minimum(errors, np.maximum(above, below))
         return Answer(backup.value, policy, float(errors.max()), gain), errors
 
-    def certify(self, step: Step) -> Answer:
-        return self._errors(step)[0]
+    def _settled(self, backup: Backup, tol: float | None) -> bool:
+        """Whether Th - h, which tends to the gain, has stopped changing since the last call.
+
+        With one gain, `quick_answer` will accept in time, unless the span is down to rounding.
+        """
+        change = backup.backed_up - backup.value
+        drift, self._previous_change = np.abs(change - self._previous_change).max(), change
+        rounding, tiny = NOISE_FLOOR * self.rounding(backup.largest), EPSILON * self.least_reward
+        if drift > max(tol or RELATIVE * backup.residual, rounding, tiny):
+            return False
+        return not (self.one_gain and backup.high - backup.low > rounding + tiny)
+
+    def _default_target(self, answer: Answer, step: Step) -> Floats:
+        """RELATIVE·|g| plus a floor for gains near 0; both are wider for a final step."""
+        paid, relative = np.abs(self.model.reward[answer.policy]), RELATIVE * np.abs(answer.worth)
+        floor = max(LEAST_REWARD_SHARE * self.least_reward, MEDIAN_REWARD_SHARE * np.median(paid))
+        if not step.final:
+            return relative + floor
+        cancelled = CANCELLATION * (step.backup.largest + paid.max())
+        return SLACK * relative + max(floor, min(cancelled, LARGEST_REWARD_SHARE * paid.max()))
 
     def should_stop(self, step: Step, tol: float | None) -> Verdict | None:
-        backup = step.backup
-        change, previous = backup.backed_up - backup.value, self._previous_change
-        self._previous_change = change
-        rounding = 4 * self.rounding(backup.largest)
-        if not step.final:
-            drift = np.abs(change - previous).max()
-            if drift > max(
-                tol or RELATIVE * backup.residual, rounding, EPSILON * self.least_reward
-            ):
-                return None
-            if self.one_gain and backup.high - backup.low > rounding + EPSILON * self.least_reward:
-                return None
-        answer, errors = self._errors(step)
-        # A gain near zero is measured against the rewards, since a bias may be arbitrarily large.
-        paid = np.abs(self.model.reward[answer.policy])
-        floor = max(RELATIVE / 100 * self.least_reward, 1e-12 * float(np.median(paid)))
-        if step.final:
-            floor = max(
-                floor, min(256 * EPSILON * (backup.largest + paid.max()), 1e-9 * paid.max())
-            )
-        allowed = tol or RELATIVE * np.abs(answer.worth) * (10 if step.final else 1) + floor
-        return Verdict(answer, bool((errors <= allowed).all()), step.final)
+        """Accept if each state's entry of `error_bounds` is at most `tol`, or its default target.
+
+        That costs linear solves, so it waits for a step that is settled or final. A final step
+        that fails is hopeless.
+        """
+        if not self._settled(step.backup, tol) and not step.final:
+            return None
+        answer, errors = self.error_bounds(step)
+        target = tol or self._default_target(answer, step)
+        return Verdict(answer, bool((errors <= target).all()), step.final)
 
 
 def gain_drift(model: ModelArrays, gain: Floats, rewards: Floats) -> tuple[Floats, Floats]:
     """Each pair's Pg - g, and how much of that may be rounding in gains made of these rewards."""
     drift, noise = dyn.advantages(model._replace(reward=np.zeros(model.pairs)), gain)
     size = np.abs(gain) + np.median(np.abs(rewards))
-    return drift, noise + 32 * EPSILON * dyn.expected_by_row(model, size)[model.row_of_pair]
+    return drift, noise + GAIN_ROUNDING * dyn.expected_by_row(model, size)[model.row_of_pair]
 
 
 def _distance(
     model: ModelArrays, component: Ints, inside: Mask, rate: Floats, gain: Floats, pick: np.ufunc
 ) -> Floats:
-    """How far `gain` is from the best expected payoff of settling in a component.
+    """A bound on |gain - w|, where w is the value of a stopping problem of error bound 2.
 
-    A component pays the `pick` (largest or smallest) of `rate` over the pairs inside it.
+    Each component becomes one state, which may stop for the `pick` (largest or smallest) of `rate`
+    over the pairs inside it. Nothing else pays.
     """
     owner, count = dyn.owners(model), int(component.max()) + 1
     payoff = np.empty(count)
@@ -199,5 +240,5 @@ def _distance(
     )
     value = np.zeros(states)
     value[image] = gain
-    errors = error_bounds(stopping, value, dyn.backup(stopping, value).policy)
+    errors = certified_errors(stopping, value, dyn.backup(stopping, value).policy)
     return np.abs(gain - value[image]) + errors[image]

@@ -1,4 +1,4 @@
-"""A series of Bellman backups, each as quick as the ones before it allow, and each exact.
+"""A series of backups. Each equals a plain one, to rounding, but may reuse earlier work.
 
 A model of a few diagonals is stored by them, once the series has proved long enough to pay for it.
 
@@ -14,9 +14,9 @@ import numpy as np
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.equations.bands import BandedModel, banded
+from dpopt.algorithms.kernels.backups import extremes
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
 from dpopt.algorithms.kernels.screening import maximise_screened
-from dpopt.algorithms.kernels.sweeps import extremes
 
 LONG_SERIES = 25  # backups; about as many repay storing a model by diagonals
 SCATTERED = 3  # how many times more a row costs when it is picked out than when read in turn
@@ -25,11 +25,14 @@ BATCH = 1024  # pairs that are screened at a time
 
 
 class BellmanOperator:
+    """Call it to back up `value` into `out`, with the greedy pairs in `policy`."""
+
     def __init__(self, model: ModelArrays, rounding: float) -> None:
         """`rounding` is the most that it can add to a backup, as a share of the largest value."""
         self.model, self.rounding = model, rounding
-        self.length = 0  # so far; a caller who knows that more will come may add them
+        self.length = 0  # backups so far, or in all if the caller knows that
         screens = len(model.data) >= LONG_ROW * model.rows and model.rows > SCATTERED * model.states
+        # No row's expectation is above its ceiling plus the rise.
         self._ceiling, self._rise = np.zeros(model.rows * screens), 0.0
         self._last: Backup | None = None
 

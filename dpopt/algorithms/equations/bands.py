@@ -5,17 +5,17 @@ from math import prod
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.backups import back_up_states
 from dpopt.algorithms.kernels.bands import BLOCK, Bands, BandTable, fill_bands, maximise_bands
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
-from dpopt.algorithms.kernels.sweeps import back_up_states
 
-MANY_STATES = 1_000  # up to here the arithmetic is no cost, and is done plainly
+MANY_STATES = 1_000  # up to here call overhead outweighs the arithmetic, so rows will do
 MOST_BANDS = 32
 MOST_WEIGHTS = 50_000_000  # in a table, since it is a second copy of the model
 
 
 def common_shifts(model: ModelArrays) -> Ints:
-    """Differences between next state and state that make up most rows; none if no few do."""
+    """The few diagonals (next state - state) that hold most rows; empty if there are none."""
     if model.states <= MANY_STATES or not model.pairs:
         return np.empty(0, int)
     pairs, states = dyn.sample_pairs(model)

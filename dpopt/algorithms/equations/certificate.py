@@ -1,12 +1,20 @@
-"""A proof of how far a vector is from the optimal value, with or without discounting.
+"""The certificate: each state's error bound for any vector, with or without discounting.
 
-Let u be the vector, corrected by one linear solve, and δ = r + γPu - u. If e >= 0 satisfies
+Assumptions. Those of `total_reward`, a vector that is 0 at terminal states, and a policy that stops
+if γ = 1.
+
+Add to the vector the policy's value for its residual, and call the sum u. Give each pair
+δ = r + γPu - u, which is now near 0 along the policy. Suppose that e satisfies
 
     e >= δ + γPe      for every pair, and
-    e >= |δ| + γPe    for the pairs of a policy that stops,
+    e >= |δ| + γPe    for the policy's pairs.
 
-then u + e is above every policy's value and u - e is below that policy's, so |u - v*| <= e.
-Policy iteration finds e; the inequalities are then checked with rounding counted against them.
+The first says that T(u + e) <= u + e, so u + e >= v*, as T is monotone and its iterates tend to v*.
+The second says that a step of the policy does not lower u - e, so u - e is at most the policy's
+value, which is at most v*. Hence |u - v*| <= e, and the vector is off by at most |vector - u| + e.
+
+Policy iteration searches for e. The inequalities are then checked with rounding counted against
+them, so no linear solve has to be trusted. If the search fails, the error bound is infinite.
 """
 
 from contextlib import suppress
@@ -20,10 +28,18 @@ from dpopt.algorithms.chains.linear import NumericalError, System
 from dpopt.algorithms.chains.structure import Graph, merge_components, recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 
-ROUNDS = 100
+# These steer the search for e. A poor choice can lose a proof, but cannot make a false one.
+ROUNDS = 100  # of policy iteration, which from a nearly optimal policy needs only a few
+MARGIN = 0.25  # e is solved for rewards larger by this share, so that it passes despite its error
+LEAST_MARGIN = 1e-7  # of the largest reward, added to all: above the error of an iterative solve
+NOISE_MARGIN = 8  # times its rounding, for a pair that failed the check
+USEFUL = 1e-7  # of the largest value: about the widest default target
+GROWTH = 1e4  # an e above that is given up once it has grown by this factor, as ties can make it
+TIES = (1e-12, 1e-10, 1e-8)  # relative differences that count as equal values, tried in turn
 
 
 def never_stopping(chain: ModelArrays, policy: Ints) -> bool:
+    """Whether the policy's chain is undiscounted, and has a recurrent state that acts."""
     return chain.one_minus_discount == 0 and bool(
         (policy[recurrent_classes(chain) >= 0] >= 0).any()
     )
@@ -32,40 +48,45 @@ def never_stopping(chain: ModelArrays, policy: Ints) -> bool:
 def corrected_advantages(
     model: ModelArrays, value: Floats, correction: Floats
 ) -> tuple[Floats, Floats]:
-    """`advantages` at value + correction, without rounding that sum."""
+    """Each pair's δ and its rounding error at value + correction, without rounding that sum."""
     gap, noise = dyn.advantages(model, value)
     gap, more_noise = dyn.advantages(model._replace(reward=gap), correction)
     return gap, noise + more_noise
 
 
-def error_bounds(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
-    """A bound on |value - v*| in each state; infinite if this policy gives no proof."""
+def certified_errors(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
+    """A bound on |value - v*| in each state; infinite if this policy gives no proof.
+
+    If no e is found, v* is enclosed by the policy's value and the optimum of a relaxation.
+    """
     with suppress(NumericalError):
-        return _distance(model, value, policy)
+        return _prove(model, value, policy)
     chain = dyn.follow(model, policy)
     if not model.one_minus_discount and not never_stopping(chain, policy):
-        for closeness in (1e-12, 1e-10, 1e-8):
+        for closeness in TIES:
             with suppress(NumericalError):
-                below = _distance(chain, value, np.where(policy < 0, policy, chain.row_of_pair))
-                return np.maximum(below, _relaxed(model, value, policy, closeness) - value)
+                below = _prove(chain, value, np.where(policy < 0, policy, chain.row_of_pair))
+                return np.maximum(below, _relaxed_optimum(model, value, policy, closeness) - value)
     return np.full(model.states, np.inf)
 
 
-def _distance(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
+def _prove(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
+    """|value - u| + e. Raises NumericalError if there is no proof."""
     system = _system(model, policy)
     correction = system.solve(dyn.of_policy(dyn.advantages(model, value)[0], policy))
     gap, noise = corrected_advantages(model, value, correction)
     chosen = policy[policy >= 0]
     gap[chosen] = np.abs(gap[chosen])
-    useful = 1e-7 * np.abs(value).max()
-    return np.abs(correction) + _cover(model._replace(reward=gap + noise), policy, system, useful)
+    residuals, useful = model._replace(reward=gap + noise), USEFUL * np.abs(value).max()
+    return np.abs(correction) + _supersolution(residuals, policy, system, useful)
 
 
-def _relaxed(model: ModelArrays, value: Floats, policy: Ints, closeness: float) -> Floats:
-    """An upper bound on v*, for when ties allow a policy too slow for any e to cover.
+def _relaxed_optimum(model: ModelArrays, value: Floats, policy: Ints, closeness: float) -> Floats:
+    """An upper bound on v*, for when tied actions let a policy take very long to stop.
 
-    Neighbours of nearly equal value become one state. Moving among them is then free, which can
-    only help, and there is no dawdling left to pay for.
+    e grows with that time. So states of nearly equal value that a free pair links are merged.
+    This is a relaxation, as a policy may then use the pairs of any of them, and it removes the
+    slow moves.
     """
     owner, moves = dyn.owners(model), dyn.pair_matrix(model).tocoo()
     here, there = owner[moves.row], moves.col
@@ -77,7 +98,7 @@ def _relaxed(model: ModelArrays, value: Floats, policy: Ints, closeness: float) 
         raise NumericalError
 
     def merge(image: Ints, count: int) -> tuple[ModelArrays, Ints]:
-        """Also returns the pair behind each of the merged model's."""
+        """The merged model and its pairs' origins. Pairs that stay inside must not pay."""
         leaves = np.bincount(moves.row, image[here] != image[there], model.pairs) > 0
         if (model.reward[~leaves] > 0).any():
             raise NumericalError
@@ -100,7 +121,7 @@ def _relaxed(model: ModelArrays, value: Floats, policy: Ints, closeness: float) 
         route, before = dyn.improved(merged, dyn.backup(merged, top), route), route
         if np.array_equal(route, before):
             break
-    return (top + _distance(merged, top, route))[image]
+    return (top + _prove(merged, top, route))[image]
 
 
 def _system(model: ModelArrays, policy: Ints) -> System:
@@ -110,22 +131,25 @@ def _system(model: ModelArrays, policy: Ints) -> System:
     return System(chain)
 
 
-def _cover(model: ModelArrays, policy: Ints, system: System, useful: float) -> Floats:
-    """A vector e with e >= r + γPe for every pair: the model's own value, overpaid."""
+def _supersolution(model: ModelArrays, policy: Ints, system: System, useful: float) -> Floats:
+    """An e with r + γPe - e + rounding <= 0 for every pair. Raises NumericalError if none is found.
+
+    It is policy iteration for the reward r + margin, stopped as soon as that check passes.
+    """
     needed = model.reward
-    margin = np.maximum(needed, 0.0) / 4 + 1e-7 * needed.max(initial=0.0)
-    cover, gap = np.zeros(model.states), needed
+    margin = MARGIN * np.maximum(needed, 0.0) + LEAST_MARGIN * needed.max(initial=0.0)
+    e, gap = np.zeros(model.states), needed
     for done in range(ROUNDS):
-        cover += system.solve(dyn.of_policy(gap + margin, policy))
-        cover[policy < 0] = 0.0
-        useful = useful if done else max(useful, 1e4 * cover.max())
-        if cover.max() > useful:
+        e += system.solve(dyn.of_policy(gap + margin, policy))
+        e[policy < 0] = 0.0
+        useful = useful if done else max(useful, GROWTH * e.max())
+        if e.max() > useful:
             break
-        gap, noise = dyn.advantages(model, cover)
+        gap, noise = dyn.advantages(model, e)
         excess = gap + noise
         if (excess <= 0).all():
-            return cover
-        margin = np.where(excess > 0, np.maximum(margin, 8 * noise), margin)
+            return e
+        margin = np.where(excess > 0, np.maximum(margin, NOISE_MARGIN * noise), margin)
         best = dyn.best_pairs(model, excess)
         switch = (dyn.of_policy(excess, best) > 0) & (best != policy)
         if switch.any():

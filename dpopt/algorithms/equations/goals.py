@@ -1,4 +1,4 @@
-"""Where a model's good news starts, and how far it has to travel."""
+"""Absorbing goal states, and each state's distance to them; used to order backups."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -6,9 +6,9 @@ from scipy.sparse.csgraph import dijkstra
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import Graph
+from dpopt.algorithms.kernels.backups import first_best
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.algorithms.kernels.graphs import mark_absorbing
-from dpopt.algorithms.kernels.sweeps import first_best
 
 DETOUR = 2.0  # a cautious guess at the steps taken for each step of the shortest route
 
@@ -18,9 +18,9 @@ class GoalStates:
 
     def __init__(self, graph: Graph, absorbing: Mask, best: Floats) -> None:
         self.graph, self.absorbing = graph, absorbing
-        self._leak = graph.model.one_minus_discount or 1 / graph.model.states
+        self._stopping_rate = graph.model.one_minus_discount or 1 / graph.model.states
         floor = min(best.min(), 0.0)
-        self.floor = np.where(absorbing, best, floor) / self._leak  # as low as each could be
+        self.floor = np.where(absorbing, best, floor) / self._stopping_rate  # a pessimistic value
         self.states = absorbing & (best > floor)
         if not self.states.any():
             self.states = best > floor
@@ -28,15 +28,15 @@ class GoalStates:
     def _search(self) -> tuple[Ints, Ints]:
         """Each state's steps to a goal, or -1, and the states that have some, nearest first.
 
-        Steps follow each pair's likeliest move as far as that leads: news travels against the flow.
+        Paths use only each pair's likeliest transition, and any other where that finds none.
         """
         model, entry = self.graph.model, np.empty(self.graph.model.rows, np.int32)
         first_best(model.indptr, model.data, entry, 0, model.rows)
         each = np.arange(model.rows + 1, dtype=np.int32)
         likely = model._replace(indptr=each, indices=model.indices[entry])
         steps, order = Graph(likely).search(self.states)
-        if (lucky := steps < 0).any():
-            further, rest = self.graph.search(~lucky)
+        if (unreached := steps < 0).any():
+            further, rest = self.graph.search(~unreached)
             order = np.concatenate([order, rest[len(order) :]])
             steps = np.where(further > 0, further + steps.max(), steps)
         return steps, order
@@ -44,7 +44,7 @@ class GoalStates:
     def outward(self) -> tuple[Ints, Ints]:
         """The states, nearest to a goal first, and the steps from each; last those with no route.
 
-        Where moves are certain and their costs differ, nearness is the cheapest route's cost.
+        If transitions are deterministic and costs differ, nearness is the cheapest route's cost.
         """
         model, (distance, order) = self.graph.model, self._search()
         steps = np.append(distance[order], np.full(model.states - len(order), distance.max()))
@@ -60,7 +60,7 @@ class GoalStates:
     def slope(self) -> Floats:
         """A pessimistic value that rises towards the goals, so that greedy actions head there."""
         steps, height = self._search()[0], np.ptp(self.floor)
-        rise = height * np.exp(-DETOUR * self._leak * np.maximum(steps, 0))
+        rise = height * np.exp(-DETOUR * self._stopping_rate * np.maximum(steps, 0))
         return self.floor + np.where(self.absorbing | (steps < 0), 0.0, rise)
 
 

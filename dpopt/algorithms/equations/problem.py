@@ -1,4 +1,8 @@
-"""What a method may ask of a problem, and what it hands back."""
+"""The interface between a Bellman equation and the methods that solve it.
+
+Throughout, T is the Bellman operator, δ = Tv - v is the residual of a vector v, and ‖·‖ is the
+largest absolute entry. A backup is one application of T.
+"""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -13,22 +17,26 @@ from dpopt.algorithms.chains.long_run import Valuation
 from dpopt.algorithms.chains.structure import Graph
 from dpopt.algorithms.equations.backups import BellmanOperator
 from dpopt.algorithms.equations.goals import GoalStates
-from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, ModelArrays
+from dpopt.algorithms.kernels.base import EPSILON, EXTRA_OPERATIONS, Floats, Ints, ModelArrays
 
-RELATIVE = 1e-8  # the accuracy of each value when no tolerance is given
+# These decide when to stop. None of them enters an error bound, which is proved regardless.
+RELATIVE = 1e-8  # the default accuracy of each value: about half the digits of a double
+SLACK = 10  # multiplies it at the last resort, since an error bound overstates the error
+NOISE_FLOOR = 4  # a residual within this many times one backup's rounding may never fall further
+CANCELLATION = 256 * EPSILON  # the error left where terms cancel, as a share of those terms
 
 
 class Step(NamedTuple):
-    """One iterate of a method, with the backup that shows how good it is."""
+    """One iterate of a method, with the backup whose residual bounds its error."""
 
     value: Floats
     policy: Ints
     backup: Backup
     gain: Floats | None = None
     final: bool = False  # the method can get no further
-    provisional: bool = False  # a final step will follow, and may get past rounding
-    shiftable: bool = True  # the answer may be the value moved to the middle of its bounds
-    error_bound: float = np.inf  # on the error of `value`, if the method knows one itself
+    provisional: bool = False  # a stall here is no failure, since exact evaluation will follow
+    shiftable: bool = True  # whether the answer may be the midpoint of MacQueen's bounds
+    error_bound: float = np.inf  # of `value`, if the method knows one itself
 
     @property
     def best_policy(self) -> Ints:
@@ -36,7 +44,7 @@ class Step(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A value (or bias and gain), a policy, and a bound on the error of the value (or gain)."""
+    """A value (or bias and gain), a policy, and the error bound of the value (or gain)."""
 
     value: Floats
     policy: Ints
@@ -45,11 +53,13 @@ class Answer(NamedTuple):
 
     @property
     def worth(self) -> Floats:
-        """What the bound is about."""
+        """What the error bound refers to: the gain if there is one, else the value."""
         return self.value if self.gain is None else self.gain
 
 
 class Verdict(NamedTuple):
+    """The outcome of `should_stop`. The answer's error bound holds even if it is too large."""
+
     answer: Answer
     accurate: bool
     hopeless: bool = False  # only rounding is left, so more iterations cannot help
@@ -58,7 +68,7 @@ class Verdict(NamedTuple):
 class Problem(ABC):
     """A Bellman equation, with the means to evaluate policies and to bound errors."""
 
-    damping = 0.0  # the share of the old value that a sweep keeps
+    damping = 0.0  # the share of the old value that an iteration keeps
 
     def __init__(self, model: ModelArrays) -> None:
         self.model = model
@@ -69,11 +79,13 @@ class Problem(ABC):
 
     @cached_property
     def _terms(self) -> int:
-        indptr = self.model.indptr
-        return int((indptr[1:] - indptr[:-1]).max(initial=0)) + 4
+        return int(np.diff(self.model.indptr).max(initial=0)) + EXTRA_OPERATIONS
 
     def rounding(self, largest: float) -> float:
-        """The most that rounding can add to a backup of values up to this size."""
+        """The largest rounding error in a backup of values up to this size.
+
+        A row of n probabilities adds to 1, so its dot product is off by at most n·ε·largest.
+        """
         return self._terms * EPSILON * largest
 
     @cached_property
@@ -92,16 +104,16 @@ class Problem(ABC):
         return BellmanOperator(self.model, self.rounding(1.0))
 
     def horizon(self, backup: Backup) -> float:
-        """Roughly how many times the error exceeds the residual."""
+        """An estimate of error / residual, such as 1/(1-γ). No error bound uses it."""
         return 1.0
 
     @cached_property
     def goals(self) -> GoalStates | None:
-        """The states from which good news spreads outward, if there are any."""
+        """The goal states, if there are any; used to order backups and to pick a start."""
         return None
 
     def next_value(self, backup: Backup) -> Floats:
-        """Where value iteration goes from here."""
+        """The next iterate of value iteration."""
         return backup.backed_up
 
     def complete(self, policy: Ints) -> Ints:
@@ -120,16 +132,20 @@ class Problem(ABC):
 
     @abstractmethod
     def quick_answer(self, step: Step, tol: float | None, span: bool) -> Answer | None:
-        """The answer, if a bound that costs next to nothing already shows it accurate."""
+        """The first stopping test: the answer, if the residual's extremes prove it accurate."""
 
     @abstractmethod
     def quick_bound(self, step: Step) -> Answer:
-        """The step as it stands, with the bound that costs next to nothing; it may be infinite."""
+        """The step unchanged, with the error bound from those extremes; it may be infinite."""
 
     @abstractmethod
+    def error_bounds(self, step: Step) -> tuple[Answer, Floats]:
+        """The step's best answer and each state's error bound, at the price of linear solves."""
+
     def certify(self, step: Step) -> Answer:
-        """The step's best answer with the tightest bound, at the price of some linear solves."""
+        """That answer, whose error bound is the largest of any state's."""
+        return self.error_bounds(step)[0]
 
     @abstractmethod
     def should_stop(self, step: Step, tol: float | None) -> Verdict | None:
-        """Look state by state; None if the step is plainly not accurate yet."""
+        """The second stopping test, state by state; None if it is too early to try a proof."""

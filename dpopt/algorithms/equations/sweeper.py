@@ -1,4 +1,4 @@
-"""Applying a greedy policy again and again, after its backup.
+"""Evaluation sweeps: the steps v <- r + γPv of one greedy policy, after its backup.
 
 The sweeps work on the correction to the value, x <- δ + γPx with δ = Tv - v. It needs few digits,
 since the next backup measures whatever is still wrong, so a large discounted model's is kept in
@@ -10,19 +10,21 @@ import numpy as np
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.equations.bands import MANY_STATES, aligned, common_shifts, empty_bands
+from dpopt.algorithms.kernels.backups import extremes
 from dpopt.algorithms.kernels.bands import advance_bands, fill_bands
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
 from dpopt.algorithms.kernels.chains import fill_chain
 from dpopt.algorithms.kernels.corrections import add_gain, advance_rows, scale_gap
-from dpopt.algorithms.kernels.sweeps import extremes
 
-FORGETFUL = 1e-6  # with a smaller 1 - γ, errors linger, and make dawdling look like a gain
+LEAST_DECAY = 1e-6  # with a smaller 1 - γ, single precision's errors decay too slowly
 
 
 class Sweeper:
+    """Call `start` with a backup, `sweep` any number of times, and `added_to` for the result."""
+
     def __init__(self, model: ModelArrays, damping: float) -> None:
         self.model, states, shifts = model, model.states, common_shifts(model)
-        single = states > MANY_STATES and model.one_minus_discount >= FORGETFUL
+        single = states > MANY_STATES and model.one_minus_discount >= LEAST_DECAY
         self._precision = precision = np.float32 if single else np.float64
         self._keep, self._carry = damping, (1 - damping) * model.discount
         self._policy = np.full(states, -2, np.int32)
@@ -32,17 +34,17 @@ class Sweeper:
         self._gap, self._x, self._spare = (aligned(precision, states) for _ in range(3))
         self._scale = self._level = self._drift = 0.0
 
-    def start(self, sweep: Backup) -> float:
+    def start(self, backup: Backup) -> float:
         """Take up this backup's policy. Returns the share of states whose action has changed."""
-        stale = np.flatnonzero(sweep.policy != self._policy).astype(np.int32)
-        self._policy = sweep.policy
+        stale = np.flatnonzero(backup.policy != self._policy).astype(np.int32)
+        self._policy = backup.policy
         self._follow(stale)
-        # What all states gain alike is carried apart, or it would take up the digits.
-        level = min(max(sweep.low, 0.0), sweep.high)
-        self._scale = max(sweep.high - level, level - sweep.low, 1e-300)
+        # The constant part of δ is summed apart, in double precision, to leave digits for the rest.
+        level = min(max(backup.low, 0.0), backup.high)
+        self._scale = max(backup.high - level, level - backup.low, 1e-300)
         self._level = self._drift = (1 - self._keep) * level
         factor = (1 - self._keep) / self._scale
-        scale_gap(sweep.backed_up, sweep.value, level, factor, self._gap)
+        scale_gap(backup.backed_up, backup.value, level, factor, self._gap)
         self._x[:] = self._gap
         return len(stale) / self.model.states
 
@@ -65,7 +67,7 @@ class Sweeper:
             parts.append((dyn.chosen_rows(model, policy[states], self._precision), states))
 
     def sweep(self, times: int = 1) -> float:
-        """Returns the span of the last sweep's change."""
+        """Do this many evaluation sweeps. Returns the span of the last one's change."""
         factors = self._precision(self._keep), self._precision(self._carry)
         for _ in range(times):
             vectors = self._gap, self._x, self._spare

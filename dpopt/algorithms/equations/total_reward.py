@@ -1,9 +1,20 @@
-"""v = max(r + γPv), where discounting or stopping makes the solution unique.
+"""The total-reward optimality equation, v = Tv = max(r + γPv).
 
-Either γ < 1, or some policy stops from every state and any that does not is worth -inf.
+Assumptions. Either γ < 1, or some policy stops from every state and any that does not is worth
+-inf. The optimal value v* is then the only solution. Terminal states are worth 0.
 
-With δ = Tv - v, the cheap bounds are MacQueen's, Tv + γ/(1-γ)·[min δ, max δ], and, when every step
-costs at least c, |v - v*| <= |v|·‖δ‖/(c - ‖δ‖). Otherwise the certificate decides.
+Error bounds, with δ = Tv - v:
+
+1. If γ < 1, T is a contraction, so ‖Tv - v*‖ <= γ‖δ‖/(1-γ).
+2. T is also monotone, and T(v + k) = Tv + γk for a constant k. So v* - Tv lies within
+   γ/(1-γ)·[min δ, max δ] (MacQueen's bounds), and the midpoint is off by γ/(1-γ)·span(δ)/2 at most.
+3. If γ = 1 and every step costs at least c > ‖δ‖, the greedy and the optimal policy both stop
+   within ‖v‖/(c - ‖δ‖) steps on average. Each step adds at most ‖δ‖ to the error, so
+   ‖Tv - v*‖ <= ‖v‖·‖δ‖/(c - ‖δ‖).
+4. Otherwise, or where those are too loose, `certified_errors` bounds each state's error.
+
+Stopping rule. The error bound is at most `tol`. Without one, each state aims at RELATIVE times its
+own value; `should_stop` says where less is accepted.
 """
 
 from functools import cached_property
@@ -15,20 +26,33 @@ from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.chains.linear import LinearSolver, System
 from dpopt.algorithms.chains.long_run import Valuation
 from dpopt.algorithms.chains.structure import backward_order
-from dpopt.algorithms.equations.certificate import error_bounds
+from dpopt.algorithms.equations.certificate import certified_errors
 from dpopt.algorithms.equations.goals import GoalStates, find_goals
-from dpopt.algorithms.equations.problem import RELATIVE, Answer, Problem, Step, Verdict
+from dpopt.algorithms.equations.problem import (
+    CANCELLATION,
+    NOISE_FLOOR,
+    RELATIVE,
+    SLACK,
+    Answer,
+    Problem,
+    Step,
+    Verdict,
+)
 from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArrays
 
-INHERITANCE = 50  # steps over which rounding is traced back
-UNDERFLOW = 1e-280  # values this small have no digits to get right
+NOISE_STEPS = 50  # transitions over which rounding is propagated; each costs a matrix product
+NOISE_GROWTH = 2  # propagation ends once no state's rounding grows by more than this factor
+REWARD_SHARE = 1e-3  # a value below this share of its own reward is the result of cancellation
+UNDERFLOW = 1e-280  # below this, a value's rounding error nears the smallest normal double
 
 
 class TotalRewardProblem(Problem):
+    """A discounted or stochastic shortest path problem."""
+
     def __init__(self, model: ModelArrays) -> None:
         super().__init__(model)
         self.terminal = dyn.terminals(model)
-        self._amplification = 1.0  # of a residual into an error, as failed proofs have shown it
+        self._amplification = 1.0  # the largest error bound / residual of any certificate so far
 
     @cached_property
     def acyclic(self) -> tuple[Ints, int] | None:
@@ -42,11 +66,9 @@ class TotalRewardProblem(Problem):
     def horizon(self, backup: Backup) -> float:
         if self.model.one_minus_discount:
             return 1 / self.model.one_minus_discount
-        return (
-            max(backup.largest / self._least_cost, 1.0)
-            if self._least_cost > 0
-            else self._amplification
-        )
+        if self._least_cost > 0:
+            return max(backup.largest / self._least_cost, 1.0)
+        return self._amplification
 
     def _chosen(self, policy: Ints) -> Mask:
         chosen = np.zeros(self.model.pairs, bool)
@@ -58,6 +80,7 @@ class TotalRewardProblem(Problem):
         return find_goals(self.graph)
 
     def complete(self, policy: Ints) -> Ints:
+        """Without discounting, the states that would never stop are redirected so that they do."""
         if self.model.one_minus_discount:
             return super().complete(policy)
         stopping = self.graph.distances(self.terminal, self._chosen(policy)) >= 0
@@ -71,13 +94,13 @@ class TotalRewardProblem(Problem):
     ) -> Valuation:
         chain = dyn.follow(self.model, policy)
         system = System(chain, how)
-        # From zero, an LU returns a value of zero exactly.
+        # An LU ignores the guess: started from zero, it gets values of zero exactly right.
         value = system.values(chain.reward, None if system.direct else guess, reduction)
         value[self.terminal] = 0.0
         return Valuation(value)
 
-    def _bound(self, backup: Backup, residual: float) -> float:
-        """The error of a backed-up value whose residual lies within ±`residual`."""
+    def _residual_bound(self, backup: Backup, residual: float) -> float:
+        """Error bound 1 or 3 of Tv, for ‖δ‖ <= `residual` and with the backup's rounding added."""
         rounding = self.rounding(backup.largest)
         if self.model.one_minus_discount:
             return (self.model.discount * residual + rounding) / self.model.one_minus_discount
@@ -87,22 +110,30 @@ class TotalRewardProblem(Problem):
         return backup.largest * residual / (self._least_cost - residual) + rounding
 
     def _sizes(self, value: Floats, policy: Ints) -> Floats:
-        """What each value's error is measured against; its reward stands in where terms cancel."""
-        size = np.maximum(np.abs(value), 1e-3 * np.abs(dyn.of_policy(self.model.reward, policy)))
+        """The denominator of each state's relative error: max(|v|, REWARD_SHARE·|r|)."""
+        reward = dyn.of_policy(self.model.reward, policy)
+        size = np.maximum(np.abs(value), REWARD_SHARE * np.abs(reward))
         size[self.terminal] = np.inf
         return np.maximum(size, UNDERFLOW)
 
     def quick_answer(self, step: Step, tol: float | None, span: bool) -> Answer | None:
+        """Accept if the method's own error bound, or else 1, 2 or 3, is at most `tol`.
+
+        Without `tol`, error bounds 1 to 3 must be at most RELATIVE times the smallest of `_sizes`,
+        and the method's own, which is rounding alone, at most RELATIVE·‖v‖. Without `span` it is
+        the classical rule ‖δ‖ <= tol·(1-γ)/(2γ), which also puts the greedy policy within `tol`.
+        """
         backup, model = step.backup, self.model
         if step.error_bound <= (tol or RELATIVE * backup.largest):
             return Answer(step.value, step.policy, step.error_bound)
-        options = [(0.0, self._bound(backup, backup.residual))]
-        if not span:  # the classical rule halves the tolerance, so that it covers the policy too
+        options = [(0.0, self._residual_bound(backup, backup.residual))]
+        if not span:
             tol = tol and tol / 2
         elif model.one_minus_discount and step.shiftable:
             shift = model.discount / model.one_minus_discount * (backup.low + backup.high) / 2
+            # The second term covers the rounding of the shift itself.
             spread = (backup.high - backup.low) / 2 + 2 * EPSILON * backup.residual
-            options.append((shift, self._bound(backup, spread)))
+            options.append((shift, self._residual_bound(backup, spread)))
         for shift, bound in options:
             if bound <= (tol or RELATIVE * (backup.largest + abs(shift))):
                 value = np.where(self.terminal, 0.0, backup.backed_up + shift)
@@ -111,22 +142,24 @@ class TotalRewardProblem(Problem):
         return None
 
     def quick_bound(self, step: Step) -> Answer:
+        """For the step's value u, ‖u - v*‖ <= ‖u - Tv‖ + error bound 1 or 3."""
         backup = step.backup
         distance = float(np.abs(step.value - backup.backed_up).max())
-        bound = min(self._bound(backup, backup.residual) + distance, step.error_bound)
+        bound = min(self._residual_bound(backup, backup.residual) + distance, step.error_bound)
         return Answer(step.value, step.policy, bound)
 
-    def _errors(self, step: Step) -> tuple[Answer, Floats]:
+    def error_bounds(self, step: Step) -> tuple[Answer, Floats]:
+        """Tv, and in each state the smaller of error bound 4 and error bound 1 or 3."""
         backup, policy = step.backup, self.complete(step.best_policy)
-        errors = error_bounds(self.model, backup.backed_up, policy)
-        errors = np.minimum(errors, self._bound(backup, backup.residual))
+        errors = certified_errors(self.model, backup.backed_up, policy)
+        errors = np.minimum(errors, self._residual_bound(backup, backup.residual))
         return Answer(backup.backed_up, policy, float(errors.max())), errors
 
-    def certify(self, step: Step) -> Answer:
-        return self._errors(step)[0]
+    def _worth_zero(self, backup: Backup, unsettled: Mask) -> Mask:
+        """The states from which the greedy policy is never paid, once the others have settled.
 
-    def _idle(self, backup: Backup, unsettled: Mask) -> Mask:
-        """States fading to a value of exactly zero, if those are all that is still moving."""
+        Iteration takes their values to 0 geometrically, and so never to a small relative error.
+        """
         faded = np.abs(backup.backed_up) <= RELATIVE * self.least_reward
         if self.least_reward and (not unsettled.any() or (unsettled & ~faded).any()):
             return np.zeros_like(unsettled)
@@ -134,52 +167,67 @@ class TotalRewardProblem(Problem):
         return self.graph.distances(paying, self._chosen(backup.policy)) < 0
 
     def _noise(self, backup: Backup) -> Floats:
-        """The change that rounding alone may keep up in each state, for ever.
+        """The residual that rounding alone may sustain in each state.
 
-        A value that is zero because later rewards cancel inherits the rounding of those rewards.
+        Near convergence it is propagated backwards along the greedy policy: a value that is zero
+        because later rewards cancel has the rounding error of those rewards.
         """
         noise = dyn.rounding_by_state(self.model, backup)
-        if backup.residual <= 4 * self.rounding(backup.largest):
+        if backup.residual <= NOISE_FLOOR * self.rounding(backup.largest):
             chain = dyn.follow(self.model, backup.policy)
-            for _ in range(INHERITANCE):
+            for _ in range(NOISE_STEPS):
                 inherited = chain.discount * dyn.expected_by_row(chain, noise)
-                if (inherited <= 2 * noise).all():
+                if (inherited <= NOISE_GROWTH * noise).all():
                     break
                 noise = np.maximum(noise, inherited)
         return np.maximum(noise, UNDERFLOW)
 
+    def _far_off(self, backup: Backup, tol: float | None, horizon: float) -> bool:
+        """Whether ‖δ‖·horizon is above every state's target, and ‖δ‖ is above rounding."""
+        target = tol or RELATIVE * max(backup.largest, self.least_reward or np.inf)
+        return backup.residual > max(target / horizon, NOISE_FLOOR * self.rounding(backup.largest))
+
+    def _default_target(self, relative: Floats, answer: Answer, step: Step, stuck: bool) -> Floats:
+        """Widen each state's `relative` target where floating point cannot meet it."""
+        at_zero = np.maximum(relative, RELATIVE * self.least_reward)
+        target = np.where(answer.value == 0, at_zero, relative)
+        if not stuck:
+            return target
+        paid = np.abs(dyn.of_policy(self.model.reward, answer.policy)).max()
+        return SLACK * target + CANCELLATION * (step.backup.largest + paid)
+
     def should_stop(self, step: Step, tol: float | None) -> Verdict | None:
+        """Accept if each state's entry of `error_bounds` is at most `tol`, or its default target.
+
+        That costs linear solves, so it waits until the step is *settled*: in each state |δ| is
+        rounding, or |δ|·horizon is within the target. If error bound 1 or 3 applies, which
+        `quick_answer` will meet in time, it waits until the step is *stuck*: final, or with
+        nothing but rounding in δ. A stuck step that fails is hopeless.
+
+        Without `tol`, a settled step is also accepted if error bound 1 or 3 is at most
+        SLACK·RELATIVE·‖v‖. The relative accuracy of its small values is then only estimated.
+        """
         backup, horizon = step.backup, self.horizon(step.backup)
-        near = (tol or RELATIVE * backup.largest) / horizon
-        faded = 0.0 if tol else RELATIVE * (self.least_reward or np.inf) / horizon
-        if backup.residual > max(near, 4 * self.rounding(backup.largest), faded) and not step.final:
+        if self._far_off(backup, tol, horizon) and not step.final:
             return None
         change = np.abs(backup.backed_up - backup.value)
-        size = self._sizes(backup.backed_up, backup.policy)
+        relative = RELATIVE * self._sizes(backup.backed_up, backup.policy)
         moving = change > self._noise(backup)
-        allowed = tol or RELATIVE * size
-        unsettled = moving & (change > allowed / horizon)
-        idle = self._idle(backup, unsettled) if tol is None else np.zeros_like(moving)
-        stuck = step.final or not (moving & ~idle).any()
-        settled = not (unsettled & ~idle).any()
-        if idle.any():
-            step = step._replace(backup=dyn.backup(self.model, np.where(idle, 0.0, backup.value)))
-            backup = step.backup
-        cheap = self.model.one_minus_discount > 0 or self._least_cost > 0
-        if settled and tol is None and cheap:
-            bound = self._bound(backup, backup.residual)
-            if bound <= 10 * RELATIVE * backup.largest:
+        unsettled = moving & (change > (tol or relative) / horizon)
+        zero = np.zeros_like(moving) if tol else self._worth_zero(backup, unsettled)
+        stuck, settled = step.final or not (moving & ~zero).any(), not (unsettled & ~zero).any()
+        if zero.any():
+            backup = dyn.backup(self.model, np.where(zero, 0.0, backup.value))
+            step = step._replace(backup=backup)
+        has_residual_bound = self.model.one_minus_discount > 0 or self._least_cost > 0
+        if settled and not tol and has_residual_bound:
+            bound = self._residual_bound(backup, backup.residual)
+            if bound <= SLACK * RELATIVE * backup.largest:
                 return Verdict(Answer(backup.backed_up, step.best_policy, bound), True)
-        if not (stuck or (settled and not cheap)):
+        if not (stuck or (settled and not has_residual_bound)):
             return None
-        answer, errors = self._errors(step)
-        if tol is None:
-            allowed = np.where(
-                answer.value == 0, np.maximum(allowed, RELATIVE * self.least_reward), allowed
-            )
-        if stuck and tol is None:
-            paid = np.abs(dyn.of_policy(self.model.reward, answer.policy)).max()
-            allowed = 10 * allowed + 256 * EPSILON * (backup.largest + paid)
+        answer, errors = self.error_bounds(step)
         if backup.residual and np.isfinite(answer.error_bound):
             self._amplification = max(self._amplification, answer.error_bound / backup.residual)
-        return Verdict(answer, bool((errors <= allowed).all()), stuck)
+        target = tol or self._default_target(relative, answer, step, stuck)
+        return Verdict(answer, bool((errors <= target).all()), stuck)

@@ -1,4 +1,4 @@
-"""Transition matrices stored by diagonals, which vector instructions can sweep."""
+"""Transition matrices stored by diagonals, so that products use vector instructions."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,11 @@ from dpopt.algorithms.kernels.base import (
 )
 from dpopt.algorithms.kernels.intrinsics import larger
 
-BLOCK = 512  # states that are swept together, so that their sums stay in the nearest cache
+BLOCK = 512  # states that are computed together, so that their sums stay in the nearest cache
 
 
 class Bands(NamedTuple):
-    """One pair's row for each state; right except in the rows of `exceptions`."""
+    """One pair's row for each state; valid except in the rows of `exceptions`."""
 
     shifts: Ints  # of each band: its column less its row
     weights: Floats  # by block, band, and state within the block

@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 EPSILON = float(np.finfo(float).eps)
+EXTRA_OPERATIONS = 4  # roundings in r + γPv - v beyond one per entry of P, with one to spare
 THREADED_WORK = 200_000  # below this many multiply-adds, waking a thread costs more than it saves
 THREAD_LIMIT: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 

@@ -1,8 +1,8 @@
 """A policy's Markov chain and its linear system."""
 
+from dpopt.algorithms.kernels.backups import prefetch_row
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, kernel, unsigned
 from dpopt.algorithms.kernels.intrinsics import AHEAD
-from dpopt.algorithms.kernels.sweeps import prefetch_row
 
 
 @kernel
@@ -53,7 +53,7 @@ def fill_chain(
 
 
 @kernel
-def balance_rows(
+def system_rows(
     chain: ModelArrays, anchored: Mask, indptr: Ints, pivots: Ints, indices: Ints, data: Floats
 ) -> None:
     """I - γP as CSR with every diagonal entry stored; `pivots` gets their positions.

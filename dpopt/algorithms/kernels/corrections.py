@@ -1,9 +1,9 @@
-"""Sweeps of one policy by rows, x <- gap + keep·x + carry·Px, and their way in and out."""
+"""Evaluation sweeps by rows, x <- gap + keep·x + carry·Px, and the scaling of x."""
 
 import numpy as np
 
+from dpopt.algorithms.kernels.backups import expectation
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, kernel, unsigned
-from dpopt.algorithms.kernels.sweeps import expectation
 
 
 @kernel
@@ -27,11 +27,13 @@ def advance_rows(
 
 @kernel
 def scale_gap(new: Floats, old: Floats, level: float, factor: float, gap: Floats) -> None:
+    """gap = (new - old - level)·factor, in the precision of `gap`."""
     for state in range(len(gap)):
         gap[state] = (new[state] - old[state] - level) * factor
 
 
 @kernel
 def add_gain(base: Floats, x: Floats, gap: Floats, scale: float, drift: float, out: Floats) -> None:
+    """Undo that scaling, and add the result to `base`."""
     for state in range(len(out)):
         out[state] = base[state] + (scale * (np.float64(x[state]) - gap[state]) + drift)

@@ -21,18 +21,19 @@ class Learner(NamedTuple):
     tries: Ints
     value: Floats  # by state: the critic's
     visits: Ints
-    tally: Floats  # see STEPS
+    tally: Floats  # indexed by STEPS, GAIN and SQUARED_ERROR
     chances: Floats  # room for one state's policy
     seed: Ints
     method: int
     discount: float
     average: bool
-    exploration: float  # ε, or the actor's forgetting; it falls to 0 as the budget is spent
+    exploration: float  # ε, or the decay of preferences; it falls to 0 as the budget is spent
     budget: int
 
 
 @inlined
 def best(learner: Learner, state: int) -> int:
+    """The state's first pair of highest score."""
     found = learner.offsets[state]
     for pair in range(found + 1, learner.offsets[state + 1]):
         if learner.score[pair] > learner.score[found]:
@@ -65,7 +66,7 @@ def choose(learner: Learner, state: int) -> int:
     if uniform(learner.seed, 0) < learner.exploration * (1 - learner.tally[STEPS] / learner.budget):
         return first + int(drawn * (end - first))
     found, ties = first, 1
-    for pair in range(first + 1, end):  # ties are broken by lot
+    for pair in range(first + 1, end):  # ties are broken at random
         if learner.score[pair] > learner.score[found]:
             found, ties = pair, 1
         elif learner.score[pair] == learner.score[found]:
@@ -80,12 +81,8 @@ def learn(learner: Learner, state: int, pair: int, reward: float, after: int) ->
     """Update on one transition, and return the pair to try next."""
     score, tally, following, ahead = learner.score, learner.tally, choose(learner, after), 0.0
     if learner.method == ACTOR_CRITIC:
-        table, entry, count, ahead = (
-            learner.value,
-            state,
-            learner.visits[state],
-            learner.value[after],
-        )
+        table, entry, count = learner.value, state, learner.visits[state]
+        ahead = learner.value[after]
     else:
         table, entry, count = score, pair, learner.tries[pair]
         if following >= 0:

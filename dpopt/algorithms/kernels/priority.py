@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpopt.algorithms.kernels.backups import best_action
 from dpopt.algorithms.kernels.base import (
     EPSILON,
     Floats,
@@ -13,7 +14,6 @@ from dpopt.algorithms.kernels.base import (
     kernel,
     unsigned,
 )
-from dpopt.algorithms.kernels.sweeps import best_action
 
 
 class Groups(NamedTuple):
@@ -93,7 +93,7 @@ def _alert(queue: Queue, group: int, least: float, waiting: int) -> int:
 def sweep_by_priority(
     model: ModelArrays, groups: Groups, queue: Queue, least: float, updates: int, value: Floats
 ) -> None:
-    """Back up the most urgent group and alert those that lead to it, again and again.
+    """Repeatedly back up the group of highest priority, and raise its predecessors' priorities.
 
     It ends after this many updates, or when nothing above `least` is pending.
     """

@@ -1,9 +1,11 @@
-"""Bellman residuals computed with care, and how much rounding may hide in them."""
+"""Bellman residuals computed without cancellation, and their rounding errors."""
 
 import numpy as np
 
+from dpopt.algorithms.kernels.backups import expectation
 from dpopt.algorithms.kernels.base import (
     EPSILON,
+    EXTRA_OPERATIONS,
     Floats,
     Ints,
     ModelArrays,
@@ -12,7 +14,6 @@ from dpopt.algorithms.kernels.base import (
     signed,
     unsigned,
 )
-from dpopt.algorithms.kernels.sweeps import expectation
 
 
 @kernel
@@ -31,7 +32,7 @@ def centre_rows(model: ModelArrays, value: Floats, out: Floats, first: int, last
             offset += term
             spread += abs(term)
         out[row, 0], out[row, 1] = centre, offset
-        out[row, 2] = (indptr[row + 1] - indptr[row] + 4) * spread
+        out[row, 2] = (indptr[row + 1] - indptr[row] + EXTRA_OPERATIONS) * spread
 
 
 @kernel
@@ -44,7 +45,7 @@ def advantages(
     first: int,
     last: int,
 ) -> None:
-    """Each pair's r + γPv - v, and a bound on its rounding error.
+    """Each pair's r + γPv - v, and the most that rounding can have changed it.
 
     Only differences of values are added, so the error scales with those and not with the values.
     That is what resolves a state which is left once in 1e10 steps.
@@ -56,12 +57,14 @@ def advantages(
             row = unsigned(row_of_pair[pair])
             step = centred[row, 0] - value[state]
             gap[pair] = reward[pair] + discount * (step + centred[row, 1]) - lost
+            # A term's weight covers the operations that it goes through, at ε/2 each.
             size = 2 * abs(reward[pair]) + 3 * abs(step) + 2 * abs(lost) + centred[row, 2]
             noise[pair] = EPSILON * size
 
 
 @inlined
 def _rounding(model: ModelArrays, pair: int, magnitude: Floats) -> float:
+    """The typical rounding of a pair's r + γPv: an estimate, which no error bound uses."""
     row = model.row_of_pair[pair]
     ahead = expectation(model.indptr, model.indices, model.data, row, magnitude)
     terms = model.indptr[row + 1] - model.indptr[row]

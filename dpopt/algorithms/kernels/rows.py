@@ -1,8 +1,8 @@
 """Copying, checking and sharing the rows of a user's transition matrix."""
 
+from dpopt.algorithms.kernels.backups import prefetch_row
 from dpopt.algorithms.kernels.base import Floats, Ints, inlined, kernel, unsigned, wide
 from dpopt.algorithms.kernels.intrinsics import AHEAD, prefetch
-from dpopt.algorithms.kernels.sweeps import prefetch_row
 
 MIX = wide(0x9E3779B97F4A7C15)
 
@@ -52,7 +52,7 @@ def first_alike(codes: Ints, table: Ints, out: Ints) -> None:
 def confirm_twins(
     indptr: Ints, indices: Ints, bits: Ints, twin: Ints, rows: Ints, first: int, last: int
 ) -> None:
-    """Compare these rows in full with their supposed twins; one that differs becomes its own."""
+    """Compare these rows in full with `twin`, a row of equal hash; reset it where they differ."""
     for at in range(first, last):
         row = rows[at]
         here, there = indptr[row], indptr[twin[row]]

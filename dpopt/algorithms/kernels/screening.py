@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dpopt.algorithms.kernels.backups import expectation, prefetch_row
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, kernel, unsigned, wide
 from dpopt.algorithms.kernels.intrinsics import AHEAD, larger
-from dpopt.algorithms.kernels.sweeps import expectation, prefetch_row
 
 
 @kernel
@@ -17,7 +17,7 @@ def _compete(
     policy: Ints,
     entrants: Ints,
 ) -> None:
-    """Let each state and pair of `entrants` take the state over if it is worth more."""
+    """Compute each (state, pair) in `entrants`, and keep it where it beats the state's best."""
     _, row_of_pair, indptr, indices, data, reward, discount, _ = model
     for at in range(0, len(entrants), 2):
         if at + 2 * AHEAD < len(entrants):

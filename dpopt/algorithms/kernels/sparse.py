@@ -60,9 +60,9 @@ def apply_factors(factors: Matrix, b: Floats, x: Floats) -> None:
 
 @kernel
 def pair_up(matrix: Matrix, group: Ints) -> int:
-    """Group each state with the one that it leans on most. `group` starts as -1.
+    """Group each state with its likeliest free successor. `group` starts as -1.
 
-    A state that leans on nothing joins no group. Returns the number of groups.
+    A state with no successor joins no group. Returns the number of groups.
     """
     indptr, indices, data, _ = matrix
     count = 0

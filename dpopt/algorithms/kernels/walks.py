@@ -6,11 +6,11 @@ import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, inlined, kernel
 
-FAINT = 1e-3  # a run discounted below this goes on only by lot, so that stopping adds no bias
+FAINT = 1e-3  # Russian roulette: a run of smaller weight w goes on with probability w/FAINT
 
 
 class Walkers(NamedTuple):
-    """An entry for each run."""
+    """The state of a simulation, with an entry for each run."""
 
     seed: Ints  # the state of its own splitmix64 generator
     state: Ints
@@ -31,11 +31,11 @@ class Course(NamedTuple):
     exponential: bool  # whether durations are random
     accruing: bool  # whether amounts are paid over the duration, not at its start
     rate: float  # of discount, per unit of time
-    roulette: bool  # whether faint runs may stop
+    roulette: bool  # whether runs of weight below FAINT may stop, which adds no bias
 
 
 class Diary(NamedTuple):
-    """Steps in the order taken, until it is full."""
+    """A log of the steps in the order taken, until it is full."""
 
     used: Ints  # one entry
     run: Ints
@@ -46,6 +46,7 @@ class Diary(NamedTuple):
 
 @inlined
 def uniform(seed: Ints, run: int) -> float:
+    """This run's next random number in [0, 1), by splitmix64."""
     seed[run] += np.uint64(0x9E3779B97F4A7C15)
     bits = (seed[run] ^ (seed[run] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -89,9 +90,8 @@ def walk(
                     lasts *= -np.log(1 - uniform(seed, run))
                 carry = np.exp(-rate * lasts) if rate else 1.0
                 if course.accruing:
-                    paid *= (-np.expm1(-rate * lasts) / rate if rate else lasts) / course.durations[
-                        pair
-                    ]
+                    span = -np.expm1(-rate * lasts) / rate if rate else lasts
+                    paid *= span / course.durations[pair]
             for k in range(len(amounts)):
                 totals[run, k] += paid * amounts[k, pair]
             if noted < len(diary.run):
