@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from dpopt.algorithms.auto import auto
 from dpopt.algorithms.backward_induction import backward_induction
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import DIRECT_STATES, LinearSolver, System
 from dpopt.algorithms.chains.long_run import LongRun, Valuation
-from dpopt.algorithms.chains.structure import Graph, reachable
+from dpopt.algorithms.chains.structure import Graph, bandwidth, reachable
 from dpopt.algorithms.cycles import analyse
 from dpopt.algorithms.driver import Settings, drive
 from dpopt.algorithms.equations.average_reward import AverageRewardProblem
@@ -115,10 +114,8 @@ class ConstrainedProblem:
         count = self.model.states
         if self.acyclic or not DIRECT_STATES < count <= LU_STATES:
             return "auto"
-        moves = dyn.row_matrix(self._every_move)
-        place, entries = np.argsort(reverse_cuthill_mckee(moves)), moves.tocoo()
-        width = int(np.abs(place[entries.row] - place[entries.col]).max())
-        return "direct" if width**2 <= 5 * count else "auto"
+        moves = dyn.row_matrix(self._every_move) + sp.eye_array(count, format="csr")
+        return "direct" if bandwidth(moves, hubs=True) ** 2 <= 5 * count else "auto"
 
     @cached_property
     def in_reach(self) -> Mask:

@@ -3,10 +3,10 @@
 import highspy
 import numpy as np
 
+from dpopt.algorithms.chains.structure import bandwidth
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.criteria.lp_data import LPData
 from dpopt.solvers.lp import highs
-from dpopt.solvers.lp.shape import bandwidth
 
 # HiGHS cannot be stopped while it factors a basis, so only these are tried.
 FEW_STATES, FACTORING_WORK = 5_000, 1e9

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpopt.algorithms.chains.structure import bandwidth
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.criteria.lp_data import LPData
 from dpopt.solvers.lp import highs, programs
 from dpopt.solvers.lp.endings import SolverAnswer
-from dpopt.solvers.lp.shape import bandwidth
 
 PENALTY = 1e4  # times the scale: a larger reward or cost blunts an interior-point method
 
