@@ -96,7 +96,9 @@ def test_multigrid_needs_few_steps_at_any_size(side):
 
 def test_a_solve_that_runs_out_of_steps_says_how_much_is_left():
     matrix, b = random_walk(50, 2, 0.9999), np.arange(2500.0)
-    x, left = multigrid.Level(multigrid.from_scipy(matrix)).solve(matrix.dot, b, 1e-9, 1, False)
+    x, left = multigrid.Level(multigrid.from_scipy(matrix)).solve(
+        matrix.dot, b, 1e-9, lambda: 1, False
+    )
     assert left == pytest.approx(np.linalg.norm(b - matrix @ x) / np.linalg.norm(b))
     assert left > 1e-3
 

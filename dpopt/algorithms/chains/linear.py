@@ -27,7 +27,8 @@ from dpopt.errors import ConvergenceError
 LinearSolver = Literal["auto", "direct", "iterative"]
 
 DIRECT_STATES = 200  # up to here an LU is the quickest of all
-FEW_STATES = 3_000  # up to here it is still quicker than multigrid
+FEW_STATES = 3_000  # up to here it is still quicker than multigrid, unless it fills in
+SMALL_LU = 1e8  # operations; a grid of `FEW_STATES` takes fewer, and a random graph far more
 ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
 REFINEMENTS = 10
 ROUGH = 1e-5  # a solve is rough if it may leave more than this share of the residual
@@ -113,9 +114,11 @@ class System:
 
         The more digits are wanted, the wider that band may be.
         """
+        matrix = multigrid.as_scipy(self._matrix)
+        width = bandwidth(matrix, reorder=False, hubs=True)
         if self.size <= FEW_STATES:
-            return True
-        width = bandwidth(multigrid.as_scipy(self._matrix), reorder=False, hubs=True)
+            widest = (SMALL_LU / self.size) ** 0.5
+            return width <= widest or bandwidth(matrix) <= widest
         work = MULTIGRID_WORK_ROUGH if reduction > ROUGH else MULTIGRID_WORK
         return self.size * width**2 <= work * len(self._matrix.data)
 
@@ -143,8 +146,10 @@ class System:
             image = multigrid.multiply(matrix, x)
             return image if self.anchor is None else image + self._anchoring(x, transposed)
 
-        by_lu = self.how == "auto" and self._easy_to_factor(reduction)
-        steps = 0 if by_lu else ITERATIVE_STEPS[self.how]
+        def steps() -> int:
+            by_lu = self.how == "auto" and self._easy_to_factor(reduction)
+            return 0 if by_lu else ITERATIVE_STEPS[self.how]
+
         with np.errstate(all="ignore"):
             x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
             if relative:

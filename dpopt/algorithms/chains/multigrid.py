@@ -108,12 +108,12 @@ class Level:
         self._needs_multigrid = False
 
     def solve(
-        self, apply: Operator, b: Floats, reduction: float, steps: int, relative: bool
+        self, apply: Operator, b: Floats, reduction: float, steps: Callable[[], int], relative: bool
     ) -> tuple[Floats, float]:
         """Try to cut the residual of `apply(x) = b`, a system close to this one, by `reduction`.
 
-        If `relative`, vectors that differ by a constant count as equal. Returns x, and the
-        share of the residual that is left.
+        If ILU(0) is not enough, `steps` says how many multigrid may take. If `relative`, vectors
+        that differ by a constant count as equal. Returns x, and the share of the residual left.
         """
 
         def centred(vector: Floats) -> Floats:
@@ -127,7 +127,7 @@ class Level:
         goal = reduction**2 * (first := dot(residual, residual))
         if goal and (self._needs_multigrid or not run(self.smooth, PLAIN_STEPS, False)):
             self._needs_multigrid = True
-            run(self.cycle, steps, True)
+            run(self.cycle, steps(), True)
         return x, (dot(residual, residual) / first) ** 0.5 if first else 0.0
 
     def smooth(self, b: Floats) -> Floats:
