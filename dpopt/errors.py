@@ -31,3 +31,7 @@ class ConvergenceError(DpoptError):
     def __init__(self, message: str, solution: Any = None) -> None:
         super().__init__(message)
         self.solution = solution
+
+
+class TooLargeError(ModelError):
+    """The model, or the work asked for, is past a stated limit of size."""

@@ -11,7 +11,7 @@ from dpopt.algorithms.kernels.base import Ints, Mask
 from dpopt.core import labels
 from dpopt.core.builders.variables import Formula, Grid, named
 from dpopt.core.labels import show
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 
 MAX_STATES = 10_000_000
 MAX_TRANSITIONS = 300_000_000  # each takes 12 bytes, and twice that while the model is built
@@ -25,7 +25,7 @@ Column = Callable[[int], Any]
 
 def check_size(count: float, what: str, limit: float, option: str) -> None:
     if count > limit:
-        raise ModelError(
+        raise TooLargeError(
             f"The model would have {what.format(f'{int(count):,}')}, above the limit of "
             f"{int(limit):,}. Narrow its ranges or count in larger units; if memory allows, "
             f"raise {option}= in its builder."
