@@ -26,6 +26,7 @@ from dpopt.core import labels
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
+from dpopt.solvers.lp.endings import NoOptimumError
 from dpopt.solvers.lp.programs import Program, run
 from dpopt.solvers.results.summary import number
 
@@ -180,12 +181,12 @@ class _Generation:
         )
         try:
             run(program, None)
+        except NoOptimumError:  # the floor rules out an unbounded program
+            raise InfeasibleError(
+                "No combination of these features meets the constraints. With discounting, a "
+                "constant feature always does: add a column of ones."
+            ) from None
         except ConvergenceError as error:
-            if "infeasible" in str(program.status):
-                raise InfeasibleError(
-                    "No combination of these features meets the constraints. With discounting, a "
-                    "constant feature always does: add a column of ones."
-                ) from None
             raise ConvergenceError(
                 "HiGHS failed on the approximate program. Use fewer or less alike features."
             ) from error

@@ -28,7 +28,7 @@ from dpopt.core.builders.system import SystemEquation
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.question import ask
-from dpopt.errors import LabelError, ModelError
+from dpopt.errors import LabelError, ModelError, TooLargeError
 from dpopt.io.interop import TERMINATED, from_gymnasium
 
 FITTING_STATES, FITTING_TRANSITIONS = 500_000, 50_000_000  # a system this small is also solved
@@ -115,14 +115,11 @@ class EquationSpace(Space):
 
     @cached_property
     def exact(self) -> MDP | None:
-        try:
+        with suppress(TooLargeError):
             return MDP.from_equation(
                 self.model, max_states=FITTING_STATES, max_transitions=FITTING_TRANSITIONS
             )
-        except ModelError as error:
-            if "above the limit" in str(error):
-                return None
-            raise
+        return None
 
     @cached_property
     def breadth(self) -> int:  # type: ignore[override]
