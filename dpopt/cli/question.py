@@ -11,7 +11,8 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 import dpopt as dp
-from dpopt.io.cells import as_number, matcher
+from dpopt.core.labels import matched, matcher
+from dpopt.io.cells import as_number
 
 CRITERION, MODEL, FILE = "Criterion", "Model", "Reading a table"
 FILE_OPTIONS = ("terminal", "normalize", "reward", "cost", "sheet", "decimal", "encoding")
@@ -102,19 +103,15 @@ class Asked:
     def start_state(self) -> Any:
         if self.start is None:
             return self.scenario.start if self.scenario else None
-        return self.state(self.start)
-
-    @cached_property
-    def state(self) -> Callable[[str], Any]:
-        """From a state as it was typed, such as 3,0, to the model's label."""
-        return matcher(self.mdp.states)
+        return matcher(self.mdp.states)(self.start)
 
     def start_or_weights(self, weights: Texts) -> dict[str, Any]:
         """The arguments for where the flow starts. A bare number is for all states not named."""
         if not weights:
             return {"start": self.start_state}
         parts = [text.rpartition("=") for text in weights]
-        named = {self.state(name): number(size) for name, equals, size in parts if equals}
+        named = {name: number(size) for name, equals, size in parts if equals}
+        named = matched(matcher(self.mdp.states), named)
         others = [0.0, *(number(size) for _, equals, size in parts if not equals)][-1]
         return {"start": self.start, "weights": dict.fromkeys(self.mdp.states, others) | named}
 

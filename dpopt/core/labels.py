@@ -1,8 +1,12 @@
 """Users' names for states and actions, and their positions in the arrays."""
 
+import datetime
 import difflib
+import re
+import unicodedata
 from collections import namedtuple
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -19,6 +23,8 @@ ByState: TypeAlias = float | Mapping[Any, float] | Callable[[Any], float] | Arra
 Start: TypeAlias = Hashable | Mapping[Any, float] | ArrayLike
 
 SUGGESTED_AMONG = 50_000  # searching more labels for a near miss would be slow
+FORMULA_GUARD = re.compile(r"^'([=+@-])")  # the quote that a CSV report puts before text like =1+1
+QUOTED = re.compile(r"""(?<![^\s,(\[])(["'])(.*?)\1(?![^\s,)\]])""")  # 'a', but not the mark in s'
 
 
 def as_index(labels: Iterable[Hashable], name: str) -> pd.Index:
@@ -73,6 +79,73 @@ def show(label: Any) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(map(show, label))})"
     return repr(label.item() if isinstance(label, np.generic) else label)
+
+
+def label_text(cell: Any) -> str:
+    """A label as a spreadsheet shows it."""
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return unicodedata.normalize("NFC", str(cell).strip())
+
+
+def _unquoted(label: Any) -> str:
+    """A label's text without quotes, or spaces after commas."""
+    text = show(label) if isinstance(label, tuple) else label_text(label)
+    return re.sub(r", +", ",", QUOTED.sub(r"\2", FORMULA_GUARD.sub(r"\1", text)))
+
+
+def _loose(label: Any) -> str:
+    """Also without case, brackets, spacing or the .0 of a whole number. 1 2 is still not 12."""
+    text = re.sub(r"(?<![\w.])(\d+)\.0+(?![\w.])", r"\1", _unquoted(label).casefold())
+    return re.sub(r"(?<=\d)( )(?=\d)| ", r"\1", re.sub(r"[\s_()\[\]]+", " ", text))
+
+
+def matcher(known: Iterable[Any]) -> Callable[[Any], Any]:
+    """A function from a label as someone typed it to the known label that it means.
+
+    This is the one rule for files and the command line. An exact spelling wins, as it stands or
+    else in quotes. A loose one counts only if it fits one label alone. Whatever fits none is
+    returned as it came, for the caller to report. The function raises `LabelError` for text that
+    spells two labels exactly, such as 1 and "1". `known` is not read until it is first called.
+
+    Example:
+        >>> match = matcher(["Worn out", "up", "UP", (3, 0)])
+        >>> match("worn_out"), match("'UP'"), match("3,0"), match("Up")
+        ('Worn out', 'UP', (3, 0), 'Up')
+    """
+    distinct = cache(lambda: dict.fromkeys(known))
+
+    @cache
+    def grouped(spelling: Callable[[Any], str]) -> dict[str, list[Any]]:
+        groups: dict[str, list[Any]] = {}
+        for label in distinct():
+            groups.setdefault(spelling(label), []).append(label)
+        return groups
+
+    def match(typed: Any) -> Any:
+        for spelling in (str, _unquoted, _loose) if typed is not None else ():
+            if len(fits := grouped(spelling).get(spelling(typed), [])) == 1:
+                return fits[0]
+            if fits and spelling is str and isinstance(typed, str):
+                raise LabelError(f"{typed} could mean {' or '.join(map(show, fits))}. Rename one.")
+        return label_text(typed) if isinstance(typed, bool) else typed  # TRUE is not the label 1
+
+    return match
+
+
+def matched(match: Callable[[Any], Any], given: Any) -> Any:
+    """Apply a `matcher` to one typed state, or to the keys of a mapping. Arrays pass through."""
+    if not isinstance(given, Mapping):
+        return match(given) if isinstance(given, str | int) else given
+    keys: dict[Any, Any] = {}
+    for key in given:
+        if (first := keys.setdefault(match(key), key)) is not key:
+            raise ModelError(f"{show(first)} and {show(key)} name the same state.")
+    return {state: given[key] for state, key in keys.items()}
 
 
 def suggestion(label: Any, known: Iterable[Any]) -> str:

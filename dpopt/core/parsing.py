@@ -13,6 +13,7 @@ MAX_TOKENS = 5_000
 MAX_DEPTH = 50
 NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?:\s*%)?"
 STATES = r"(?:time|share)_in\((?:[^()]|\([^()]*\))*\)"
+LISTED_STATE = r"""(?:\([^()]*\)|"[^"]*"|(?<!\w)'[^']*'|[^,])+"""  # to the next bare comma
 RELATIONS = {"<=": "<=", "≤": "<=", ">=": ">=", "≥": ">=", "==": "==", "=": "=="}
 EXAMPLES = "'blocking <= 0.05', 'served / demand >= 95%' or 'spend <= 40 each period'"
 
@@ -103,12 +104,8 @@ class _Parser:
         self.unexpected("a metric or a number")
 
     def states(self, call: str) -> Any:
-        def plain(text: str) -> str:
-            return re.sub(r"""["']|(?<=,) +""", "", text.strip())
-
-        spelt = {plain(labels.show(state)): state for state in labels.flat(self.mdp.states)}
-        items = re.findall(r"""(?:\([^()]*\)|"[^"]*"|[^,])+""", call[call.index("(") + 1 : -1])
-        states = [spelt.get(name, name) for name in map(plain, items)]
+        items = re.findall(LISTED_STATE, call[call.index("(") + 1 : -1])
+        states = list(map(labels.matcher(self.mdp.states), map(str.strip, items)))
         return time_in(states, share=call.startswith("share"))
 
     def side(self) -> Any:

@@ -40,7 +40,7 @@ def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
 
     sheet = max(sheets_of(path, layout.headers), key=telling)
     actions = [action for model in mdp.periods or [mdp] for action in model.action_labels]
-    spell = {"state": cells.matcher(mdp.states), "action": cells.matcher(actions)}
+    spell = {"state": labels.matcher(mdp.states), "action": labels.matcher(actions)}
     if "state" not in layout.header(sheet)[1] and (at := _first_full_row(sheet)) is not None:
         first = sheet.top[at]
         if first[0] is not None and all(map(_is_number, first)):

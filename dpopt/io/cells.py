@@ -2,12 +2,10 @@
 
 import datetime
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 
-from dpopt.core.labels import show
+from dpopt.core.labels import FORMULA_GUARD, label_text
 from dpopt.errors import ModelError
 
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-INERT = r"^'([=+@-])"  # how a CSV report marks text such as =1+1
 CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
 MARKS = {".": "point", ",": "comma"}
 SPELLINGS = {
@@ -38,17 +35,6 @@ def unindexed(table: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index(drop=numbering, allow_duplicates=True)
 
 
-def label_text(cell: Any) -> str:
-    """A label as a spreadsheet shows it."""
-    if isinstance(cell, bool):
-        return str(cell).upper()
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    if isinstance(cell, datetime.datetime):
-        return str(cell).removesuffix(" 00:00:00")
-    return unicodedata.normalize("NFC", str(cell).strip())
-
-
 def as_labels(columns: Sequence[pd.Series]) -> list[pd.Series]:
     """Columns that share their labels: integers if all are plain integers, else text."""
     if all(map(is_numeric_dtype, columns)):
@@ -57,7 +43,7 @@ def as_labels(columns: Sequence[pd.Series]) -> list[pd.Series]:
         coded = [pd.factorize(_booleans_spelt(column)) for column in columns]
     except TypeError:
         raise ModelError("States and actions must be text or numbers, not lists.") from None
-    spelt = [_spelt(distinct).str.replace(INERT, r"\1", regex=True) for _, distinct in coded]
+    spelt = [_spelt(c).str.replace(FORMULA_GUARD.pattern, r"\1", regex=True) for _, c in coded]
     merged, texts = pd.factorize(pd.concat(spelt))
     names = texts.astype("int64") if texts.str.fullmatch(INTEGER.pattern).all() else texts
     places = np.split(merged.astype(np.int32), np.cumsum([len(part) for part in spelt])[:-1])
@@ -69,7 +55,7 @@ def as_labels(columns: Sequence[pd.Series]) -> list[pd.Series]:
 
 
 def _booleans_spelt(column: pd.Series) -> pd.Series:
-    """Or TRUE would be taken for the label 1."""
+    """Booleans as text, since pandas would take TRUE for the label 1."""
     if column.dtype != object:
         return column
     cells = [label_text(cell) if isinstance(cell, bool) else cell for cell in column]
@@ -82,37 +68,6 @@ def _spelt(distinct: pd.Index) -> pd.Series:
         if pc.all(pc.string_is_ascii(texts)).as_py():
             return pd.Series(distinct, dtype="string[pyarrow]")
     return pd.Series(list(map(label_text, distinct.tolist())), dtype="string[pyarrow]")
-
-
-def speller(*columns: pd.Series) -> Callable[[Any], Any]:
-    """A function from a label as typed, such as "3", to that label in the columns, such as 3."""
-
-    @cache
-    def known() -> dict[str, Any]:
-        return {label_text(label): label for c in columns for label in c.dropna().unique().tolist()}
-
-    return lambda label: known().get(label_text(label), label)
-
-
-def matcher(known: Iterable[Any]) -> Callable[[Any], Any]:
-    """A function from text to the one label that it can mean, or else to the text itself.
-
-    Case, spaces, quotes and brackets do not matter, unless they tell two labels apart.
-    """
-
-    def loose(text: str) -> str:
-        return re.sub(r"[()'\s_]", "", text).casefold()
-
-    exact, alike = {label_text(label): label for label in known}, dict[str, list[Any]]()
-    for text, label in exact.items():
-        alike.setdefault(loose(show(label) if isinstance(label, tuple) else text), []).append(label)
-
-    def match(cell: Any) -> Any:
-        text = re.sub(INERT, r"\1", label_text(cell))
-        near = alike.get(loose(text)) or alike.get(loose(text).removesuffix(".0"), [])
-        return exact.get(text, near[0] if len(near) == 1 else text)
-
-    return match
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.builders.data import MAX_AMOUNT
 from dpopt.core.files import text_of
-from dpopt.core.labels import show, suggestion
+from dpopt.core.labels import matched, matcher, show, suggestion
 from dpopt.core.mdp import MDP
 from dpopt.errors import LabelError, ModelError
 from dpopt.io.cells import INTEGER
@@ -125,10 +125,11 @@ class Explicit:
 
     def _members(self, label: Any) -> list[int]:
         """The states with this label, or the one with this number."""
-        if (text := str(label)) in self.labels:
-            return self.labels[text]
-        if INTEGER.fullmatch(text) and 0 <= int(text) < self.states:
+        text = str(label)
+        if text not in self.labels and INTEGER.fullmatch(text) and 0 <= int(text) < self.states:
             return [int(text)]
+        if (name := matcher(self.labels)(text)) in self.labels:
+            return self.labels[name]
         raise LabelError(
             f"There is no label or state {show(label)}.{suggestion(label, self.labels)} "
             f"The labels are {', '.join(self.labels)}."
@@ -164,6 +165,8 @@ class Explicit:
             if objective not in self.rewards and not set(first).isdisjoint(ends):
                 raise ModelError("The start is itself terminal, so there is nothing to reach.")
             start = dict.fromkeys(first, 1 / len(set(first))) if first else None
+        else:
+            start = matched(matcher(range(self.states)), start)
         amounts = {"costs" if cost else "rewards": metrics.pop(objective)}
         for taken in {"reward", "cost"}.intersection(metrics):
             metrics[f"{taken}_structure"] = metrics.pop(taken)

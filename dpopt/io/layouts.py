@@ -1,7 +1,8 @@
 """From sheets, in either layout, to the one table that `MDP.from_table` takes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ import pandas as pd
 
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.tables import AMOUNTS, KNOWN, LABELS, numbers_in, squeezed
-from dpopt.core.labels import show, suggestion
+from dpopt.core.labels import label_text, matcher, show, suggestion
 from dpopt.errors import ModelError
 from dpopt.io import cells
-from dpopt.io.cells import holds_numbers, label_text
+from dpopt.io.cells import holds_numbers
 from dpopt.io.headers import Headers
 from dpopt.io.sheets import Sheet
 
@@ -154,8 +155,8 @@ class Layout:
         self, sheet: Sheet, down: Collection[str], across: Collection[str]
     ) -> pd.DataFrame | None:
         """Row label, column label and number of each filled cell; None if no row is `across`."""
-        spelt = _loose_speller(across)
-        tops = [["" if c is None else spelt(label_text(c)) for c in row] for row in sheet.top]
+        match = cache(matcher(across))  # the top rows of a matrix repeat a few numbers
+        tops = [["" if c is None else match(label_text(c)) for c in row] for row in sheet.top]
         hits = [{text: at for at, text in enumerate(row) if at and text in across} for row in tops]
         if not any(hits):
             return None
@@ -183,11 +184,9 @@ class Layout:
 
     def _matrices(self, sheets: list[Sheet], amounts: pd.DataFrame, place: str) -> pd.DataFrame:
         acting, actions = ([*dict.fromkeys(map(label_text, amounts[n].dropna()))] for n in PAIR)
-        states = {*acting, *self.terminal}
-        spelt = _loose_speller(actions)
-        tables = []
+        states, match, tables = {*acting, *self.terminal}, matcher(actions), []
         for sheet in sheets:
-            action = spelt(label_text(sheet.name))
+            action = match(label_text(sheet.name))
             grid = self._grid(sheet, states, states)
             if grid is None or not grid[0].isin(states).any():
                 if action in actions:
@@ -218,13 +217,14 @@ class Layout:
         at = np.append(np.flatnonzero(~twice), -1)[given[~twice].get_indexer(needed)]
         blank = amounts[keys].isna().any(axis=1).to_numpy()
         lacking = (at < 0) & ~needed.duplicated() & table[PAIR].notna().all(axis=1)
+        ends = [label_text(end) for end in map(matcher(states_in(table)), self.terminal)]
         for rows, fault in (
             (amounts[blank], f"Row {{row}} needs each of {', '.join(keys)}."),
             (amounts[twice & ~blank], "Row {row} lists {pair} again."),
             (amounts[spare & ~blank], "Row {row} is for {pair}, which has no transitions."),
             (table[lacking], "There is no amount for {pair}, which has transitions in row {row}."),
         ):
-            rows = rows[~rows["state"].astype(object).map(label_text).isin(self.terminal)]
+            rows = rows[~rows["state"].astype(object).map(label_text).isin(ends)]
             pairs = (f"action {show(a)} in state {show(s)}" for s, a in rows[PAIR].to_numpy())
             texts = (fault.format(row=r, pair=p) for r, p in zip(rows.index, pairs, strict=True))
             faults.add(texts, len(rows))
@@ -237,17 +237,13 @@ class Layout:
         return table
 
 
+def states_in(table: pd.DataFrame) -> Iterator[Any]:
+    for name in ("state", "next_state"):
+        yield from table[name].dropna().unique().tolist()
+
+
 def is_sum(label: str) -> bool:
     return squeezed(label) in ("total", "sum", "rowsum", "check")
-
-
-def _loose_speller(known: Collection[str]) -> Callable[[str], str]:
-    """A function that gives a header the case and spacing of the one label that it can mean."""
-    alike: dict[str, list[str]] = {}
-    for label in known:
-        alike.setdefault(label.casefold().replace(" ", "_"), []).append(label)
-    only = {key: labels[0] for key, labels in alike.items() if len(labels) == 1}
-    return lambda text: only.get(text.casefold().replace(" ", "_"), text)
 
 
 def labelled(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:

@@ -17,7 +17,7 @@ from dpopt.errors import ModelError
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
 from dpopt.io.headers import Headers
-from dpopt.io.layouts import Layout
+from dpopt.io.layouts import Layout, states_in
 from dpopt.io.prism import read_explicit
 from dpopt.io.sheets import TABLES, sheets_of
 
@@ -76,7 +76,7 @@ def read(
     else:
         objective = {"reward": reward} if reward else {"cost": cost} if cost else {}
         headers = Headers(columns, objective)
-        layout = Layout(headers, Faults(), decimal, set(map(cells.label_text, ends)))
+        layout = Layout(headers, Faults(), decimal, set(map(labels.label_text, ends)))
         with layout.faults:
             sheets = [one for file in paths for one in sheets_of(file, headers, encoding)]
             table, place = layout.transitions(layout.narrowed(sheets, sheet, place), place)
@@ -84,7 +84,9 @@ def read(
             pa.default_memory_pool().release_unused()
             headers.check_used(place)
             with layout.faults.caught(place):
-                mdp = _from_table(table, ends, start, normalize)
+                match = labels.matcher(states_in(table))
+                ends, start = list(map(match, ends)), labels.matched(match, start)
+                mdp = MDP.from_table(table, terminal=ends, start=start, normalize=normalize)
     SOURCES[mdp] = [file.absolute() for file in paths]
     return mdp
 
@@ -93,17 +95,8 @@ def _saved(path: Path, start: Any) -> MDP:
     from dpopt.io.storage import load, model_of  # loads every kind of solution, and its solver
 
     mdp = model_of(load(path))
+    start = labels.matched(labels.matcher(mdp.states), start)
     return mdp if start is None else replace(mdp, start=labels.distribution(mdp.states, start))
-
-
-def _from_table(table: pd.DataFrame, terminal: list[Any], start: Any, normalize: bool) -> MDP:
-    """States may be named as they were typed, such as "3" for 3."""
-    spelt = cells.speller(table["state"], table["next_state"])
-    if isinstance(start, Mapping):
-        start = {spelt(state): chance for state, chance in start.items()}
-    elif isinstance(start, str | int):
-        start = spelt(start)
-    return MDP.from_table(table, terminal=map(spelt, terminal), start=start, normalize=normalize)
 
 
 def _files(given: Location | Iterable[Location]) -> list[Path]:

@@ -107,7 +107,7 @@ class Scenario:
         """None if the file leaves it to the command line."""
         given = self.settings.get("criterion")
         if isinstance(given, dict) and isinstance(last := given.get("terminal_value"), dict):
-            given = given | {"terminal_value": self._by_state(last)}
+            given = given | {"terminal_value": self._matched(last)}
         with self._blamed():
             return None if given is None else _criterion(given)
 
@@ -115,17 +115,14 @@ class Scenario:
     def start(self) -> Any:
         """A state, a mapping of states to probabilities, or None for the model's own start."""
         given = self.settings.get("start")
-        if isinstance(given, dict):
-            names = list(self.mdp.states.names)
-            if given.keys() != set(names):
-                return self._by_state(given)
+        if isinstance(given, dict) and given.keys() == set(names := self.mdp.states.names):
             given = [given[name] for name in names] if len(names) > 1 else given[names[0]]
-        return _hashable(given)
+        return None if given is None else self._matched(_hashable(given))
 
-    def _by_state(self, given: dict[str, Any]) -> dict[Any, Any]:
-        """TOML's keys are text, so "3" may stand for the state 3."""
-        spelt = {labels.show(state).strip("'"): state for state in self.mdp.states}
-        return {spelt.get(state, state): value for state, value in given.items()}
+    def _matched(self, given: Any) -> Any:
+        match = labels.matcher(self.mdp.states)
+        with self._blamed():
+            return labels.matched(match, given)
 
     def with_parameters(self, changes: Mapping[str, Any] | None = None, **more: Any) -> "Scenario":
         """The same scenario with other values.
