@@ -1,7 +1,5 @@
 """Running a policy under each criterion."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 
@@ -10,7 +8,7 @@ from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.walks import Course, Diary, Walkers, walk
 from dpopt.core.criteria import Criterion
-from dpopt.core.labels import show
+from dpopt.core.labels import flat, show
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
@@ -21,7 +19,11 @@ NONE = np.empty(0)
 
 
 class Runs:
-    """Independent runs. Each has its own generator, so any of them can be replayed alone."""
+    """Independent runs. Each has its own generator, so the first few can be replayed alone.
+
+    `policies` are the parts of a mixture with their probabilities. The first `rows` decisions are
+    recorded.
+    """
 
     def __init__(
         self,
@@ -31,9 +33,10 @@ class Runs:
         periods: int | None,
         warmup: int,
         seed: int,
-        rows: int,
+        rows: int = 0,
     ) -> None:
         self.question, self.periods, self.warmup = question, periods, warmup
+        self.policies, self.seed = policies, seed
         mdp, criterion = question.mdp, question.criterion
         bits = np.random.default_rng(seed).integers(2**64, size=(count, 3), dtype=np.uint64)
         self.walkers = Walkers(
@@ -48,7 +51,7 @@ class Runs:
         self.steps = self.walkers.steps
         run, pair, after = np.empty((3, rows), np.int32)
         self.diary = Diary(np.zeros(1, np.int64), run, pair, after, np.empty(rows))
-        self._pages: list[tuple[MDP, int]] = []
+        self._segments: list[tuple[MDP, int]] = []  # each model in turn, and where its rows end
         self._amounts: dict[MDP, Floats] = {}
         drawn = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
         for part, (_, policy) in enumerate(policies):
@@ -62,7 +65,7 @@ class Runs:
             else:
                 self._walk(policy, runs, periods or 2**62)
 
-    def _paid(self, model: MDP) -> Floats:
+    def _amounts_of(self, model: MDP) -> Floats:
         if model not in self._amounts:
             metrics = (model.metrics[name] for name in self.question.mdp.metrics)
             self._amounts[model] = np.stack([model.amounts, *metrics])
@@ -73,7 +76,7 @@ class Runs:
         course = Course(
             np.array(policy.choice if choice is None else choice, np.int32),
             policy.weights if policy.randomised else NONE,
-            self._paid(model),
+            self._amounts_of(model),
             NONE if model.durations is None else np.array(model.durations),
             model.continuous or criterion.durations == "exponential",
             model.continuous,
@@ -81,8 +84,8 @@ class Runs:
             criterion.fades and self.periods is None,
         )
         walk(model.dynamics, course, self.walkers, runs, steps, self.diary)
-        if len(self.diary.run) or not self._pages:
-            self._pages.append((model, int(self.diary.used[0])))
+        if len(self.diary.run) or not self._segments:
+            self._segments.append((model, int(self.diary.used[0])))
 
     def _to_horizon(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
         walkers, mdp, periods = self.walkers, self.question.mdp, criterion.horizon or 0
@@ -97,11 +100,11 @@ class Runs:
         self._walk(policy, runs, self.warmup)
         walkers.totals[runs], began = 0.0, walkers.time[runs]
         self._walk(policy, runs, self.periods or 0)
-        ended = policy.choice[walkers.state[runs]] < 0  # and earns nothing for ever
+        ended = policy.choice[walkers.state[runs]] < 0  # a run that has ended averages 0
         walkers.totals[runs] /= np.where(ended, np.inf, walkers.time[runs] - began)[:, None]
 
     def _to_the_end(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
-        """A run ends on entering a class of states that the policy never leaves."""
+        """A run ends on entering a recurrent class, whose amounts are 0 or add up without end."""
         walkers, mdp = self.walkers, policy.mdp
         label = recurrent_classes(criterion.chain(policy))
         longest = UNTIL_THE_END // len(self.steps)
@@ -113,7 +116,7 @@ class Runs:
                 "to count only so many decisions."
             )
         used = np.flatnonzero((policy.weights > 0) & (label[mdp.owner] >= 0))
-        for column, amounts in enumerate(self._paid(mdp)):
+        for column, amounts in enumerate(self._amounts_of(mdp)):
             gains, losses = (
                 np.isin(ended_in, label[mdp.owner[used[sign * amounts[used] > 0]]])
                 for sign in (1, -1)
@@ -131,15 +134,44 @@ class Runs:
 
     def totals(self) -> pd.DataFrame:
         mdp = self.question.mdp
-        runs = pd.RangeIndex(len(self.steps), name="run")
-        return pd.DataFrame(self.walkers.totals + 0.0, runs, [mdp.amount_name, *mdp.metrics])
+        return pd.DataFrame(self.walkers.totals + 0.0, columns=[mdp.amount_name, *mdp.metrics])
 
-    def pages(self) -> Iterator[tuple[MDP, Ints]]:
-        """Each model that was in force, with the rows of the diary that belong to it."""
-        models = {model: k for k, model in enumerate(dict(self._pages))}
-        lengths = np.diff([0, *(end for _, end in self._pages)])
-        in_force = np.repeat([models[model] for model, _ in self._pages], lengths)
-        return ((model, np.flatnonzero(in_force == k)) for model, k in models.items())
+    def facts(self) -> dict[str, str]:
+        question, steps = self.question, self.steps
+        facts = {
+            "criterion": question.criterion.describe(question.mdp),
+            "start": question.start_description,
+            "runs": f"{len(steps):,}, of {steps.mean():,.0f} decisions on average",
+        }
+        if self.warmup:
+            facts["warm-up"] = f"the first {self.warmup:,} decisions of each run are not counted"
+        if self.periods and not question.criterion.has_gain:
+            facts["cut"] = f"nothing after decision {self.periods:,} is counted"
+        return facts
+
+    def paths(self, count: int, rows: int) -> pd.DataFrame:
+        """Replay the first `count` runs, which take `rows` decisions, and list each decision."""
+        run = Runs(self.question, self.policies, count, self.periods, self.warmup, self.seed, rows)
+        mdp, record, frames = self.question.mdp, run.diary, []
+        models = {model: k for k, model in enumerate(dict(run._segments))}
+        lengths = np.diff([0, *(end for _, end in run._segments)])
+        in_force = np.repeat([models[model] for model, _ in run._segments], lengths)
+        for model, k in models.items():
+            pair = record.pair[at := np.flatnonzero(in_force == k)]
+            columns = {
+                "run": record.run[at],
+                "time": record.time[at],
+                "state": flat(mdp.states[model.owner[pair]]),
+                "action": model.action_labels[model.action_codes[pair]],
+                "next_state": flat(mdp.states[record.after[at]]),
+                mdp.amount_name: model.amounts[pair],
+            }
+            columns |= {n: values[pair] for n, values in model.metrics.items() if n not in columns}
+            frames.append(pd.DataFrame(columns))
+        paths = pd.concat(frames).sort_values(["run", "time"], kind="stable", ignore_index=True)
+        if mdp.durations is None:
+            return paths.rename(columns={"time": "period"}).astype({"period": int})
+        return paths
 
 
 def _draw(chances: Floats, bits: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """Methods for models that are too large for a table, or known only by a simulator or a log."""
 
+from dpopt.analysis.simulation import Simulation
 from dpopt.approximate.direct import policy_search
 from dpopt.approximate.features import aggregation, polynomial
 from dpopt.approximate.fitted import fitted_q_iteration, fitted_value_iteration
@@ -15,6 +16,7 @@ from dpopt.approximate.walks import collect, simulate
 
 __all__ = [
     "Approximation",
+    "Simulation",
     "actor_critic",
     "aggregation",
     "alpha_zero",

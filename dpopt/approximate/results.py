@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.analysis.simulation import Simulation
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.rules import ModelRule, Rule
 from dpopt.approximate.simulators import TabularSpace
@@ -142,7 +143,7 @@ class Approximation(Summarised):
 
     def simulate(
         self, *, runs: int | None = None, periods: int | None = None, seed: int = 0
-    ) -> Any:
+    ) -> Simulation:
         """Estimate the policy's objective on fresh runs, as `dp.approximate.simulate` does."""
         if self.space.model is None:
             raise NotDefinedError("A log cannot be run. Give the method the model, as model=.")

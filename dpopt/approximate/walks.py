@@ -1,14 +1,13 @@
 """Running a policy on a simulator: for its value, for a log, or for states to fit on."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
+from dpopt.analysis.simulation import Simulation
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import as_rule
 from dpopt.approximate.simulators import TabularSpace, simulator
@@ -122,29 +121,6 @@ def share(value: Any, name: str) -> float:
     return float(value)
 
 
-@dataclass(frozen=True, repr=False)
-class Simulated:
-    """Each run's total or average, their mean, and its 95% confidence interval."""
-
-    totals: pd.Series
-
-    @property
-    def objective(self) -> float:
-        return float(self.totals.mean())
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        reach = float(self.totals.sem() * stats.t.ppf(0.975, len(self.totals) - 1))
-        return self.objective - reach, self.objective + reach
-
-    def __repr__(self) -> str:
-        low, mean, high = (f"{x:.6g}" for x in sorted((*self.interval, self.objective)))
-        return (
-            f"Simulated {self.totals.name} {mean}, with 95% confidence from {low} to {high} "
-            f"({len(self.totals):,} runs)"
-        )
-
-
 def returns(space: Space, act: Act, runs: Any, periods: Any, rng: np.random.Generator) -> Floats:
     """What each run from the start earns, in the criterion's own terms."""
     totals = np.zeros(whole(200 if runs is None else runs, "runs", 2, 10**7))
@@ -174,7 +150,7 @@ def simulate(
     runs: int | None = None,
     periods: int | None = None,
     seed: int = 0,
-) -> Any:
+) -> Simulation:
     """Estimate a policy's `.objective` and `.interval` on a system equation or an environment.
 
     An MDP goes to `dp.simulate`. The same seed gives different policies the same luck.
@@ -189,4 +165,4 @@ def simulate(
         return simulate_table(model, criterion, policy, runs=runs, periods=periods, seed=seed)
     space = simulator(model, criterion)
     totals = returns(space, as_rule(space, policy).act, runs, periods, generator(seed, 1))
-    return Simulated(pd.Series(space.sign * totals + 0.0, name=space.amount_name))
+    return Simulation(pd.DataFrame({space.amount_name: space.sign * totals + 0.0}), 0.95)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import dpopt as dp
@@ -54,6 +55,16 @@ def test_results_are_drawn(system):
 def test_simulating_a_system_agrees_with_its_table(system, shop, criterion):
     low, high = ap.simulate(system, criterion, base_stock, runs=500, periods=150).interval
     assert low < dp.evaluate(shop, criterion, base_stock).objective < high
+
+
+def test_every_simulation_is_of_one_kind(system, shop):
+    runs = ap.simulate(system, DISCOUNTED, base_stock, runs=9)
+    assert type(runs) is type(dp.simulate(shop, DISCOUNTED, base_stock, runs=9)) is ap.Simulation
+    totals = runs.totals["cost"]
+    assert runs.interval == pytest.approx(stats.t.interval(0.95, 8, totals.mean(), totals.sem()))
+    assert "95% confidence" in repr(runs)
+    with pytest.raises(dp.ModelError, match=r"runs of a dp\.MDP"):
+        dp.plot(runs)
 
 
 def test_a_vast_system_is_never_listed(vast):
