@@ -29,6 +29,7 @@ class Batch:
     row: Ints  # of `moves`
     moves: sp.csr_array  # probabilities of `successors`; what is missing from a row ends the run
     successors: np.ndarray
+    exact: bool = False  # every feasible action is here, with the model's own expectations
 
     def ahead(self, values: Floats) -> Floats:
         """Each pair's discounted expectation of values, or rows of them, at the successors."""
@@ -72,7 +73,7 @@ def expanded(space: Space, states: np.ndarray, weight: Floats | None = None) -> 
     if (ended := space.ended(successors)).any():
         moves, successors = moves[:, ~ended], successors[~ended]
     weight = np.ones(len(owner)) if weight is None else weight[owner]
-    return Batch(space, states, owner, action, reward, weight, row, moves, successors)
+    return Batch(space, states, owner, action, reward, weight, row, moves, successors, exact=True)
 
 
 def sampled(space: Space, states: np.ndarray) -> Batch:

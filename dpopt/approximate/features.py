@@ -148,6 +148,8 @@ def aggregation(of: Callable[[Any], Any] | None = None, *, bins: int | None = No
             np.quantile(c.astype(float), cuts) if cuts is not None and _is_numeric(c) else None
             for c in variables(sample)
         ]
+        if cuts is not None and all(edge is None for edge in edges):
+            raise ModelError("bins= cuts numeric variables, and there is none. Leave it out.")
 
         def group(states: np.ndarray) -> pd.MultiIndex:
             pairs = zip(variables(states), edges, strict=True)

@@ -146,10 +146,10 @@ def fitted_q_iteration(
         ConvergenceError: the values diverge, or least squares does not settle.
     """
     began, rng = perf_counter(), generator(seed)
-    batch, logged = gather(source, criterion, model, samples, base, rng)
+    batch = gather(source, criterion, model, samples, base, rng)
     space, pairs_of = batch.space, batch.by_action
     basis = prepared(space, usual_features(features, regressor), batch.everywhere)
-    allowed = support(batch, basis, neighbours if logged else "all")
+    allowed = support(batch, basis, neighbours)
     here, after, choices = basis(batch.states), basis(batch.successors), allowed(batch.successors)
     inputs = {a: here[batch.owner[pairs]] for a, pairs in pairs_of.items()}
     fits = {a: fitter(regressor, inputs[a], batch.weight[p], rng) for a, p in pairs_of.items()}

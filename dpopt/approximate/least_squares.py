@@ -112,9 +112,9 @@ def least_squares_policy_iteration(
     if not (is_number(temperature) and 0 <= temperature < np.inf):
         raise ModelError(f"temperature must be a number, 0 or more, not {temperature!r}.")
     began, most = perf_counter(), whole(max_iterations, "max_iterations")
-    batch, logged = gather(source, criterion, model, samples, base, generator(seed))
+    batch = gather(source, criterion, model, samples, base, generator(seed))
     basis = prepared(batch.space, usual_features(features, None), batch.everywhere)
-    allowed = support(batch, basis, neighbours if logged else "all")
+    allowed = support(batch, basis, neighbours)
     after, choices = basis(batch.successors), allowed(batch.successors)
     evaluator = _Evaluator(batch, basis(batch.states), after)
     reach = np.bincount(batch.row, batch.weight) @ batch.moves / batch.weight.sum()

@@ -88,25 +88,29 @@ def _read(log: pd.DataFrame, criterion: Criterion, model: Any) -> Batch:
 
 def gather(
     source: Any, criterion: Criterion, model: Any, samples: Any, base: Any, rng: np.random.Generator
-) -> tuple[Batch, bool]:
-    """Pairs to fit Q-values on, and whether they are a log, which may leave actions out."""
+) -> Batch:
+    """Pairs to fit Q-values on: a log's, an environment's, or all those of sampled states."""
     if isinstance(source, pd.DataFrame):
         if samples is not None or base is not None:
             raise ModelError("A log is used whole: leave out samples= and base=.")
-        return _read(source, criterion, model), True
+        return _read(source, criterion, model)
     if model is not None:
         raise ModelError("model= goes with a log; here the first argument is already the model.")
     space = simulator(source, criterion)
     if not isinstance(space, Environment):
-        return sampled(space, sample_states(space, samples, base, rng)), False
+        return sampled(space, sample_states(space, samples, base, rng))
     steps = whole(LOGGED_STEPS if samples is None else samples, "samples")
-    return observed(space, experience(space, as_rule(space, base, STRAYING).act, steps, rng)), True
+    return observed(space, experience(space, as_rule(space, base, STRAYING).act, steps, rng))
 
 
 def support(batch: Batch, basis: OfStates, neighbours: Any) -> OfStates:
     """For any states, the feasible actions that the batch holds there or in the nearest states."""
     space, taken = batch.space, np.isfinite(batch.by_state(batch.reward))
-    if neighbours is None:
+    if batch.exact:
+        if neighbours is not None:
+            raise ModelError("neighbours= is only for a log or an environment.")
+        neighbours = "all"
+    elif neighbours is None:
         continuous = batch.states.dtype.kind == "f" and batch.state_weight.mean() < 2
         neighbours = NEIGHBOURS if continuous else 1
     everywhere = isinstance(neighbours, str) and neighbours == "all"

@@ -101,6 +101,8 @@ def collect(
     """
     if getattr(model, "durations", None) is not None:
         raise ModelError("A log has no durations. For this model's paths, use dp.simulate.")
+    if policy is None and exploration:
+        raise ModelError("exploration= needs a policy; without one, every action is random.")
     space = simulator(model, Total())
     act = as_rule(space, policy, share(exploration, "exploration")).act
     log = experience(space, act, whole(steps, "steps"), generator(seed))

@@ -7,6 +7,7 @@ from typer import Option
 
 import dpopt as dp
 
+Method = Annotated[str, Option(help="For example value_iteration or dual_lp.")]
 Tolerance = Annotated[float | None, Option(help="Largest error allowed in any value.")]
 Limits = Annotated[list[str] | None, Option(help='As in "blocking <= 0.05"; repeatable.')]
 Objective = Annotated[str | None, Option(help='Another objective, as in "min blocking".')]

@@ -74,6 +74,19 @@ class Asked:
     decimal: Annotated[str | None, _option("The decimal mark, if it is ambiguous.", FILE)] = None
     encoding: Annotated[str | None, _option("The text encoding, if it is unusual.", FILE)] = None
 
+    def __post_init__(self) -> None:
+        if self.durations and not self._discounted:
+            raise dp.ModelError("--durations goes with --discount or --rate, and no --horizon.")
+
+    @property
+    def _discounted(self) -> bool:
+        return self.rate is not None or (self.discount is not None and self.horizon is None)
+
+    @property
+    def criteria_given(self) -> int:
+        total = self.total or self.must_stop
+        return self._discounted + self.average + total + (self.horizon is not None)
+
     @property
     def _reading(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in FILE_OPTIONS}
@@ -106,7 +119,7 @@ class Asked:
         return matcher(self.mdp.states)(self.start)
 
     def start_or_weights(self, weights: Texts) -> dict[str, Any]:
-        """The arguments for where the flow starts. A bare number is for all states not named."""
+        """The start, or the states' weights. A bare number is for all states not named."""
         if not weights:
             return {"start": self.start_state}
         parts = [text.rpartition("=") for text in weights]
@@ -118,29 +131,24 @@ class Asked:
     @cached_property
     def criterion(self) -> dp.Criterion:
         """The one on the command line, else the scenario's."""
-        discounted = self.rate is not None or (self.discount is not None and self.horizon is None)
-        total = self.total or self.must_stop
-        chosen = discounted + self.average + total + (self.horizon is not None)
-        if not chosen and self.scenario and self.scenario.criterion:
+        if not self.criteria_given and self.scenario and self.scenario.criterion:
             return self.scenario.criterion
-        if chosen != 1:
+        if self.criteria_given != 1:
             raise dp.ModelError(
                 "Choose one criterion: --discount G, --average, --total or --horizon N."
             )
         if self.horizon is not None:
             return dp.FiniteHorizon(self.horizon, 1.0 if self.discount is None else self.discount)
-        if discounted:
+        if self._discounted:
             durations: Any = self.durations
             return dp.Discounted(self.discount, rate=self.rate, durations=durations)
-        return dp.Total(self.must_stop) if total else dp.Average()
+        return dp.Average() if self.average else dp.Total(self.must_stop)
 
     def goals(self, limits: Texts, objective: str | None) -> dict[str, Any]:
         """The arguments for constraints and an objective: the scenario's, and those given."""
         if self.scenario:
-            limits, objective = (
-                [*self.scenario.limits, *(limits or [])],
-                objective or self.scenario.objective,
-            )
+            limits = [*self.scenario.limits, *(limits or [])]
+            objective = objective or self.scenario.objective
         given = {"subject_to": limits, "objective": objective}
         return {name: value for name, value in given.items() if value}
 

@@ -1,6 +1,6 @@
 """`dpopt solve`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -14,7 +14,7 @@ from dpopt.solvers.results.summary import SHOWN_STATES
 @asking
 def solve(
     asked: Asked,
-    method: Annotated[str, Option(help="For example value_iteration or dual_lp.")] = "auto",
+    method: output.Method = "auto",
     tol: output.Tolerance = None,
     time_limit: Annotated[float | None, Option(help="Seconds.")] = None,
     limit: output.Limits = None,
@@ -33,10 +33,12 @@ def solve(
     """Find the optimal policy and its value."""
     output.check_files(out, plot, asked.inputs)
     options = asked.goals(limit, objective) | ({"deterministic": True} if deterministic else {})
-    solution = dp.solve(
+    if ranges and "subject_to" not in options:
+        raise dp.ModelError("--ranges is for the prices of limits, and there is no --limit.")
+    solution: Any = dp.solve(
         asked.mdp, asked.criterion, method, tol, asked.start_state, time_limit=time_limit, **options
     )
-    if ranges and hasattr(solution, "price_ranges"):
+    if ranges:
         solution.price_ranges()
     print(
         solution_json(solution) if json else solution.summary(None if every_state else SHOWN_STATES)

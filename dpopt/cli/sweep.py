@@ -29,7 +29,7 @@ def sweep(
         list[str] | None,
         Option(help="NAME=1,2,5 or NAME=FIRST:LAST:STEP; repeatable.", metavar="NAME=VALUES"),
     ] = None,
-    method: Annotated[str, Option(help="For example value_iteration or dual_lp.")] = "auto",
+    method: output.Method = "auto",
     tol: output.Tolerance = None,
     time_limit: Annotated[float | None, Option(help="Seconds for each point.")] = None,
     limit: output.Limits = None,
@@ -50,8 +50,6 @@ def sweep(
     grid = {name: _values(text) for name, text in assignments(vary, "--vary").items()}
     if not vary or len(grid) < len(vary):
         raise dp.ModelError("Say what to vary, each name once, as in --vary discount=0.9,0.95.")
-    flags = (asked.discount, asked.rate, asked.horizon)
-    chosen = asked.average or asked.total or asked.must_stop or flags != (None,) * 3
     options = asked.goals(limit, objective) | ({"start": asked.start_state} if asked.start else {})
     kept = checkpoint or (out[0].with_name(f"{out[0].name}.checkpoint") if out else None)
     if workers > 1 or scheduler:  # so that Ctrl-C first stops the workers
@@ -60,7 +58,7 @@ def sweep(
         table = dp.sweep(
             asked.scenario or asked.mdp,
             grid,
-            asked.criterion if chosen else None,
+            asked.criterion if asked.criteria_given else None,
             workers=workers,
             executor=stack.enter_context(_client(scheduler)) if scheduler else None,
             checkpoint=kept,

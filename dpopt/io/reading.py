@@ -19,7 +19,7 @@ from dpopt.io.drn import read_drn
 from dpopt.io.headers import Headers
 from dpopt.io.layouts import Layout, states_in
 from dpopt.io.prism import read_explicit
-from dpopt.io.sheets import TABLES, sheets_of
+from dpopt.io.sheets import PARQUET, TABLES, WORKBOOKS, sheets_of
 
 CHECKERS = {".tra": read_explicit, ".drn": read_drn}
 
@@ -65,6 +65,8 @@ def read(
     suffix = paths[0].suffix.lower() if len(paths) == 1 else ""
     if suffix in (*CHECKERS, SAVED) and (columns or sheet or decimal or encoding):
         raise ModelError("columns, sheet, decimal and encoding are only for tables.")
+    if encoding and all(file.suffix.lower() in (*WORKBOOKS, *PARQUET) for file in paths):
+        raise ModelError("encoding is only for text files.")
     if suffix == SAVED:
         if ends or normalize or reward or cost:
             raise ModelError(f"{place} is a finished model: only its start can be changed.")

@@ -241,6 +241,10 @@ TOY = dp.models.toymaker()
             "must be a",
         ),
         (lambda: ap.policy_search(TOY, DISCOUNTED, base_stock, {"level": 3}), "needs a range"),
+        (lambda: ap.fitted_q_iteration(TOY, DISCOUNTED, neighbours=3), "only for a log"),
+        (lambda: ap.least_squares_policy_iteration(TOY, DISCOUNTED, neighbours=3), "for a log"),
+        (lambda: ap.collect(TOY, 10, exploration=0.1), "needs a policy"),
+        (lambda: ap.fitted_value_iteration(TOY, DISCOUNTED, ap.aggregation(bins=2)), "is none"),
     ],
 )
 def test_bad_input_is_explained(call, message):

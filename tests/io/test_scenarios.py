@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import dpopt as dp
+from dpopt.cli.app import run
 from dpopt.cli.models import models
 
 FOLDER = Path(__file__).parents[2] / "models"
@@ -100,6 +101,13 @@ def test_faults_are_explained(written, text, words):
     with pytest.raises(dp.ModelError, match=words) as error:
         written(text).solve()
     assert ".toml" in str(error.value)
+
+
+@pytest.mark.parametrize("option", [["--ranges"], ["--durations", "fixed"]])
+def test_an_option_that_would_do_nothing_is_refused(capsys, written, option):
+    with pytest.raises(SystemExit, match="2"):
+        run(["solve", str(written('model = "toymaker"\ncriterion = "average"')), *option])
+    assert f"error: {option[0]} " in capsys.readouterr().err
 
 
 def test_the_library_is_listed(capsys):

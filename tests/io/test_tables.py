@@ -84,6 +84,10 @@ def test_a_named_encoding(text_file):
     assert "nonsense" in refusal(path, encoding="nonsense")
 
 
+def test_a_workbook_has_no_encoding(tmp_path):
+    assert "only for text" in refusal(tmp_path / "model.xlsx", encoding="cp1251")
+
+
 def test_parquet(tmp_path):
     pd.DataFrame(ROWS, columns=HEADER).set_index("state").to_parquet(tmp_path / "m.parquet")
     assert_same(dp.read(tmp_path / "m.parquet"))
