@@ -152,7 +152,7 @@ def simulate(
     if not isinstance(mdp, MDP) and hasattr(mdp, "question"):
         start = mdp.question.start if start is None else start
         policy = mdp.policy if policy is None else policy
-        mdp, criterion = mdp.mdp, criterion or mdp.criterion
+        criterion, mdp = criterion or mdp.criterion, mdp.mdp
     question = ask(mdp, criterion, start)  # type: ignore[arg-type]
     mdp, criterion = question.mdp, question.criterion
     parts = getattr(policy, "components", [(1.0, policy)])

@@ -10,12 +10,11 @@ import scipy.sparse as sp
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.rules import BATCH
-from dpopt.approximate.spaces import Space, distinct
+from dpopt.approximate.spaces import Space, counted, distinct
 from dpopt.approximate.walks import Steps
 from dpopt.core.builders.decisions import chunks
-from dpopt.errors import ModelError
 
-TIE = 1e-11
+TIE = 1e-11  # Q-values this close, relative to the best, count as equal
 
 
 @dataclass
@@ -31,7 +30,7 @@ class Batch:
     successors: np.ndarray
     exact: bool = False  # every feasible action is here, with the model's own expectations
 
-    def ahead(self, values: Floats) -> Floats:
+    def expected_next(self, values: Floats) -> Floats:
         """Each pair's discounted expectation of values, or rows of them, at the successors."""
         return (self.space.discount * (self.moves @ values))[self.row]
 
@@ -44,11 +43,6 @@ class Batch:
     @cached_property
     def state_weight(self) -> Floats:
         return self.by_state(self.weight).max(axis=1)
-
-    @property
-    def firsts(self) -> Ints:
-        """Each state's first pair, in an expanded batch."""
-        return np.flatnonzero(np.diff(self.owner, prepend=-1))
 
     @cached_property
     def by_action(self) -> dict[int, Ints]:
@@ -65,10 +59,7 @@ class Batch:
 
 def expanded(space: Space, states: np.ndarray, weight: Floats | None = None) -> Batch:
     """Every action of these states, with exact expectations."""
-    allowed = space.feasible(states)
-    if not (acting := allowed.any(axis=1)).all():
-        raise ModelError(f"No action is feasible in {space.describe(states[acting.argmin()])}.")
-    owner, action = np.nonzero(allowed)
+    owner, action = np.nonzero(space.choices(states))
     reward, row, moves, successors = space.outcomes(states[owner], action)
     if (ended := space.ended(successors)).any():
         moves, successors = moves[:, ~ended], successors[~ended]
@@ -78,8 +69,7 @@ def expanded(space: Space, states: np.ndarray, weight: Floats | None = None) -> 
 
 def sampled(space: Space, states: np.ndarray) -> Batch:
     """`expanded`, for states that may repeat."""
-    states, position = distinct(states)
-    return expanded(space, states, np.bincount(position).astype(float))
+    return expanded(space, *counted(states))
 
 
 def observed(space: Space, log: Steps) -> Batch:
@@ -93,13 +83,13 @@ def observed(space: Space, log: Steps) -> Batch:
     return Batch(space, states, pairs[:, 0], pairs[:, 1], reward, count, row, moves, successors)
 
 
-def lookahead(space: Space, worth: OfStates) -> Callable[[np.ndarray], Floats]:
+def lookahead(space: Space, value_fn: OfStates) -> Callable[[np.ndarray], Floats]:
     """Q-values from a value function and one exact step of the model."""
 
     def some(states: np.ndarray) -> Floats:
         batch = expanded(space, states)
-        values = worth(batch.successors) if len(batch.successors) else np.empty(0)
-        return batch.by_state(batch.reward + batch.ahead(values))
+        values = value_fn(batch.successors) if len(batch.successors) else np.empty(0)
+        return batch.by_state(batch.reward + batch.expected_next(values))
 
     def q(states: np.ndarray) -> Floats:
         states, position = distinct(states)

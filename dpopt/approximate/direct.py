@@ -1,6 +1,6 @@
 """Direct search over the parameters of a rule, with no value function.
 
-A table scores each candidate exactly, and a simulator on the same luck for all. scipy tries every
+A table scores each candidate exactly, and a simulator with common random numbers. scipy tries every
 candidate if there are few, and otherwise runs differential evolution.
 """
 
@@ -15,7 +15,7 @@ from scipy import optimize
 
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.rules import NotAllowedError, Rule, from_function
-from dpopt.approximate.simulators import TabularSpace, simulator
+from dpopt.approximate.simulators import Model, TabularSpace, simulator
 from dpopt.approximate.spaces import generator
 from dpopt.approximate.walks import returns
 from dpopt.core.builders.decisions import settings
@@ -29,7 +29,7 @@ POPULATION = 8  # candidates for each parameter
 
 
 def policy_search(
-    model: Any,
+    model: Model,
     criterion: Criterion,
     rule: Callable[..., Any],
     parameters: Mapping[str, Any],
@@ -44,15 +44,32 @@ def policy_search(
     Candidates that take an action which is not allowed are passed over.
 
     Args:
+        model: a `dp.MDP`, a `dp.SystemEquation` or a Gymnasium environment.
+        criterion: `Discounted`, `Average` or `Total`.
+        rule: a function from a state and the parameters to an action.
         parameters: for each name, a range or list of values, or a tuple (low, high) of reals.
         evaluations: about the most candidates to try.
-        runs, periods: on a simulator, as in `simulate`.
+        runs: for each candidate, as in `simulate`; not for a `dp.MDP`, which is evaluated exactly.
+        periods: in each of those runs.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        The best candidate's policy, with its values in `parameters`.
 
     Raises:
-        ModelError: no candidate keeps to the allowed actions.
+        ModelError: a parameter has no valid range, or no candidate keeps to the allowed actions.
+
+    Example:
+        >>> import dpopt as dp
+        >>> def cut_from(age, oldest):
+        ...     return "cut" if age >= oldest else "wait"
+        >>> forest = dp.models.forest()
+        >>> best = policy_search(forest, dp.Discounted(0.9), cut_from, {"oldest": range(4)})
+        >>> best.parameters, best.loss  # never cut
+        ({'oldest': 3}, 0.0)
     """
     began, space = perf_counter(), simulator(model, criterion)
-    bounds, budget = _bounds(parameters), whole(evaluations, "evaluations")
+    ranges, budget = _ranges(parameters), whole(evaluations, "evaluations")
     listed = [not isinstance(values, tuple) for values in parameters.values()]
     if isinstance(space, TabularSpace) and (runs, periods) != (None, None):
         raise ModelError("A dp.MDP scores each candidate exactly: leave out runs= and periods=.")
@@ -71,9 +88,8 @@ def policy_search(
     def shortfall(*point: float) -> float:
         try:
             if isinstance(space, TabularSpace):
-                return (
-                    -space.sign * evaluate(model, criterion, candidate(point).on(model)).objective
-                )
+                table = candidate(point).on(space.model)
+                return -space.sign * evaluate(space.model, criterion, table).objective
             return -returns(space, candidate(point).act, runs, periods, generator(seed)).mean()
         except NotAllowedError as error:
             refusals.append(f"With {settings(parameters, named(point).values())}: {error}")
@@ -82,13 +98,13 @@ def policy_search(
     def score(point: Any) -> float:
         return shortfall(*np.ravel(point).tolist())
 
-    if exhaustive := all(listed) and prod(high + 1 for _, high in bounds) <= budget:
-        best = optimize.brute(score, [slice(0, high + 1) for _, high in bounds], finish=None)
+    if exhaustive := all(listed) and prod(high + 1 for _, high in ranges) <= budget:
+        best = optimize.brute(score, [slice(0, high + 1) for _, high in ranges], finish=None)
     else:
-        generations = max(budget // (POPULATION * len(bounds)) - 1, 1)
+        generations = max(budget // (POPULATION * len(ranges)) - 1, 1)
         options = {"popsize": POPULATION, "tol": 0, "polish": False, "integrality": listed}
         best = optimize.differential_evolution(
-            score, bounds, maxiter=generations, rng=generator(seed), **options
+            score, ranges, maxiter=generations, rng=generator(seed), **options
         ).x
     if len(refusals) == (tried := shortfall.cache_info().currsize):
         raise ModelError(f"No candidate keeps to the allowed actions. {refusals[0]}")
@@ -99,7 +115,7 @@ def policy_search(
     }
     if refusals:
         facts["passed over"] = f"{len(refusals):,}. {refusals[0]}"
-    ends = zip(found, np.ravel(best), bounds, strict=True)
+    ends = zip(found, np.ravel(best), ranges, strict=True)
     if edge := [name for name, x, (low, high) in ends if x in (low, high) and high - low > 1]:
         facts["at the end of its range"] = ", ".join(edge)
     return Approximation(
@@ -107,23 +123,23 @@ def policy_search(
     )
 
 
-def _bounds(parameters: Any) -> list[tuple[Any, Any]]:
-    """Of each real parameter, and of the position in each list."""
+def _ranges(parameters: Any) -> list[tuple[Any, Any]]:
+    """The ends of each real parameter's interval, or of the positions in its list of values."""
     if not (isinstance(parameters, Mapping) and parameters):
         raise ModelError('parameters must be a dict, as in {"s": range(20), "S": range(80)}.')
-    bounds = []
+    ranges = []
     for name, given in parameters.items():
         if isinstance(given, range | list | np.ndarray) and len(given):
-            bounds.append((0, len(given) - 1))
+            ranges.append((0, len(given) - 1))
         elif (
             isinstance(given, tuple)
             and len(given) == 2
             and all(map(is_number, given))
             and -np.inf < given[0] < given[1] < np.inf
         ):
-            bounds.append(given)
+            ranges.append(given)
         else:
             raise ModelError(
                 f"Parameter {name!r} needs a range, a list or a tuple (low, high), not {given!r}."
             )
-    return bounds
+    return ranges

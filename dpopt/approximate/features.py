@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.approximate.simulators import TabularSpace
-from dpopt.approximate.spaces import Space, as_rows, check_room, distinct
+from dpopt.approximate.spaces import Space, as_rows, check_memory, distinct
 from dpopt.core import labels
 from dpopt.core.counts import whole
 from dpopt.errors import DpoptError, ModelError
@@ -26,7 +27,7 @@ SPOT_CHECKS = 4
 class StateFunction:
     """A user's function of one state, as a function from many states to a row for each.
 
-    It is handed whole columns for as long as spot checks show that this changes nothing.
+    It is called on whole columns for as long as spot checks agree with calls on single states.
     """
 
     def __init__(self, space: Space, function: Callable[[Any], Any], what: str) -> None:
@@ -51,7 +52,7 @@ class StateFunction:
         numeric = all(column.dtype.kind in "biuf" for column in columns)
         rows = np.array(columns, np.result_type(np.int64, *columns) if numeric else object).T
         self.calls += 1
-        if self.calls.bit_count() == 1:  # ever more rarely
+        if self.calls.bit_count() == 1:  # on calls 1, 2, 4, 8, ...
             some = np.linspace(0, len(states) - 1, SPOT_CHECKS).astype(int)
             alone = self._one_by_one(states[some])
             same = np.allclose if numeric else np.array_equal
@@ -86,23 +87,45 @@ def _is_numeric(column: np.ndarray) -> bool:
 
 
 def _indicators(groups: pd.Index, found: Any) -> Floats:
-    check_room(len(found) * len(groups), "The features", FEWER)
+    check_memory(len(found) * len(groups), "The features", FEWER)
     return (groups.get_indexer(found)[:, None] == np.arange(len(groups))).astype(float)
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """Features that take their scale or their groups from the states that a method works on."""
+class FeatureBasis:
+    """What `polynomial` and `aggregation` return, to pass as `features`.
+
+    Attributes:
+        prepare: called by the method, to take the scale or the groups from the states it fits on.
+    """
 
     prepare: Callable[[Space, np.ndarray], OfStates]
 
 
-def polynomial(degree: int = 2, of: Callable[[Any], Any] | None = None) -> Recipe:
+Features: TypeAlias = FeatureBasis | Callable[[Any], Any] | ArrayLike
+
+
+def polynomial(degree: int = 2, of: Callable[[Any], Any] | None = None) -> FeatureBasis:
     """Every product of up to `degree` standardised state variables, and a constant.
 
+    A variable whose values are words counts as an indicator for each word.
+
     Args:
+        degree: the most factors in a product.
         of: a function of the state that returns the variables to use in place of its own.
-            A variable whose values are words counts as an indicator for each word.
+
+    Returns:
+        A value for a method's `features`.
+
+    Raises:
+        ModelError: the degree is not a whole number from 0 to 30.
+
+    Example:
+        >>> import dpopt as dp
+        >>> forest = dp.models.forest(ages=20)
+        >>> result = dp.approximate.linear_program(forest, dp.Discounted(0.9), polynomial(2))
+        >>> len(result.parameters)  # 1, age and its square
+        3
     """
     degree = whole(degree, "degree", 0, 30)
 
@@ -118,7 +141,7 @@ def polynomial(degree: int = 2, of: Callable[[Any], Any] | None = None) -> Recip
         seen = raw(sample)
         centre, spread = seen.mean(axis=1, keepdims=True), seen.std(axis=1, keepdims=True)
         spread[spread == 0] = 1.0
-        check_room(comb(len(seen) + degree, degree) * len(sample), "The features", FEWER)
+        check_memory(comb(len(seen) + degree, degree) * len(sample), "The features", FEWER)
         products = (combinations_with_replacement(range(len(seen)), d) for d in range(degree + 1))
         terms = {term: at for at, term in enumerate(t for same in products for t in same)}
 
@@ -130,15 +153,28 @@ def polynomial(degree: int = 2, of: Callable[[Any], Any] | None = None) -> Recip
 
         return features
 
-    return Recipe(prepare)
+    return FeatureBasis(prepare)
 
 
-def aggregation(of: Callable[[Any], Any] | None = None, *, bins: int | None = None) -> Recipe:
+def aggregation(of: Callable[[Any], Any] | None = None, *, bins: int | None = None) -> FeatureBasis:
     """An indicator for each group of states. With no arguments, one for each state.
 
     Args:
         of: a function of the state that names its group.
         bins: cut each numeric variable into this many ranges, each with about as many states.
+
+    Returns:
+        A value for a method's `features`.
+
+    Raises:
+        ModelError: `bins` is not a positive whole number.
+
+    Example:
+        >>> import dpopt as dp
+        >>> forest, halves = dp.models.forest(ages=20), aggregation(lambda age: age < 10)
+        >>> result = dp.approximate.fitted_value_iteration(forest, dp.Discounted(0.9), halves)
+        >>> result.value.nunique()
+        2
     """
     cuts = None if bins is None else np.linspace(0, 1, whole(bins, "bins", 1, 10**6) + 1)[1:-1]
 
@@ -160,7 +196,7 @@ def aggregation(of: Callable[[Any], Any] | None = None, *, bins: int | None = No
         groups = group(sample).unique()
         return lambda states: _indicators(groups, group(states))
 
-    return Recipe(prepare)
+    return FeatureBasis(prepare)
 
 
 def prepared(space: Space, given: Any, sample: np.ndarray) -> OfStates:
@@ -168,7 +204,7 @@ def prepared(space: Space, given: Any, sample: np.ndarray) -> OfStates:
     sample = space.everywhere if isinstance(space, TabularSpace) else sample
     if given is polynomial or given is aggregation:
         raise ModelError(f"Call the helper, as in features={given.__name__}().")
-    if isinstance(given, Recipe):
+    if isinstance(given, FeatureBasis):
         function = given.prepare(space, sample)
     elif callable(given):
         function = StateFunction(space, given, "features")
@@ -184,7 +220,7 @@ def prepared(space: Space, given: Any, sample: np.ndarray) -> OfStates:
 
     if not (width := checked(sample[:1]).shape[1]):
         raise ModelError("Give at least one feature.")
-    check_room(width * len(sample), "The features", FEWER)
+    check_memory(width * len(sample), "The features", FEWER)
     if isinstance(space, TabularSpace):
         table = np.ascontiguousarray(checked(sample))
         return lambda states: table[states[:, 0]]
@@ -193,7 +229,7 @@ def prepared(space: Space, given: Any, sample: np.ndarray) -> OfStates:
 
 def _from_array(space: Space, given: Any) -> OfStates:
     if sp.issparse(given):
-        check_room(given.shape[0] * given.shape[-1], "The features", FEWER)
+        check_memory(given.shape[0] * given.shape[-1], "The features", FEWER)
     table = np.array(labels.numbers(given.toarray() if sp.issparse(given) else given, "features"))
     table, mdp = table[:, None] if table.ndim == 1 else table, space.exact
     named = isinstance(given, pd.DataFrame | pd.Series)

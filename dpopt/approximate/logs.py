@@ -1,5 +1,6 @@
 """Logs of transitions: reading one, the actions that it supports, and the MDP that it suggests."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,10 @@ from scipy.spatial import KDTree
 from dpopt.algorithms.kernels.base import Mask
 from dpopt.approximate.batches import Batch, observed, sampled
 from dpopt.approximate.features import OfStates
-from dpopt.approximate.rules import as_rule, check_allowed
+from dpopt.approximate.rules import check_allowed
 from dpopt.approximate.simulators import NO_AVERAGE, Environment, simulator
-from dpopt.approximate.spaces import Space, as_rows, check_room, distinct
-from dpopt.approximate.walks import STRAYING, Steps, experience, sample_states
+from dpopt.approximate.spaces import Space, as_rows, check_memory, distinct
+from dpopt.approximate.walks import Steps, explore, sample_states
 from dpopt.core import labels
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.tables import LABELS, column_name, numbers_in
@@ -100,7 +101,7 @@ def gather(
     if not isinstance(space, Environment):
         return sampled(space, sample_states(space, samples, base, rng))
     steps = whole(LOGGED_STEPS if samples is None else samples, "samples")
-    return observed(space, experience(space, as_rule(space, base, STRAYING).act, steps, rng))
+    return observed(space, explore(space, base, steps, rng))
 
 
 def support(batch: Batch, basis: OfStates, neighbours: Any) -> OfStates:
@@ -157,12 +158,13 @@ class EstimatedModel(Summarised):
     def unseen(self) -> pd.MultiIndex:
         """The pairs of a state and an action that were each seen, but never together."""
         mdp = self.mdp
-        check_room(len(mdp.states) * len(mdp.action_labels), "The list", "Use .counts.")
+        check_memory(len(mdp.states) * len(mdp.action_labels), "The list", "Use .counts.")
         missing = np.outer(np.diff(mdp.dynamics.offsets) > 0, np.ones(len(mdp.action_labels), bool))
         missing[mdp.owner, mdp.action_codes] = False
         return pd.MultiIndex(mdp.pairs.levels, np.nonzero(missing), names=mdp.pairs.names)
 
     def summary(self) -> Summary:
+        """The model's size and the pairs that were seen too rarely, as they are printed."""
         facts = {
             "model": repr(self.mdp),
             "transitions": f"{self.counts.sum():,} used, {len(self.dropped):,} dropped",
@@ -170,17 +172,15 @@ class EstimatedModel(Summarised):
             "never seen": f"{len(self.unseen):,} pairs, which the model does not offer",
         }
         tables = [self.rare.head(10).to_frame()] * (len(self.rare) > 0)
-        note = (
-            "A solution is optimal for this estimate, and its error bound ignores sampling error."
-        )
+        note = "A solution is optimal for this estimate; its error bound ignores sampling error."
         return Summary("Model estimated from a log", facts, tables, [note])
 
 
 def estimate_model(
     log: pd.DataFrame,
     *,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Iterable[Hashable] | None = None,
+    start: labels.Start | None = None,
     min_count: int = 30,
     drop_dead_ends: bool = False,
 ) -> EstimatedModel:
@@ -189,12 +189,25 @@ def estimate_model(
     Args:
         log: columns state, action, next_state, and reward or cost. A row that is True in an
             optional column `terminated` ends the process.
-        terminal, start: as in `MDP.from_table`.
+        terminal: states where the process ends.
+        start: the usual starting state, or probabilities by state.
         min_count: pairs seen fewer times are reported as `rare`.
         drop_dead_ends: leave out the rows that lead to a state in which the log never acts.
 
+    Returns:
+        The model as `mdp`, with the counts behind it.
+
     Raises:
-        ModelError: the log reaches a state that is not terminal, and never shows what follows.
+        ModelError: a column is missing or unreadable; or the log reaches a state that is not
+            terminal, and never shows what follows.
+
+    Example:
+        >>> rows = [("up", "run", "up", 0)] * 3
+        >>> rows += [("up", "run", "down", 8), ("down", "fix", "up", 5)]
+        >>> log = pd.DataFrame(rows, columns=["state", "action", "next_state", "cost"])
+        >>> estimate = estimate_model(log)
+        >>> estimate.counts.tolist(), estimate.mdp.amounts.tolist()
+        ([4, 1], [2.0, 5.0])
     """
     given, (log, paid) = log, _tidy(log)
     ends, ended = labels.one_or_many(terminal), log[TERMINATED].to_numpy()

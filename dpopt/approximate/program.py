@@ -4,7 +4,7 @@
 
 A v that meets every constraint lies above the optimal value, whatever the features. Constraints are
 generated: the most violated ones are added until none is left. Under `Average` a first program
-finds the least gain g with g + v >= r + Pv, and a second one shapes v by c at that gain.
+finds the least gain g with g + v >= r + Pv, and a second one minimises c·v at that gain.
 """
 
 from time import perf_counter
@@ -17,9 +17,10 @@ import scipy.sparse as sp
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import Batch, greedy, lookahead, sampled
-from dpopt.approximate.features import prepared
+from dpopt.approximate.features import Features, prepared
 from dpopt.approximate.results import Approximation
-from dpopt.approximate.simulators import TabularSpace, simulator
+from dpopt.approximate.rules import PolicyOrResult
+from dpopt.approximate.simulators import Model, TabularSpace, simulator
 from dpopt.approximate.spaces import Space, generator
 from dpopt.approximate.walks import sample_states
 from dpopt.core import labels
@@ -31,37 +32,45 @@ from dpopt.solvers.lp.programs import Program, run
 from dpopt.solvers.results.summary import number
 
 PER_ROUND = 500  # constraints added at a time, or more if there are many features
-SLACK = 1e-8  # a violation this small, relative to the terms of its constraint, is the solver's
+SLACK = 1e-8  # a violation this small, relative to the terms of its constraint, is rounding
 
 
 class UnboundedProgramError(ConvergenceError):
-    """The constraints at hand do not hold the objective."""
+    """The sampled constraints leave the objective unbounded."""
 
 
 def linear_program(
-    model: Any,
+    model: Model,
     criterion: Criterion,
-    features: Any,
+    features: Features,
     *,
-    weights: Any = None,
+    weights: labels.ByState | None = None,
     samples: int | None = None,
-    base: Any = None,
+    base: PolicyOrResult | None = None,
     seed: int = 0,
 ) -> Approximation:
     """Fit a value that bounds the optimum, and act greedily on it.
 
-    The result's `bound` is None unless every constraint was checked and holds, which needs a table.
-
     Args:
-        features: states x k, as an array; a function of the state; `polynomial` or `aggregation`.
-        weights: on a table, each state's relevance c, as an array, mapping or function. By default
-            states count equally, or as often as they are sampled.
-        samples: keep only the constraints of this many states, drawn by `weights` or from runs.
-        base: the policy whose runs supply the states; on a system equation, by default random.
+        model: a `dp.MDP` or a `dp.SystemEquation`.
+        criterion: `Discounted`, `Average` or `Total`.
+        features: an array of states x features, a function of the state, `polynomial(...)` or
+            `aggregation(...)`.
+        weights: on a table, each state's relevance c. By default states count equally, or as often
+            as they are sampled.
+        samples: keep only the constraints of this many states, drawn by `weights` or from runs; by
+            default all of a table's, or else 2,000.
+        base: the policy whose runs supply those states; by default random.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        The greedy policy, with the coefficients in `parameters`. Its `bound` on the optimum is None
+        unless every constraint was checked and holds, which needs a table.
 
     Raises:
+        ModelError: the method cannot take this model, criterion or option.
         InfeasibleError: no combination of the features meets the constraints.
-        ConvergenceError: too few constraints were sampled to bound the program.
+        ConvergenceError: too few constraints were sampled, and the program is unbounded.
 
     Example:
         >>> import dpopt as dp
@@ -76,30 +85,31 @@ def linear_program(
     generation = _Generation(batch, basis(batch.states), basis(batch.successors))
     objective = relevance @ generation.here
     if space.average:
-        proof, gain, flows = generation.solve(0 * objective, gain=None)
-        hub = int(batch.owner[generation.active[flows.argmax()]])
+        feasible, gain, flows = generation.solve(0 * objective, gain=None)
+        # The bias is pinned at the most visited state, whose own constraints are dropped.
+        anchor = int(batch.owner[generation.active[flows.argmax()]])
+        relative = objective - generation.here[anchor]
         try:
-            coefficients = generation.solve(objective - generation.here[hub], gain, exempt=hub)[0]
-        except (UnboundedProgramError, InfeasibleError):  # some state never reaches the hub
-            coefficients = proof
+            coefficients = generation.solve(relative, gain, exempt=anchor)[0]
+        except (UnboundedProgramError, InfeasibleError):  # the anchor is not always reached
+            coefficients = feasible
     else:
-        coefficients = proof = generation.solve(objective)[0]
+        coefficients = feasible = generation.solve(objective)[0]
         gain = 0.0
-    coefficients, proof = coefficients / generation.sizes, proof / generation.sizes
+    coefficients, feasible = coefficients / generation.sizes, feasible / generation.sizes
 
-    def worth(states: np.ndarray) -> Floats:
+    def value_fn(states: np.ndarray) -> Floats:
         return basis(states) @ coefficients
 
-    bound, verdict = _verdict(space, lambda states: basis(states) @ proof, gain)
+    bound, verdict = _certify(space, lambda states: basis(states) @ feasible, gain)
     used = f"{len(generation.active):,} generated from {batch.describe()}"
-    q = lookahead(space, worth)
     return Approximation(
         "linear_program",
         space,
-        greedy(q),
+        greedy(lookahead(space, value_fn)),
         began,
-        {"features": f"{len(proof):,}", "constraints": used, "bound": verdict},
-        worth=worth,
+        {"features": f"{len(feasible):,}", "constraints": used, "bound": verdict},
+        value_fn=value_fn,
         gain=gain if space.average else None,
         bound=bound,
         parameters=space.sign * coefficients + 0.0,
@@ -135,17 +145,17 @@ class _Generation:
         self.ahead = batch.space.discount * (batch.moves @ after) / self.sizes
         paid = np.abs(batch.reward[batch.reward != 0])
         self.unit = float(np.median(paid)) if len(paid) else 1.0
-        # No true value lies below this floor, which keeps the early programs bounded.
-        self.floor = (
-            -2 * paid.max(initial=self.unit) / self.unit / (1 - batch.space.discount or 1e-6)
-        )
+        # |v| <= max|r| / (1 - γ), so this floor excludes no true value, and keeps the first few
+        # programs bounded.
+        largest = paid.max(initial=self.unit) / self.unit
+        self.floor = -2 * largest / (1 - batch.space.discount or 1e-6)
         self.at_a_time, pairs = max(PER_ROUND, 10 * here.shape[1]), len(batch.reward)
         self.active = np.unique(np.linspace(0, pairs - 1, 2 * self.at_a_time).astype(int))
 
     def solve(
         self, objective: Floats, gain: float | None = 0.0, exempt: int = -1
     ) -> tuple[Floats, float, Floats]:
-        """Coefficients, gain and duals. A gain of None is minimised; `exempt` is a free state."""
+        """Coefficients, gain and duals. A gain of None is minimised; state `exempt` has no rows."""
         batch = self.batch
         while True:
             rows = self.active[batch.owner[self.active] != exempt]
@@ -156,12 +166,10 @@ class _Generation:
             excess[self.active] = excess[batch.owner == exempt] = 0.0
             if excess.max() <= 0:
                 break
-            worst = np.flatnonzero(
-                (excess > 0) & (excess == batch.by_state(excess).max(1)[batch.owner])
-            )
-            self.active = np.append(
-                self.active, worst[np.argsort(-excess[worst])[: self.at_a_time]]
-            )
+            worst_in_state = excess == batch.by_state(excess).max(1)[batch.owner]
+            worst = np.flatnonzero((excess > 0) & worst_in_state)
+            added = worst[np.argsort(-excess[worst])[: self.at_a_time]]
+            self.active = np.append(self.active, added)
         if floored:
             raise UnboundedProgramError(
                 "The approximate program is unbounded: too few constraints hold the features. "
@@ -175,10 +183,9 @@ class _Generation:
         batch, w, g = self.batch, cp.Variable(len(objective)), cp.Variable()
         matrix = sp.csr_array(self.here[batch.owner[rows]] - self.ahead[batch.row[rows]])
         goal = objective @ w + (g if gain is None else 0)
-        limits = [matrix @ w + g >= batch.reward[rows] / self.unit, goal >= self.floor]
-        program = Program(
-            cp.Minimize(goal), limits + ([] if gain is None else [g == gain / self.unit])
-        )
+        constraints = [matrix @ w + g >= batch.reward[rows] / self.unit, goal >= self.floor]
+        constraints += [] if gain is None else [g == gain / self.unit]
+        program = Program(cp.Minimize(goal), constraints)
         try:
             run(program, None)
         except NoOptimumError:  # the floor rules out an unbounded program
@@ -191,14 +198,18 @@ class _Generation:
                 "HiGHS failed on the approximate program. Use fewer or less alike features."
             ) from error
         floored = program.value <= self.floor * (1 - 1e-6)
-        return self.unit * w.value, self.unit * float(g.value), limits[0].dual_value, floored
+        return self.unit * w.value, self.unit * float(g.value), constraints[0].dual_value, floored
 
 
-def _verdict(space: Space, worth: Any, gain: float) -> tuple[float | None, str]:
-    """Check every constraint on the model's own transitions. Rounding counts against the bound."""
+def _certify(space: Space, value_fn: Any, gain: float) -> tuple[float | None, str]:
+    """A bound on the optimal objective, or None, and the reason in words.
+
+    If Tv <= v + ε in every state, then v* <= v + ε / (1 - γ); under `Average`, g* <= max(Tv - v).
+    Both are computed from the model's own transitions, with the rounding error added to Tv - v.
+    """
     if not isinstance(space, TabularSpace):
         return None, "none, since only the constraints of sampled states were checked"
-    model, value = space.dynamics, np.where(space.terminal, 0.0, worth(space.everywhere))
+    model, value = space.dynamics, np.where(space.terminal, 0.0, value_fn(space.everywhere))
     gap, noise = dyn.advantages(model, value)
     size = np.abs(value).max() + np.abs(model.reward) + abs(gain)
     if broken := int((gap - gain > 100 * SLACK * size).sum()):
@@ -206,9 +217,8 @@ def _verdict(space: Space, worth: Any, gain: float) -> tuple[float | None, str]:
     if space.average:
         best = float((gap + noise).max())
     elif model.one_minus_discount:
-        best = float(
-            space.question.start @ value + max((gap + noise).max(), 0.0) / model.one_minus_discount
-        )
+        violation = max((gap + noise).max(), 0.0)
+        best = float(space.question.start @ value + violation / model.one_minus_discount)
     else:
         return None, "none, since without discounting even rounding in a constraint can add up"
     side = "most" if space.sign > 0 else "least"

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from dpopt.errors import DpoptError, ModelError
 
 Predict = Callable[[Floats], Floats]
 Fit = Callable[[Floats], Predict]
+
+
+class Regressor(Protocol):
+    """A regressor of scikit-learn."""
+
+    def predict(self, inputs: Any, /) -> Any: ...
 
 
 def usual_features(features: Any, regressor: Any) -> Any:
@@ -59,7 +65,7 @@ def fitter(regressor: Any, inputs: Floats, weight: Floats, rng: np.random.Genera
         rows = rows.repeat(weight.astype(int))
 
     def fit(targets: Floats) -> Predict:
-        # Networks learn only targets of about unit size.
+        # Targets are standardised, since neural networks fit others badly.
         centre = targets.mean() if settings.get("fit_intercept", True) else 0.0
         spread = targets.std() or 1.0
         with warnings.catch_warnings():

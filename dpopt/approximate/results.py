@@ -27,14 +27,19 @@ from dpopt.solvers.solve import solve
 
 @dataclass(eq=False, repr=False)
 class Approximation(Summarised):
-    """A policy with no proof that it is optimal.
+    """What every approximate method returns: a policy with no proof that it is optimal.
+
+    Whatever needs the exact model raises `ModelError` if that is unknown or too large.
 
     Attributes:
-        policy: `policy[state]` is the action. `dp.evaluate` and `dp.simulate` accept it.
+        policy: a `Rule`: `policy[state]` is the action. If the exact model is known it is also a
+            `dp.Policy`.
         bound: a figure that the optimal objective is proved not to beat, or None.
         parameters: the coefficients of the features, or the parameters of a rule.
         history: earlier iterates, of the methods that improve one policy after another.
-        method, seconds: the run.
+        method: the function's name.
+        criterion: what the policy was chosen for.
+        seconds: how long the method took.
     """
 
     method: str
@@ -43,7 +48,7 @@ class Approximation(Summarised):
     began: float
     facts: dict[str, str]
     effort: int = 1
-    worth: OfStates | None = None  # the estimated value, or bias, as a reward
+    value_fn: OfStates | None = None  # the estimated value, or bias, as a reward
     q: OfStates | None = None
     gain: float | None = None
     bound: float | None = None
@@ -53,8 +58,8 @@ class Approximation(Summarised):
     def __post_init__(self) -> None:
         self.seconds, space = perf_counter() - self.began, self.space
         self.criterion: Criterion = space.criterion
-        if self.worth is None and (q := self.q) is not None:
-            self.worth = lambda states: q(states).max(axis=1)
+        if self.value_fn is None and (q := self.q) is not None:
+            self.value_fn = lambda states: q(states).max(axis=1)
         self.policy = (ModelRule if space.has_table else Rule)(space, self.decide, self.effort)
 
     @property
@@ -72,13 +77,13 @@ class Approximation(Summarised):
         return ask(self.mdp, self.criterion)
 
     def _values(self, states: np.ndarray) -> np.ndarray:
-        if self.worth is None or (self.space.average and self.gain is None):
+        if self.value_fn is None or (self.space.average and self.gain is None):
             raise NotDefinedError(f"{self.method} estimates no value. Use .evaluation.value.")
         if self.gain is not None:
             return np.full(len(states), self.space.sign * self.gain)
         values, acting = np.zeros(len(states)), ~self.space.ended(states)
         if acting.any():
-            values[acting] = self.worth(states[acting])
+            values[acting] = self.value_fn(states[acting])
         return self.space.sign * values + 0.0
 
     def value_of(self, state: Any) -> float:
@@ -89,9 +94,8 @@ class Approximation(Summarised):
         """A function of states at each state of the exact model; 0 where it is terminal."""
         mdp, space = self.mdp, self.space
         acting = np.flatnonzero(np.diff(mdp.dynamics.offsets))
-        states = (
-            acting[:, None] if isinstance(space, TabularSpace) else space.encode(mdp.states[acting])
-        )
+        tabular = isinstance(space, TabularSpace)
+        states = acting[:, None] if tabular else space.encode(mdp.states[acting])
         found = np.concatenate([function(states[at]) for at in chunks(len(states), 4096)])
         table = np.zeros((len(mdp.states), *found.shape[1:]))
         table[acting] = found
@@ -144,7 +148,13 @@ class Approximation(Summarised):
     def simulate(
         self, *, runs: int | None = None, periods: int | None = None, seed: int = 0
     ) -> Simulation:
-        """Estimate the policy's objective on fresh runs, as `dp.approximate.simulate` does."""
+        """Estimate the policy's objective, on random numbers that the method did not use.
+
+        Args:
+            runs: how many, with the default of `dp.approximate.simulate`.
+            periods: counted in each run, likewise.
+            seed: the same seed gives different policies common random numbers.
+        """
         if self.space.model is None:
             raise NotDefinedError("A log cannot be run. Give the method the model, as model=.")
         return simulate(
@@ -152,6 +162,7 @@ class Approximation(Summarised):
         )
 
     def summary(self) -> Summary:
+        """The method's run and the policy's true loss, as they are printed."""
         facts = {"method": f"{self.method} on {self.space.kind}, {self.seconds:.3f} s"} | self.facts
         if self.space.exact is None:
             facts["true loss"] = "unknown without the exact model: test the policy before using it"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from dpopt.approximate.spaces import Noise, Space
 from dpopt.core import labels
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy
+from dpopt.core.policy import Policy, PolicyLike
 from dpopt.errors import ModelError
 from dpopt.solvers.results.iterate import NotDefinedError
 
@@ -22,18 +22,29 @@ BATCH = 2**18  # pairs, outcomes or runs handled at a time
 QUICK = 50_000_000  # the effort that takes a few seconds
 
 
+class HasPolicy(Protocol):
+    """A solution, an evaluation or an approximation, which stands for its policy."""
+
+    policy: Any
+
+
+PolicyOrResult: TypeAlias = PolicyLike | HasPolicy
+
+
 class NotAllowedError(ModelError):
     """A policy named an action that its state does not have."""
 
 
 class Rule:
-    """A policy as a function: `rule(state)` or `rule[state]` is the action, as for a `Policy`.
+    """A decision rule as a function: `rule(state)` or `rule[state]` is the action.
 
-    `decide` maps many states, none terminal, to an action each or to a row of probabilities each.
-    `effort` is about how many simulated steps or outcomes one state takes.
+    As for a `dp.Policy`, that is None in a terminal state, and probabilities by action where the
+    rule randomises.
     """
 
     def __init__(self, space: Space, decide: OfStates, effort: int = 1) -> None:
+        # `decide` maps many states, none terminal, to an action or a row of probabilities each.
+        # `effort` is about how many simulated steps or outcomes one state takes.
         self.space, self.decide, self.effort = space, decide, effort
         self.batch = BATCH // len(space.actions)
 
@@ -41,7 +52,7 @@ class Rule:
         return np.concatenate([self.decide(states[at]) for at in chunks(len(states), self.batch)])
 
     def chances(self, states: np.ndarray) -> Floats:
-        """States x actions."""
+        """States x actions of probabilities, for states as the rows of an array."""
         chosen = self._decisions(states)
         if chosen.ndim == 2:
             return chosen
@@ -84,7 +95,7 @@ class Rule:
         return Rule(space, decide)
 
     def on(self, mdp: MDP) -> Policy:
-        """The policy as a table over a model's states."""
+        """The rule as a `dp.Policy` over the states of `mdp`."""
         table = self.space if mdp is self.space.model else TabularSpace(mdp, self.space.criterion)
         assert isinstance(table, TabularSpace)
         rule, acting = self.over(table), table.everywhere[~table.terminal]
@@ -167,10 +178,8 @@ def as_rule(space: Space, given: Any, exploration: float = 0.0) -> Rule:
     """A policy in any form; None acts at random, as any policy does with chance `exploration`."""
 
     def at_random(states: np.ndarray) -> Floats:
-        allowed = space.feasible(states)
-        if not (count := allowed.sum(axis=1, keepdims=True)).all():
-            raise ModelError(f"No action is feasible in {space.describe(states[count.argmin()])}.")
-        return allowed / count
+        allowed = space.choices(states)
+        return allowed / allowed.sum(axis=1, keepdims=True)
 
     if given is None:
         return Rule(space, at_random)

@@ -1,23 +1,22 @@
 """AlphaZero's scheme on a small scale: policy iteration in which tree search is the improvement.
 
-Each round searches from some states, guided by a prior and cut short by a value. The value is then
-fitted to the returns that the search found, and the prior to the actions that it chose.
+Each round searches from some states, guided by a prior policy and with a fitted value at the
+leaves. The value is then refitted to the search's returns, and the prior to its chosen actions.
 """
 
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import greedy
-from dpopt.approximate.features import OfStates, prepared
-from dpopt.approximate.regression import fitter, usual_features
+from dpopt.approximate.features import Features, OfStates, prepared
+from dpopt.approximate.regression import Regressor, fitter, usual_features
 from dpopt.approximate.results import Approximation
 from dpopt.approximate.rollouts import Rollouts
-from dpopt.approximate.rules import Rule, as_rule
-from dpopt.approximate.simulators import TabularSpace, simulator
-from dpopt.approximate.spaces import distinct, generator
+from dpopt.approximate.rules import PolicyOrResult, Rule, as_rule
+from dpopt.approximate.simulators import Model, TabularSpace, simulator
+from dpopt.approximate.spaces import counted, generator
 from dpopt.approximate.trees import Search
 from dpopt.approximate.walks import sample_states
 from dpopt.core.counts import whole
@@ -27,36 +26,54 @@ FIRST_RUNS = 16
 
 
 def alpha_zero(
-    model: Any,
+    model: Model,
     criterion: Criterion,
-    features: Any = None,
+    features: Features | None = None,
     *,
-    regressor: Any = None,
+    regressor: Regressor | None = None,
     iterations: int = 10,
     simulations: int | None = None,
     depth: int = 2,
     samples: int | None = None,
-    base: Any = None,
+    base: PolicyOrResult | None = None,
     seed: int = 0,
 ) -> Approximation:
-    """Alternate tree search with refitting a value and a prior.
-
-    The policy searches with the last value and prior. `history` holds each earlier round's.
+    """Alternate tree search with refitting a value and a prior, on the same features.
 
     Args:
-        features, regressor: as in `fitted_value_iteration`, for both the value and the prior.
-        simulations, depth: as in `tree_search`.
-        samples: the states searched in a round, from runs of the prior; by default all of a table.
+        model: a `dp.MDP` or a `dp.SystemEquation`.
+        criterion: `Discounted`, `Average` or `Total`.
+        features: an array of states x features, a function of the state, `polynomial(...)` or
+            `aggregation(...)`. By default a quadratic; for a regressor, the state variables.
+        regressor: one of scikit-learn's; by default least squares on the features.
+        iterations: the rounds of searching and refitting.
+        simulations: the paths tried from a state; by default 32 for each action, and at least 256.
+        depth: the decisions on a path.
+        samples: the states searched in a round, from runs of the prior; by default all of a
+            table's, or else 2,000.
         base: the first prior, and by its rollouts the first value; by default random.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        The policy that searches with the last value and prior; `history` has the earlier rounds'.
+
+    Raises:
+        ModelError: the method cannot take this model, criterion or option.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker = dp.models.toymaker()
+        >>> result = alpha_zero(toymaker, dp.Average(), iterations=2)
+        >>> round(result.evaluation.objective, 6)  # the optimal gain
+        2.0
     """
     began, space, rng = perf_counter(), simulator(model, criterion, anywhere=True), generator(seed)
     prior, rounds = as_rule(space, base), whole(iterations, "iterations")
     history: list[Approximation] = []
 
     def draw() -> tuple[np.ndarray, Floats]:
-        playing = None if samples is None and isinstance(space, TabularSpace) else prior
-        states, position = distinct(sample_states(space, samples, playing, rng))
-        return states, np.bincount(position).astype(float)
+        sampler = None if samples is None and isinstance(space, TabularSpace) else prior
+        return counted(sample_states(space, samples, sampler, rng))
 
     states, weight = draw()
     basis = prepared(space, usual_features(features, regressor), states)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.approximate.spaces import (
-    EPISODE,
-    Noise,
-    Space,
-    Transition,
-    as_rows,
-    check_room,
-    distinct,
-)
+from dpopt.approximate.spaces import Noise, Space, Transition, as_rows, check_memory, distinct
 from dpopt.core import labels
 from dpopt.core.builders.decisions import Scope, off_grid
 from dpopt.core.builders.system import SystemEquation
@@ -29,10 +21,11 @@ from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.question import ask
 from dpopt.errors import LabelError, ModelError, TooLargeError
-from dpopt.io.interop import TERMINATED, from_gymnasium
+from dpopt.io.interop import TERMINATED, GymEnvironment, from_gymnasium
 
 FITTING_STATES, FITTING_TRANSITIONS = 500_000, 50_000_000  # a system this small is also solved
 NO_AVERAGE = "A process that ends has an average of 0. Use dp.Total() or dp.Discounted."
+Model: TypeAlias = MDP | SystemEquation | GymEnvironment
 
 
 class TabularSpace(Space):
@@ -50,7 +43,7 @@ class TabularSpace(Space):
             raise ModelError(NO_AVERAGE)
         self.everywhere = np.arange(len(mdp.states))[:, None]
         size = len(mdp.states), len(self.actions)
-        check_room(prod(size), "States x actions", "Use dp.solve, or give a SystemEquation.")
+        check_memory(prod(size), "States x actions", "Use dp.solve, or give a SystemEquation.")
         self.pair = np.full(size, -1, np.int32)
         self.pair[mdp.owner, mdp.action_codes] = np.arange(self.dynamics.pairs)
 
@@ -131,9 +124,8 @@ class EquationSpace(Space):
         outside = np.any([system.states.locate(*axis) < 0 for axis in enumerate(columns)], axis=0)
         if system.where is None:
             return outside
-        return outside | ~system.where.array(
-            Scope(system, columns.__getitem__), outside.shape, bool
-        )
+        scope = Scope(system, columns.__getitem__)
+        return outside | ~system.where.array(scope, outside.shape, bool)
 
     def encode(self, given: Iterable[Any]) -> np.ndarray:
         states = super().encode(given)
@@ -172,7 +164,7 @@ class EquationSpace(Space):
         self, states: np.ndarray, actions: Ints
     ) -> tuple[Floats, Ints, sp.csr_array, np.ndarray]:
         size = len(states) * self.breadth * len(self.names)
-        check_room(size, "The next states", "Lower samples=, or give the noise fewer values.")
+        check_memory(size, "The next states", "Lower samples=, or give the noise fewer values.")
         after, chances = self.system.outcomes(states, actions)
         pair, possible = np.nonzero(chances)
         reached, column = distinct(after[pair, possible])
@@ -190,7 +182,7 @@ class Environment(Space):
     """A Gymnasium environment. A state is an observation, and each run has its own copy."""
 
     kind = "a Gymnasium environment"
-    usual_runs, episode = 32, EPISODE
+    usual_runs, episode = 32, 1_000
 
     def __init__(self, env: Any, criterion: Criterion) -> None:
         actions, seen = env.action_space, env.observation_space
@@ -232,7 +224,7 @@ class Environment(Space):
         return self._observed([self.copies[run].reset(seed=seed)[0] for run, seed in seeds])
 
     def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Transition:
-        chosen = zip(noise.lanes.tolist(), (self.actions[0] + actions).tolist(), strict=True)
+        chosen = zip(noise.streams.tolist(), (self.actions[0] + actions).tolist(), strict=True)
         steps = [self.copies[run].step(action) for run, action in chosen]
         after, reward, ended, cut, _ = zip(*steps, strict=True)
         if self.average and any(ended):

@@ -1,4 +1,4 @@
-"""What every method asks of a model: its states, its actions and one step of chance.
+"""What every method asks of a model: its states, its actions and its transitions.
 
 Many states are handled at once, as the rows of an array. Actions are positions in `actions`, and
 amounts are rewards to maximise.
@@ -7,7 +7,6 @@ amounts are rewards to maximise.
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,20 +18,20 @@ from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 
 MAX_NUMBERS = 200_000_000  # in any one array
 EPISODE = 1_000  # periods, at most
 
 
 class Noise:
-    """Uniform numbers in lanes. Runs in the same lane meet the same luck."""
+    """Uniform random numbers. Runs that are given the same stream get the same numbers."""
 
-    def __init__(self, draw: Callable[[], Floats], lanes: Ints) -> None:
-        self.draw, self.lanes = draw, lanes
+    def __init__(self, draw: Callable[[], Floats], streams: Ints) -> None:
+        self.draw, self.streams = draw, streams
 
     def random(self, count: int) -> Floats:
-        return self.draw()[self.lanes]
+        return self.draw()[self.streams]
 
 
 class Transition(NamedTuple):
@@ -49,7 +48,7 @@ class Space:
     draws = 1  # random numbers in a step
     breadth = 1  # outcomes of a pair
     usual_runs = 256
-    has_table = False  # whether the states could be listed, given room
+    has_table = False  # whether the states could be listed, given enough memory
 
     def __init__(
         self, model: Any, criterion: Criterion, names: Sequence[Any], actions: pd.Index, sense: str
@@ -107,6 +106,13 @@ class Space:
         """States x actions. A terminal state allows none."""
         return np.ones((len(states), len(self.actions)), bool)
 
+    def choices(self, states: np.ndarray) -> Mask:
+        """`feasible`, for states that must each have an action."""
+        allowed = self.feasible(states)
+        if not (acting := allowed.any(axis=1)).all():
+            raise ModelError(f"No action is feasible in {self.describe(states[acting.argmin()])}.")
+        return allowed
+
     def ended(self, states: np.ndarray) -> Mask:
         """Which states are known to be terminal."""
         return np.zeros(len(states), bool)
@@ -142,7 +148,7 @@ def distinct(rows: np.ndarray) -> tuple[np.ndarray, Ints]:
     key = None
     if rows.dtype.kind == "i" and len(rows):
         span = int(rows.max()) - int(rows.min()) + 1
-        if prod([span] * rows.shape[1]) < 2**64:  # keys may wrap around, but stay distinct
+        if span ** rows.shape[1] < 2**64:  # keys may wrap around, but stay distinct
             key = pd.factorize(rows @ span ** np.arange(rows.shape[1]))[0]
     if key is None:
         key = np.zeros(len(rows), np.int64)
@@ -154,14 +160,20 @@ def distinct(rows: np.ndarray) -> tuple[np.ndarray, Ints]:
     return rows[example], key
 
 
-def generator(seed: Any, stream: int = 0) -> np.random.Generator:
-    """Learning uses stream 0 and testing stream 1, so a policy is never tested on its own luck."""
-    return np.random.default_rng([stream, whole(seed, "seed", 0, 2**64)])
+def counted(rows: np.ndarray) -> tuple[np.ndarray, Floats]:
+    """The distinct rows, and how often each occurs."""
+    rows, position = distinct(rows)
+    return rows, np.bincount(position).astype(float)
 
 
-def check_room(count: float, what: str, advice: str) -> None:
+def generator(seed: Any, purpose: int = 0) -> np.random.Generator:
+    """Learning uses `purpose` 0 and testing 1, so that their random numbers differ."""
+    return np.random.default_rng([purpose, whole(seed, "seed", 0, 2**64)])
+
+
+def check_memory(count: float, what: str, advice: str) -> None:
     if count > MAX_NUMBERS:
-        raise ModelError(
+        raise TooLargeError(
             f"{what} would take {int(count):,} numbers, above the limit of {MAX_NUMBERS:,}. "
             + advice
         )

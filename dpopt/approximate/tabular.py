@@ -4,8 +4,8 @@
     SARSA          q(s, a) += α (r + γ q(s', a') - q(s, a)), where a' is the action taken next
     actor-critic   δ = r + γ v(s') - v(s) moves v, and moves a softmax policy along δ ∇log π(a | s)
 
-Under `Average`, r is less a running estimate of the gain. Steps shrink with an entry's updates. On
-a table the whole loop is compiled; on a simulator, which steps many runs at once, the updates are.
+Under `Average`, a running estimate of the gain is taken off r. An entry's step size α falls with
+its number of updates. On a table the whole loop is compiled; on a simulator, only the updates.
 """
 
 from itertools import count
@@ -18,19 +18,19 @@ from dpopt.algorithms.kernels import learning
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.learning import STEPS, Learner
 from dpopt.approximate.results import Approximation
-from dpopt.approximate.simulators import Environment, EquationSpace, TabularSpace, simulator
-from dpopt.approximate.spaces import Noise, Space, check_room, generator
-from dpopt.approximate.walks import episodes, share
+from dpopt.approximate.simulators import Environment, EquationSpace, Model, TabularSpace, simulator
+from dpopt.approximate.spaces import Noise, Space, check_memory, generator
+from dpopt.approximate.walks import episodes, probability
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.errors import ModelError
 
 MAX_STATES = 2_000_000
-FORGETTING = 0.005  # a pull on the actor towards equal chances, so that it does not settle too soon
+PREFERENCE_DECAY = 0.005  # shrinks the actor's preferences, so that it keeps exploring
 
 
-class _Memory:
-    """The tables. A simulator's states get rows as they are met, after row 0, the terminal one."""
+class _Tables:
+    """Q-values or preferences. A simulator's states get rows as met; row 0 is terminal."""
 
     def __init__(
         self, space: Space, rng: np.random.Generator, method: int, exploration: float, steps: int
@@ -73,35 +73,30 @@ class _Memory:
                 f"Over {MAX_STATES:,} states have been met, too many for a table. Use features, "
                 "with fitted_value_iteration or fitted_q_iteration."
             )
-        allowed = self.space.feasible(states[list(new.values())])
-        if not (acting := allowed.any(axis=1)).all():
-            place = self.space.describe(states[list(new.values())[acting.argmin()]])
-            raise ModelError(f"No action is feasible in {place}.")
+        allowed = self.space.choices(states[list(new.values())])
         if (size := (len(self.rows) + 2) * allowed.shape[1]) > len(self.action):
-            check_room(size, "The tables", "Use features, with fitted_q_iteration.")
+            check_memory(size, "The tables", "Use features, with fitted_q_iteration.")
             sizes = dict.fromkeys(["offsets", "value", "visits"], 2 * len(self.rows) + 4)
             sizes |= dict.fromkeys(["score", "tries"], 2 * size)
             grown: Any = {name: _grown(getattr(self.learner, name), n) for name, n in sizes.items()}
-            self.learner, self.action = (
-                self.learner._replace(**grown),
-                _grown(self.action, 2 * size),
-            )
+            self.learner = self.learner._replace(**grown)
+            self.action = _grown(self.action, 2 * size)
         used = self.learner.offsets[known + 1]
         self.learner.offsets[known + 2 : len(self.rows) + 2] = used + allowed.sum(axis=1).cumsum()
         self.action[used : used + allowed.sum()] = np.nonzero(allowed)[1]
         return self.find(states)
 
-    def practise(self) -> None:
+    def train(self) -> None:
         space, learner = self.space, self.learner
         if not isinstance(space, TabularSpace):
-            return self._practise_in_step()
+            return self._train_in_parallel()
         # Half the episodes start anywhere, so that every state is learnt.
         chances = (space.question.start + 1 / len(space.terminal)) * ~space.terminal
         while learner.tally[STEPS] < learner.budget:
             starts = self.rng.choice(len(chances), 10_000, p=chances / chances.sum())
             learning.practise(learner, space.dynamics, starts, space.episode)
 
-    def _practise_in_step(self) -> None:
+    def _train_in_parallel(self) -> None:
         planned: Any = None  # the pair that each run tries next
         rows = np.zeros(0, np.int64)
 
@@ -132,21 +127,19 @@ class _Memory:
         owner = np.arange(len(rows)).repeat(sizes)
         pairs = np.arange(len(owner)) + (first + sizes - sizes.cumsum())[owner]
         table = np.full((len(rows), len(self.space.actions)), -np.inf)
-        table[owner, self.action[pairs]] = np.where(
-            learner.tries[pairs], learner.score[pairs], -np.inf
-        )
+        tried = np.where(learner.tries[pairs], learner.score[pairs], -np.inf)
+        table[owner, self.action[pairs]] = tried
         return table
 
     def decide(self, states: np.ndarray) -> Ints:
         scores, first = self.scores(states), self.space.feasible(states).argmax(axis=1)
         return np.where(np.isfinite(scores).any(axis=1), scores.argmax(axis=1), first)
 
-    def worth(self, states: np.ndarray) -> Floats:
+    def value_fn(self, states: np.ndarray) -> Floats:
         best = self.scores(states).max(axis=1)
         critic = self.learner.method == learning.ACTOR_CRITIC
-        return np.where(
-            np.isinf(best), np.nan, self.learner.value[self.find(states)] if critic else best
-        )
+        value = self.learner.value[self.find(states)] if critic else best
+        return np.where(np.isinf(best), np.nan, value)
 
 
 def _grown(array: np.ndarray, size: int) -> np.ndarray:
@@ -157,16 +150,14 @@ def _learn(
     method: int, model: Any, criterion: Criterion, steps: Any, exploration: Any, seed: Any
 ) -> Approximation:
     began, space = perf_counter(), simulator(model, criterion)
-    if (
-        isinstance(space, Environment)
-        and np.dtype(model.observation_space.dtype or int).kind == "f"
-    ):
+    in_gym = isinstance(space, Environment)
+    if in_gym and np.dtype(model.observation_space.dtype or int).kind == "f":
         raise ModelError("A table needs discrete observations. Use fitted_q_iteration.")
-    usual = 200_000 if isinstance(space, Environment) else 2_000_000
-    settings = share(exploration, "exploration"), whole(usual if steps is None else steps, "steps")
-    memory = _Memory(space, generator(seed), method, *settings)
-    memory.practise()
-    learner = memory.learner
+    usual = 200_000 if in_gym else 2_000_000
+    steps = whole(usual if steps is None else steps, "steps")
+    tables = _Tables(space, generator(seed), method, probability(exploration, "exploration"), steps)
+    tables.train()
+    learner = tables.learner
     facts = {
         "steps": f"{learner.tally[STEPS]:,.0f}",
         "states met": f"{np.count_nonzero(learner.visits):,}; any other takes its first action",
@@ -174,17 +165,17 @@ def _learn(
     return Approximation(
         ("q_learning", "sarsa", "actor_critic")[method],
         space,
-        memory.decide,
+        tables.decide,
         began,
         facts,
-        worth=memory.worth,
-        q=None if method == learning.ACTOR_CRITIC else memory.scores,
+        value_fn=tables.value_fn,
+        q=None if method == learning.ACTOR_CRITIC else tables.scores,
         gain=float(learner.tally[learning.GAIN]) if space.average else None,
     )
 
 
 def q_learning(
-    model: Any,
+    model: Model,
     criterion: Criterion,
     *,
     steps: int | None = None,
@@ -194,26 +185,83 @@ def q_learning(
     """Learn the optimal Q-values from experience, whatever the exploring policy does.
 
     Args:
-        steps: by default 2,000,000, or 200,000 on a Gymnasium environment.
+        model: a `dp.MDP`, a `dp.SystemEquation`, or an environment with discrete observations.
+        criterion: `Discounted`, `Average` or `Total`.
+        steps: transitions to learn from; by default 2,000,000, or 200,000 on an environment.
         exploration: the chance of a random action at first. It falls to 0 by the last step.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        The greedy policy, with the learnt `q_values`.
+
+    Raises:
+        ModelError: the method cannot take this model, criterion or option.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker = dp.models.toymaker()
+        >>> result = q_learning(toymaker, dp.Average(), steps=200_000)
+        >>> round(result.evaluation.objective, 6)  # the optimal gain
+        2.0
     """
     return _learn(learning.Q_LEARNING, model, criterion, steps, exploration, seed)
 
 
 def sarsa(
-    model: Any,
+    model: Model,
     criterion: Criterion,
     *,
     steps: int | None = None,
     exploration: float = 0.1,
     seed: int = 0,
 ) -> Approximation:
-    """Learn the Q-values of the exploring policy itself. The arguments are `q_learning`'s."""
+    """Learn the Q-values of the exploring policy itself.
+
+    Args:
+        model: a `dp.MDP`, a `dp.SystemEquation`, or an environment with discrete observations.
+        criterion: `Discounted`, `Average` or `Total`.
+        steps: transitions to learn from; by default 2,000,000, or 200,000 on an environment.
+        exploration: the chance of a random action at first. It falls to 0 by the last step.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        The greedy policy, with the learnt `q_values`.
+
+    Raises:
+        ModelError: the method cannot take this model, criterion or option.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker = dp.models.toymaker()
+        >>> result = sarsa(toymaker, dp.Average(), steps=200_000)
+        >>> round(result.evaluation.objective, 6)  # the optimal gain
+        2.0
+    """
     return _learn(learning.SARSA, model, criterion, steps, exploration, seed)
 
 
 def actor_critic(
-    model: Any, criterion: Criterion, *, steps: int | None = None, seed: int = 0
+    model: Model, criterion: Criterion, *, steps: int | None = None, seed: int = 0
 ) -> Approximation:
-    """Learn a softmax policy beside its value, and return its likeliest actions."""
-    return _learn(learning.ACTOR_CRITIC, model, criterion, steps, FORGETTING, seed)
+    """Learn a softmax policy beside its value.
+
+    Args:
+        model: a `dp.MDP`, a `dp.SystemEquation`, or an environment with discrete observations.
+        criterion: `Discounted`, `Average` or `Total`.
+        steps: transitions to learn from; by default 2,000,000, or 200,000 on an environment.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        The policy of the actor's likeliest actions, with the critic's `value`.
+
+    Raises:
+        ModelError: the method cannot take this model, criterion or option.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker = dp.models.toymaker()
+        >>> result = actor_critic(toymaker, dp.Average(), steps=200_000)
+        >>> round(result.evaluation.objective, 6)  # the optimal gain
+        2.0
+    """
+    return _learn(learning.ACTOR_CRITIC, model, criterion, steps, PREFERENCE_DECAY, seed)

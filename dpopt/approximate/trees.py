@@ -4,10 +4,10 @@ A simulation goes down from the root to a fixed depth. At each node it takes the
 
     mean return + prior · sqrt(the node's visits) / (1 + the action's visits),
 
-in units of the returns' spread. It draws a next state, and adds a node if that state is new there.
-A value for the last state is then backed up along the path. The root needs its best action, not a
-good mean, so it uses sequential halving: its actions take turns, on the same luck, and the worse
-half is dropped at intervals. Many roots are searched in step, each in a tree of its own.
+in units of the returns' standard deviation. It draws a next state, and adds a node if that state is
+new there. A value for the last state is then backed up along the path. The root needs its best
+action, not a good mean, so it uses sequential halving: its actions take turns, with common random
+numbers, and the worse half is dropped at intervals. Many roots are searched together.
 """
 
 from time import perf_counter
@@ -19,19 +19,21 @@ from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.approximate.batches import greedy
 from dpopt.approximate.features import OfStates
 from dpopt.approximate.results import Approximation
-from dpopt.approximate.rollouts import Rollouts, fixed_luck, once_each
-from dpopt.approximate.rules import BATCH, Rule, as_rule
-from dpopt.approximate.simulators import simulator
-from dpopt.approximate.spaces import Space, check_room, generator
+from dpopt.approximate.rollouts import Rollouts, common_noise, memoised
+from dpopt.approximate.rules import BATCH, PolicyOrResult, Rule, as_rule
+from dpopt.approximate.simulators import Model, simulator
+from dpopt.approximate.spaces import Space, check_memory, generator
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 
 SIMULATIONS = 32  # by default, for each action
-DOUBT = 0.25  # the share of each prior that is spread over all feasible actions
+PRIOR_EXPLORATION = 0.25  # the share of each prior that is spread over all feasible actions
 
 
 class Search:
+    """The settings and random numbers of a tree search."""
+
     def __init__(
         self, space: Space, simulations: Any, depth: Any, rng: np.random.Generator
     ) -> None:
@@ -41,21 +43,19 @@ class Search:
         self.space, self.depth = space, whole(depth, "depth")
         self.nodes = self.simulations * (self.depth - 1) + 1  # in one tree, at most
         self.effort = 20 * self.simulations * self.depth
-        check_room(3 * self.nodes * actions, "A tree", "Lower simulations= or depth=.")
-        self.luck = fixed_luck(space, self.simulations, self.depth, rng)
+        check_memory(3 * self.nodes * actions, "A tree", "Lower simulations= or depth=.")
+        self.noise = common_noise(space, self.simulations, self.depth, rng)
 
-    def over(self, prior: Rule, worth: OfStates) -> OfStates:
+    def over(self, prior: Rule, value_fn: OfStates) -> OfStates:
         """From roots to their actions' mean returns, with -inf for the actions dropped."""
-        doubting = as_rule(self.space, prior, DOUBT)
+        guide = as_rule(self.space, prior, PRIOR_EXPLORATION)
         size = 64 * BATCH // (self.nodes * len(self.space.actions))
 
         def search(roots: np.ndarray) -> Floats:
-            parts = chunks(len(roots), size)
-            return np.concatenate(
-                [_Forest(self, roots[at], doubting, worth).grow() for at in parts]
-            )
+            forests = (_Forest(self, roots[at], guide, value_fn) for at in chunks(len(roots), size))
+            return np.concatenate([forest.grow() for forest in forests])
 
-        return once_each(search)
+        return memoised(search)
 
     def describe(self) -> str:
         return f"{self.simulations:,} simulations to depth {self.depth}"
@@ -64,8 +64,8 @@ class Search:
 class _Forest:
     """A tree for each root. The roots are the first nodes."""
 
-    def __init__(self, search: Search, roots: np.ndarray, prior: Rule, worth: OfStates) -> None:
-        self.search, self.roots, self.prior, self.worth = search, roots, prior, worth
+    def __init__(self, search: Search, roots: np.ndarray, prior: Rule, value_fn: OfStates) -> None:
+        self.search, self.roots, self.prior, self.value_fn = search, roots, prior, value_fn
         shape = len(roots) * search.nodes, len(search.space.actions)
         self.visits, self.totals, self.priors = np.zeros((3, *shape))
         self.children: dict[tuple[Any, ...], int] = {}  # by parent, action and state
@@ -73,36 +73,34 @@ class _Forest:
     def grow(self) -> Floats:
         count, budget = len(self.roots), self.search.simulations
         visits, totals = self.visits[:count], self.totals[:count]
-        racing = self.search.space.feasible(self.roots).copy()
-        entrants, means = racing.sum(axis=1), np.zeros(racing.shape)
-        rounds, squares, spread = np.ceil(np.log2(entrants)), np.zeros(count), np.zeros(count)
+        live = self.search.space.feasible(self.roots).copy()
+        candidates, means = live.sum(axis=1), np.zeros(live.shape)
+        rounds, squares, spread = np.ceil(np.log2(candidates)), np.zeros(count), np.zeros(count)
         for done in range(1, budget + 1):
-            squares += self._simulate(np.where(racing, visits, np.inf).argmin(axis=1), spread) ** 2
+            squares += self._simulate(np.where(live, visits, np.inf).argmin(axis=1), spread) ** 2
             spread = np.sqrt(np.abs(squares / done - (totals.sum(axis=1) / done) ** 2))
             # Only actions that have had equally many turns are compared.
-            even = (~racing | (visits == visits.max(axis=1, keepdims=True))).all(axis=1)
+            even = (~live | (visits == visits.max(axis=1, keepdims=True))).all(axis=1)
             means[even] = totals[even] / np.maximum(visits[even], 1)
-            rank = np.where(racing, -means, np.inf).argsort(axis=1, kind="stable").argsort(axis=1)
-            places = np.ceil(entrants / 2 ** (rounds * (done - 1) // budget))
-            racing[even] &= (rank < places[:, None])[even]
-        return np.where(racing, means, -np.inf)
+            rank = np.where(live, -means, np.inf).argsort(axis=1, kind="stable").argsort(axis=1)
+            kept = np.ceil(candidates / 2 ** (rounds * (done - 1) // budget))
+            live[even] &= (rank < kept[:, None])[even]
+        return np.where(live, means, -np.inf)
 
     def _simulate(self, action: Ints, spread: Floats) -> Floats:
         """One path in each tree, from these first actions. Returns what each earned."""
         space, states, path = self.search.space, self.roots, []
         tree = node = np.arange(len(states))
-        noise, returns = (
-            self.search.luck(self.visits[node, action].astype(int)),
-            np.zeros(len(tree)),
-        )
+        noise = self.search.noise(self.visits[node, action].astype(int))
+        returns = np.zeros(len(tree))
         while len(tree):
             after, reward, ended, _ = space.step(states, action, noise)
             path.append((tree, node, action, reward))
-            tree, node, action, states, noise.lanes = (
-                part[~ended] for part in (tree, node, action, after, noise.lanes)
+            tree, node, action, states, noise.streams = (
+                part[~ended] for part in (tree, node, action, after, noise.streams)
             )
             if len(tree) and len(path) == self.search.depth:
-                returns[tree] = self.worth(states)
+                returns[tree] = self.value_fn(states)
                 break
             node = self._descend(node, action, states)
             action = self._select(node, spread[tree])
@@ -113,11 +111,8 @@ class _Forest:
         return returns
 
     def _descend(self, parent: Ints, action: Ints, states: np.ndarray) -> Ints:
-        children, first = self.children, len(self.roots)
-        known, keys = (
-            len(children),
-            zip(parent.tolist(), action.tolist(), *states.T.tolist(), strict=True),
-        )
+        children, first, known = self.children, len(self.roots), len(self.children)
+        keys = zip(parent.tolist(), action.tolist(), *states.T.tolist(), strict=True)
         node = np.array([children.setdefault(key, len(children)) for key in keys], np.int64)
         if (new := node >= known).any():
             self.priors[first + node[new]] = self.prior.chances(states[new])
@@ -129,16 +124,15 @@ class _Forest:
         seen = visits.sum(axis=1, keepdims=True)
         usual = totals.sum(axis=1, keepdims=True) / np.maximum(seen, 1)
         means = np.where(visits > 0, totals / np.maximum(visits, 1), usual)
-        bonus = (
-            np.where(spread > 0, spread, 1.0)[:, None] * priors * np.sqrt(seen + 1) / (1 + visits)
-        )
+        unit = np.where(spread > 0, spread, 1.0)[:, None]
+        bonus = unit * priors * np.sqrt(seen + 1) / (1 + visits)
         return np.where(priors > 0, means - usual + bonus, -np.inf).argmax(axis=1)
 
 
 def tree_search(
-    model: Any,
+    model: Model,
     criterion: Criterion,
-    base: Any,
+    base: PolicyOrResult | None,
     *,
     simulations: int | None = None,
     depth: int = 3,
@@ -149,15 +143,34 @@ def tree_search(
     """Improve on a base policy by searching ahead, in each state as its action is asked for.
 
     Args:
-        base: it guides the search, and its rollouts give the value at the end of each simulation.
+        model: a `dp.MDP` or a `dp.SystemEquation`.
+        criterion: `Discounted`, `Average` or `Total`.
+        base: the policy that guides the search and is rolled out at the leaves, in any form that
+            `dp.evaluate` takes, or another method's result; None acts at random.
         simulations: the paths tried from a state; by default 32 for each action, and at least 256.
         depth: the decisions on a path.
-        runs, horizon: of the rollouts, as in `rollout`.
+        runs: the rollouts from each leaf.
+        horizon: periods in a rollout. By default until discounting leaves 1% of the value; 30 under
+            `Average`, and 200 under `Total`.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        The policy that searches.
+
+    Raises:
+        ModelError: the method cannot take this model, criterion or option.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker = dp.models.toymaker()
+        >>> idle = ["do_nothing", "do_nothing"]
+        >>> tree_search(toymaker, dp.Discounted(0.9), idle).policy["out_of_favour"]
+        'research'
     """
     began, space, rng = perf_counter(), simulator(model, criterion, anywhere=True), generator(seed)
     search, rule = Search(space, simulations, depth, rng), as_rule(space, base)
     rollouts = Rollouts(space, rule, runs, horizon, rng)
-    q = search.over(rule, once_each(rollouts))
+    q = search.over(rule, memoised(rollouts))
     facts = {"each state": search.describe(), "each leaf": rollouts.describe()}
     effort = search.effort + rollouts.runs * rollouts.horizon
     return Approximation("tree_search", space, greedy(q), began, facts, effort, q=q)

@@ -9,9 +9,9 @@ import pandas as pd
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.analysis.simulation import Simulation
 from dpopt.analysis.simulation import simulate as simulate_table
-from dpopt.approximate.rules import as_rule
-from dpopt.approximate.simulators import TabularSpace, simulator
-from dpopt.approximate.spaces import Noise, Space, check_room, generator
+from dpopt.approximate.rules import PolicyOrResult, as_rule
+from dpopt.approximate.simulators import Model, TabularSpace, simulator
+from dpopt.approximate.spaces import Noise, Space, check_memory, generator
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion, Total
@@ -21,7 +21,6 @@ from dpopt.errors import ConvergenceError, ModelError
 Act = Callable[[np.ndarray, Noise], Ints]
 LONGEST = 20_000  # periods after which a total is given up
 SAMPLES = 2_000
-STRAYING = 0.2  # how often states are sampled off a base policy's path
 
 
 class Steps(NamedTuple):
@@ -37,15 +36,15 @@ class Steps(NamedTuple):
 
 
 def walk(space: Space, act: Act, states: np.ndarray, periods: int, noise: Noise) -> Iterator[Steps]:
-    """One period after another of runs in step. A run that ends drops out."""
+    """Advance many runs together, and yield each period's steps. A run that ends drops out."""
     run = np.flatnonzero(~space.ended(states))
     states = states[run]
     for _ in range(periods):
         if not len(run):
             return
-        luck = Noise(noise.draw, noise.lanes[run])
-        actions = act(states, luck)
-        after, reward, ended, cut = space.step(states, actions, luck)
+        own = Noise(noise.draw, noise.streams[run])
+        actions = act(states, own)
+        after, reward, ended, cut = space.step(states, actions, own)
         going = ~(ended | cut)
         yield Steps(run, states, actions, after, reward, ended, going)
         run, states = (run, after) if going.all() else (run[going], after[going])
@@ -69,10 +68,12 @@ def episodes(
     raise ModelError("The model starts in a terminal state, so there is nothing to learn.")
 
 
-def experience(space: Space, act: Act, steps: int, rng: np.random.Generator) -> Steps:
-    """This many transitions."""
-    check_room(2 * steps * len(space.names), "The log", "Ask for fewer steps.")
-    taken, count = [], 0
+def explore(
+    space: Space, policy: Any, steps: int, rng: np.random.Generator, exploration: float = 0.2
+) -> Steps:
+    """Exactly `steps` transitions of a policy that acts at random with chance `exploration`."""
+    check_memory(2 * steps * len(space.names), "The log", "Ask for fewer steps.")
+    act, taken, count = as_rule(space, policy, exploration).act, [], 0
     for batch in (batch for runs in episodes(space, act, steps, rng) for batch in runs):
         taken.append(batch)
         if (count := count + len(batch.run)) >= steps:
@@ -86,26 +87,47 @@ def sample_states(space: Space, samples: Any, base: Any, rng: np.random.Generato
         acting = space.everywhere[~space.terminal]
         return acting if samples is None else rng.choice(acting, whole(samples, "samples"))
     count = whole(SAMPLES if samples is None else samples, "samples")
-    visited = experience(space, as_rule(space, base, STRAYING).act, 4 * count, rng).states
+    visited = explore(space, base, 4 * count, rng).states
     return np.concatenate([visited[:1], rng.choice(visited, count - 1, replace=False)])
 
 
 def collect(
-    model: Any, steps: int, policy: Any = None, *, exploration: float = 0.0, seed: int = 0
+    model: Model,
+    steps: int,
+    policy: PolicyOrResult | None = None,
+    *,
+    exploration: float = 0.0,
+    seed: int = 0,
 ) -> pd.DataFrame:
-    """A log with columns state, action, next_state, reward or cost, and terminated.
+    """Run a policy, and log its transitions.
 
     Args:
-        policy: how to act; by default at random.
+        model: a `dp.MDP`, a `dp.SystemEquation` or a Gymnasium environment.
+        steps: the number of transitions.
+        policy: in any form that `dp.evaluate` takes, or another method's result; None acts at
+            random.
         exploration: the chance of a random action in place of the policy's.
+        seed: of the random numbers; the same seed gives the same result.
+
+    Returns:
+        A row for each transition: state, action, next_state, reward or cost, and terminated.
+
+    Raises:
+        ModelError: the model has durations, or the policy takes an action that is not allowed.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toymaker = dp.models.toymaker()
+        >>> log = collect(toymaker, 100, ["advertise", "research"])
+        >>> len(log), sorted(set(log["reward"]))
+        (100, [-5.0, 4.0])
     """
     if getattr(model, "durations", None) is not None:
         raise ModelError("A log has no durations. For this model's paths, use dp.simulate.")
     if policy is None and exploration:
         raise ModelError("exploration= needs a policy; without one, every action is random.")
-    space = simulator(model, Total())
-    act = as_rule(space, policy, share(exploration, "exploration")).act
-    log = experience(space, act, whole(steps, "steps"), generator(seed))
+    space, exploration = simulator(model, Total()), probability(exploration, "exploration")
+    log = explore(space, policy, whole(steps, "steps"), generator(seed), exploration)
     return pd.DataFrame(
         {
             "state": space.labels(log.states),
@@ -117,7 +139,7 @@ def collect(
     )
 
 
-def share(value: Any, name: str) -> float:
+def probability(value: Any, name: str) -> float:
     if not (isinstance(value, int | float | np.number) and 0 <= value <= 1):
         raise ModelError(f"{name} must be a number from 0 to 1, not {value!r}.")
     return float(value)
@@ -145,26 +167,45 @@ def returns(space: Space, act: Act, runs: Any, periods: Any, rng: np.random.Gene
 
 
 def simulate(
-    model: Any,
+    model: Model,
     criterion: Criterion,
-    policy: Any,
+    policy: PolicyOrResult | None,
     *,
     runs: int | None = None,
     periods: int | None = None,
     seed: int = 0,
 ) -> Simulation:
-    """Estimate a policy's `.objective` and `.interval` on a system equation or an environment.
+    """Estimate a policy's objective on a system equation or an environment.
 
-    An MDP goes to `dp.simulate`. The same seed gives different policies the same luck.
+    A `dp.MDP` goes to `dp.simulate`, with that function's defaults.
 
     Args:
+        model: a `dp.MDP`, a `dp.SystemEquation` or a Gymnasium environment.
+        criterion: `Discounted`, `Average` or `Total`.
+        policy: a function of the state, a mapping, or a method's result. On a simulator, None acts
+            at random.
         runs: by default 200.
         periods: counted in each run. By default 1,000 under `Average`, after a warm-up a fifth as
             long; otherwise until the run ends or discounting leaves a millionth.
+        seed: the same seed gives different policies common random numbers.
+
+    Returns:
+        The estimated `objective` with its 95% `interval`, and each run's total.
+
+    Raises:
+        ModelError: the policy takes an action that is not allowed.
+        ConvergenceError: without discounting or `periods`, a run does not end.
+
+    Example:
+        >>> import dpopt as dp
+        >>> data = {"demand": 2, "lead_time": 1, "holding_cost": 1, "shortage_cost": 9}
+        >>> shop = dp.models.lost_sales_system(**data)
+        >>> simulate(shop, dp.Average(), lambda state: 0, runs=2).objective  # never order
+        18.0
     """
     if isinstance(model, MDP):
-        policy = getattr(policy, "policy", policy)
-        return simulate_table(model, criterion, policy, runs=runs, periods=periods, seed=seed)
+        given: Any = getattr(policy, "policy", policy)
+        return simulate_table(model, criterion, given, runs=runs, periods=periods, seed=seed)
     space = simulator(model, criterion)
     totals = returns(space, as_rule(space, policy).act, runs, periods, generator(seed, 1))
     return Simulation(pd.DataFrame({space.amount_name: space.sign * totals + 0.0}), 0.95)

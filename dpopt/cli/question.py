@@ -96,7 +96,9 @@ class Asked:
     @cached_property
     def scenario(self) -> Any:
         """None unless the file is a scenario."""
-        changes = {name: _toml(text) for name, text in assignments(self.changes, "--set").items()}
+        changes = {
+            key: toml_value(text) for key, text in assignments(self.changes, "--set").items()
+        }
         if self.file.suffix.lower() == ".toml":
             return dp.read_scenario(self.file).with_parameters(self._reading | changes)
         if changes:
@@ -161,7 +163,8 @@ def assignments(texts: Texts, flag: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in parts}
 
 
-def _toml(text: str) -> Any:
+def toml_value(text: str) -> Any:
+    """The number, list or table that the text spells, or else the text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):

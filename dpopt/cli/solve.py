@@ -33,8 +33,8 @@ def solve(
     """Find the optimal policy and its value."""
     output.check_files(out, plot, asked.inputs)
     options = asked.goals(limit, objective) | ({"deterministic": True} if deterministic else {})
-    if ranges and "subject_to" not in options:
-        raise dp.ModelError("--ranges is for the prices of limits, and there is no --limit.")
+    if ranges and (deterministic or "subject_to" not in options):
+        raise dp.ModelError("--ranges is for prices, which need a --limit and no --deterministic.")
     solution: Any = dp.solve(
         asked.mdp, asked.criterion, method, tol, asked.start_state, time_limit=time_limit, **options
     )

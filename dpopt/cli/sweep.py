@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import tomllib
 from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +12,7 @@ from typer import Exit, Option
 
 import dpopt as dp
 from dpopt.cli import output
-from dpopt.cli.question import Asked, asking, assignments
+from dpopt.cli.question import Asked, asking, assignments, toml_value
 from dpopt.core.files import SAVED
 from dpopt.reports.json import table_json
 from dpopt.solvers.results.summary import number
@@ -86,10 +85,9 @@ def _values(text: str) -> list[Any]:
         except ArithmeticError:
             pass
         raise dp.ModelError(f"{text!r} is not FIRST:LAST:STEP with at most {MAX_STEPS:,} steps.")
-    try:
-        return tomllib.loads(f"values = [{text}]")["values"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        return [_word(word.strip()) for word in text.split(",")]
+    if isinstance(values := toml_value(f"[{text}]"), list):
+        return values
+    return [_word(word.strip()) for word in text.split(",")]
 
 
 def _word(word: str) -> float | str:

@@ -1,4 +1,4 @@
-"""Getting at users' files: clear errors, decoded text, and writes that are all or nothing."""
+"""Users' files: clear errors, decoded text, and writes that are all or nothing."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ def as_path(path: Location) -> Path:
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Blame the file for whatever goes wrong: libraries raise all sorts on a damaged one."""
+    """Turn any error into a `ModelError` that names the file: parsers raise many kinds."""
     try:
         yield
     except DpoptError:

@@ -1,4 +1,4 @@
-"""Limits and objectives written as text. The text is parsed, and never evaluated."""
+"""Constraints and objectives written as text. The text is parsed, and never evaluated."""
 
 import re
 from collections.abc import Iterable

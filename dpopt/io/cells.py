@@ -119,7 +119,7 @@ def holds_numbers(column: pd.Series) -> bool:
 
 
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
-    """The mark that the cells prove: 0,5 proves a comma, but 1,000 proves nothing."""
+    """The decimal mark that most cells imply: 0,5 implies a comma, but 1,000 could be either."""
     proofs: Counter[str] = Counter()
     for column in columns:
         for text in (cell for cell in _sample(column) if isinstance(cell, str)):

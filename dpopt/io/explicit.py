@@ -49,7 +49,7 @@ class Lines:
 
 @contextmanager
 def parsing(path: Path, comment: str | None = "#") -> Iterator[Lines]:
-    """The file's lines; an error inside the block is blamed on the current one."""
+    """The file's lines; an error inside the block is given the current line's number."""
     lines = Lines(path, comment)
     try:
         yield lines

@@ -1,10 +1,11 @@
 """Models from pymdptoolbox, QuantEcon and Gymnasium. None of them is imported to read one."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats
@@ -14,17 +15,36 @@ from dpopt.core.mdp import MDP
 from dpopt.errors import DpoptError, ModelError
 
 TERMINATED = "terminated"
+Matrices: TypeAlias = ArrayLike | Sequence[sp.sparray | sp.spmatrix]
 
 __all__ = ["from_gymnasium", "from_mdptoolbox", "from_quantecon", "to_quantecon"]
 
 
-def from_mdptoolbox(transitions: Any, rewards: Any, **options: Any) -> MDP:
+class GymEnvironment(Protocol):
+    """An environment of Gymnasium."""
+
+    def step(self, action: Any, /) -> Any: ...
+
+
+class QuantEconModel(Protocol):
+    """A `quantecon.markov.DiscreteDP`."""
+
+    R: Any
+    Q: Any
+    s_indices: Any
+    a_indices: Any
+
+
+def from_mdptoolbox(transitions: Matrices, rewards: Matrices, **options: Any) -> MDP:
     """Build a model from pymdptoolbox's arrays, which put the action first.
 
     Args:
         transitions: `P[a, s, s']`, or a sequence with a sparse or dense matrix for each action.
         rewards: `R[s]`, `R[s, a]`, `R[a, s, s']`, or a sequence of matrices like `transitions`.
         **options: `states`, `terminal`, `start` and `normalize`, as in `MDP.from_pairs`.
+
+    Returns:
+        A model of rewards, whose actions are numbered from 0.
 
     Raises:
         ModelError: the shapes are not those above. Another layout is never guessed.
@@ -80,11 +100,26 @@ def _expected(rewards: Any, stacked: sp.csr_array, actions: int) -> Floats:
     )
 
 
-def from_quantecon(ddp: Any, **options: Any) -> MDP:
-    """Build a model from a `DiscreteDP` in either form. Solve it with `Discounted(ddp.beta)`.
+def from_quantecon(ddp: QuantEconModel, **options: Any) -> MDP:
+    """Build a model from a `DiscreteDP` in either form.
 
     Args:
+        ddp: by state and action, or by state-action pair.
         **options: `states`, `terminal`, `start` and `normalize`, as in `MDP.from_pairs`.
+
+    Returns:
+        The model without its discount: solve it with `Discounted(ddp.beta)`.
+
+    Raises:
+        ModelError: `ddp` is not a `DiscreteDP`, or its arrays are not valid.
+
+    Example:
+        >>> from types import SimpleNamespace  # stands in for a DiscreteDP
+        >>> R, Q = [5, 10, -1], [[0.5, 0.5], [0, 1], [0, 1]]
+        >>> ddp = SimpleNamespace(R=R, Q=Q, s_indices=[0, 0, 1], a_indices=[0, 1, 0])
+        >>> import dpopt as dp
+        >>> dp.solve(from_quantecon(ddp), dp.Discounted(0.95)).value.round(2).tolist()
+        [-8.57, -20.0]
     """
     if not all(hasattr(ddp, name) for name in ("R", "Q", "s_indices", "a_indices")):
         raise ModelError(f"Expected a quantecon DiscreteDP, not a {type(ddp).__name__}.")
@@ -93,14 +128,31 @@ def from_quantecon(ddp: Any, **options: Any) -> MDP:
     return MDP.from_pairs(ddp.s_indices, ddp.a_indices, ddp.Q, ddp.R, **options)
 
 
-def to_quantecon(mdp: MDP, discount: float, form: Literal["pairs", "product"] = "pairs") -> Any:
-    """A `DiscreteDP`, sparse by state-action pair or dense by state and action.
+def to_quantecon(
+    mdp: MDP, discount: float, form: Literal["pairs", "product"] = "pairs"
+) -> QuantEconModel:
+    """Turn a model into a `DiscreteDP`.
 
-    State i is `mdp.states[i]` and action j is `mdp.action_labels[j]`. QuantEcon only maximises, so
-    costs and their values change sign. A terminal state gets action 0, which stays put for free.
+    QuantEcon only maximises, so costs and their values change sign. A terminal state gets action
+    0, which stays put for free.
+
+    Args:
+        mdp: the model.
+        discount: QuantEcon's `beta`.
+        form: "pairs" is sparse, by state-action pair; "product" is dense, by state and action.
+
+    Returns:
+        A `DiscreteDP` whose state i is `mdp.states[i]` and action j is `mdp.action_labels[j]`.
 
     Raises:
         ModelError: the model has durations or changes by period, which QuantEcon cannot express.
+        DpoptError: QuantEcon is not installed.
+
+    Example:
+        >>> import dpopt as dp
+        >>> ddp = to_quantecon(dp.models.toymaker(), 0.9)  # doctest: +SKIP
+        >>> ddp.solve().v.round(1).tolist()  # doctest: +SKIP
+        [22.2, 12.3]
     """
     if mdp.periods or mdp.durations is not None:
         raise ModelError("A DiscreteDP cannot have durations, rates or data that change by period.")
@@ -124,15 +176,28 @@ def to_quantecon(mdp: MDP, discount: float, form: Literal["pairs", "product"] = 
     return DiscreteDP(rewards, transitions, discount)
 
 
-def from_gymnasium(env: Any) -> MDP:
-    """Build a model from a toy-text environment, or from its table `P`.
+def from_gymnasium(env: GymEnvironment | Mapping[Any, Any]) -> MDP:
+    """Build a model from a toy-text environment.
 
-    States and actions keep their numbers. Each transition that ends the episode leads to one more
-    state, "terminated", because Taxi's and CliffWalking's last states do not absorb. Wrappers are
-    ignored: for a time limit, solve with `FiniteHorizon(env.spec.max_episode_steps)`.
+    Wrappers are ignored: for a time limit, solve with `FiniteHorizon(env.spec.max_episode_steps)`.
+
+    Args:
+        env: the environment, or its table `P[state][action]`, which lists (probability, next state,
+            reward, terminated).
+
+    Returns:
+        A model whose states and actions keep their numbers. Each transition that ends the episode
+        leads to one more state, "terminated", because the last states of Taxi and CliffWalking do
+        not absorb.
 
     Raises:
-        ModelError: the environment has no table, or its table is not the whole story.
+        ModelError: the environment has no table, or does things that its table leaves out.
+
+    Example:
+        >>> import dpopt as dp
+        >>> toss = {0: {0: [(0.5, 0, 1.0, False), (0.5, 0, 1.0, True)]}}  # 1 a toss, until heads
+        >>> round(float(dp.solve(from_gymnasium(toss), dp.Total()).value[0]), 6)
+        2.0
     """
     bare = getattr(env, "unwrapped", env)
     table = getattr(bare, "P", bare)

@@ -24,7 +24,7 @@ METRIC_SHEETS = ("amounts", "metrics")
 
 @dataclass
 class Layout:
-    """Interprets sheets, noting in `faults` whatever can be stepped over."""
+    """Interprets sheets, collecting in `faults` the errors after which reading can go on."""
 
     headers: Headers
     faults: Faults
@@ -64,10 +64,8 @@ class Layout:
         return {name: cells.as_numbers(c, mark, sheet.separator) for name, c in table.items()}
 
     def likeliest(self, sheets: list[Sheet]) -> Sheet:
-        """The sheet with the most telling header."""
-        names = [self.header(sheet)[1] for sheet in sheets]
-        scores = [(self.headers.score(header), len(header)) for header in names]
-        return sheets[scores.index(max(scores))]
+        """The sheet whose header has the most known column names."""
+        return max(sheets, key=lambda s: (self.headers.score(h := self.header(s)[1]), len(h)))
 
     def narrowed(self, sheets: list[Sheet], name: str | None, place: str) -> list[Sheet]:
         """Without the sheets of transitions other than the one named."""
@@ -99,11 +97,8 @@ class Layout:
         if len(listed) > 1:
             titles = ", ".join(repr(sheet.name) for sheet in listed)
             raise ModelError(f"{place}: sheets {titles} all list transitions. Choose (--sheet).")
-        if (
-            listed
-            or not (paying and others)
-            or any("next_state" in self.header(s)[1] for s in paying)
-        ):
+        by_transition = any("next_state" in self.header(sheet)[1] for sheet in paying)
+        if listed or by_transition or not (paying and others):
             likeliest = self.likeliest(listed or sheets)
             table, place = self.table(likeliest), likeliest.place
             self._check_headers(likeliest, table, paying if listed else [])
@@ -183,6 +178,7 @@ class Layout:
         return pd.DataFrame(dict(enumerate([*labels, numbers[row, column]])), body.index[row])
 
     def _matrices(self, sheets: list[Sheet], amounts: pd.DataFrame, place: str) -> pd.DataFrame:
+        """A row per transition, from a matrix for each action."""
         acting, actions = ([*dict.fromkeys(map(label_text, amounts[n].dropna()))] for n in PAIR)
         states, match, tables = {*acting, *self.terminal}, matcher(actions), []
         for sheet in sheets:
@@ -209,6 +205,7 @@ class Layout:
         )
 
     def _joined(self, table: pd.DataFrame, amounts: pd.DataFrame, faults: Faults) -> pd.DataFrame:
+        """The transitions, each with the amounts that another sheet gives its state and action."""
         if "period" in amounts and "period" not in table:
             raise ModelError("The amounts have a period column, so the transitions need one too.")
         keys = [name for name in (*LABELS, "period") if name in amounts]

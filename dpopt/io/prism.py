@@ -34,8 +34,7 @@ def read_explicit(path: Path) -> Explicit:
         model, first = _transitions(lines, chain, counts)
     if (listed := path.with_suffix(".lab")).is_file():
         with parsing(listed, None if storm else "#") as lines:
-            for name, states in (_storm_labels if storm else _prism_labels)(lines, model).items():
-                model.labels.setdefault(name, []).extend(states)
+            _read_labels(lines, model, storm)
     if (listed := path.with_suffix(".sta")).is_file():
         with parsing(listed) as lines:
             model.variables = _variables(lines, model.states)
@@ -103,34 +102,28 @@ def _transitions(lines: Lines, chain: bool, counts: list[int]) -> tuple[Explicit
     return model, first
 
 
-def _prism_labels(lines: Lines, model: Explicit) -> dict[str, list[int]]:
-    names = dict(re.findall(r'(\d+)="([^"]*)"', lines.take()))
-    labels: dict[str, list[int]] = {name: [] for name in names.values()}
+def _read_labels(lines: Lines, model: Explicit, storm: bool) -> None:
+    """After the declarations, a line has a state and its labels: by name, or by PRISM's number."""
+    names = _declared(lines) if storm else dict(re.findall(r'(\d+)="([^"]*)"', lines.take()))
+    model.labels |= {name: model.labels.get(name, []) for name in names.values()}
     for line in lines:
-        state, _, numbers = line.partition(":")
-        at = whole(state.strip(), "A state", model.states)
-        for number in numbers.split():
-            if number not in names:
-                raise ModelError(f"Label {number!r} is not declared on the first line.")
-            labels[names[number]].append(at)
-    return labels
+        state, *words = line.split() if storm else re.split(r"\s*:\s*|\s+", line)
+        at = whole(state, "A state", model.states)
+        for word in filter(None, words):
+            if word not in names:
+                raise ModelError(f"Label {word!r} is not declared.")
+            model.labels[names[word]].append(at)
 
 
-def _storm_labels(lines: Lines, model: Explicit) -> dict[str, list[int]]:
+def _declared(lines: Lines) -> dict[str, str]:
     if lines.take() != "#DECLARATION":
         raise ModelError("Expected #DECLARATION.")
-    labels: dict[str, list[int]] = {}
+    names: list[str] = []
     while (line := lines.take()) != "#END":
         if not line:
             raise ModelError("#END is missing.")
-        labels |= {name: [] for name in line.split()}
-    for state, *names in map(str.split, lines):
-        at = whole(state, "A state", model.states)
-        for name in names:
-            if name not in labels:
-                raise ModelError(f"Label {name!r} is not declared.")
-            labels[name].append(at)
-    return labels
+        names += line.split()
+    return {name: name for name in names}
 
 
 def _variables(lines: Lines, states: int) -> pd.DataFrame:

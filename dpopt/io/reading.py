@@ -28,7 +28,7 @@ def read(
     path: Location | Iterable[Location],
     *,
     terminal: Iterable[Hashable] | None = None,
-    start: Any = None,
+    start: labels.Start | None = None,
     normalize: bool = False,
     reward: str | None = None,
     cost: str | None = None,
@@ -41,8 +41,8 @@ def read(
 
     Args:
         path: a table (.csv, .tsv, .txt, .xlsx, .parquet); a folder or list of tables, which then
-            stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file
-            from `save` (.dpopt).
+            stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file from
+            `save` (.dpopt).
         terminal: states where the process ends; in PRISM and Storm files, also their labels.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
@@ -53,8 +53,20 @@ def read(
         decimal: "." or ",", if no number in the table shows which.
         encoding: of a text file that is not UTF-8, UTF-16 or Windows-1252.
 
+    Returns:
+        The validated model.
+
     Raises:
-        ModelError: listing the file's faults, each with its sheet, row and cause.
+        ModelError: listing the file's faults, each with its sheet, row and cause; or an option does
+            not apply to this kind of file.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> rows = "state,action,next_state,probability,cost\\nup,run,up,3/4,0\\nup,run,down,25%,8"
+        >>> with TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "pump.csv").write_text(rows)
+        ...     read(Path(folder, "pump.csv"), terminal=["down"]).amounts.tolist()
+        [2.0]
     """
     if reward and cost:
         raise ModelError("Name either a reward, to maximise, or a cost, to minimise, but not both.")
@@ -117,7 +129,24 @@ def _files(given: Location | Iterable[Location]) -> list[Path]:
 
 
 def read_states(path: Location) -> pd.DataFrame:
-    """A row for each state of a PRISM or Storm model: its variables, and which labels it has."""
+    """List the states of a PRISM or Storm model.
+
+    Args:
+        path: a .drn file, or a .tra file with any .sta and .lab files beside it.
+
+    Returns:
+        A row for each state number, with its variables, and True or False for each label.
+
+    Raises:
+        ModelError: naming the file and the line at fault.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "m.tra").write_text("2 1 1\\n0 0 1 1")
+        ...     read_states(Path(folder, "m.tra"))["deadlock"].tolist()
+        [False, True]
+    """
     file = as_path(path)
     if file.suffix.lower() not in CHECKERS:
         raise ModelError(f"Expected a .tra or .drn file, not {file}.")

@@ -33,10 +33,11 @@ CRITERIA = (
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """A question about a model, which is built on first use.
+    """What `read_scenario` returns: a question about a model, which is built on first use.
 
     Attributes:
-        settings: the file's contents.
+        path: the file, which the names of its tables are relative to.
+        settings: its contents, with any changes.
     """
 
     path: Path
@@ -44,7 +45,7 @@ class Scenario:
 
     def __post_init__(self) -> None:
         settings = self.settings
-        with self._blamed():
+        with self._naming_the_file():
             _check_keys(settings, KEYS, "A scenario")
             if ("model" in settings) == ("table" in settings):
                 raise ModelError('Give either model = "..." or table = "...", but not both.')
@@ -63,7 +64,7 @@ class Scenario:
                 raise ModelError(f"Move {key} above the line [parameters].")
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
         except ModelError as error:
@@ -80,6 +81,7 @@ class Scenario:
 
     @property
     def limits(self) -> list[str]:
+        """The constraints, as in "blocking <= 0.05"."""
         return list(self.settings.get("limits", []))
 
     @property
@@ -94,7 +96,8 @@ class Scenario:
 
     @cached_property
     def mdp(self) -> MDP:
-        with self._blamed():
+        """The model."""
+        with self._naming_the_file():
             if "model" in self.settings:
                 given = {name: _with_distributions(v, name) for name, v in self.parameters.items()}
                 return LIBRARY[self.settings["model"]](**given)
@@ -108,7 +111,7 @@ class Scenario:
         given = self.settings.get("criterion")
         if isinstance(given, dict) and isinstance(last := given.get("terminal_value"), dict):
             given = given | {"terminal_value": self._matched(last)}
-        with self._blamed():
+        with self._naming_the_file():
             return None if given is None else _criterion(given)
 
     @cached_property
@@ -121,34 +124,42 @@ class Scenario:
 
     def _matched(self, given: Any) -> Any:
         match = labels.matcher(self.mdp.states)
-        with self._blamed():
+        with self._naming_the_file():
             return labels.matched(match, given)
 
     def with_parameters(self, changes: Mapping[str, Any] | None = None, **more: Any) -> "Scenario":
-        """The same scenario with other values.
+        """A new scenario with other values.
 
-        A name is a parameter, such as "fixed_cost"; a part of one, such as "demand.mean" or
-        "service_rates.0"; or a part of the criterion, such as "discount" or "horizon".
+        Args:
+            changes: by name. That is a parameter, such as "fixed_cost"; a part of one, such as
+                "demand.mean" or "service_rates.0"; or a part of the criterion, such as "discount".
+            **more: the same, as keywords.
+
+        Raises:
+            ModelError: the scenario has no such setting.
         """
         settings, accepted = deepcopy(dict(self.settings)), self._accepted()
-        for name, value in {**(changes or {}), **more}.items():
+        changes, of_criterion = {**(changes or {}), **more}, set(CRITERION_KEYS) - accepted
+        for name, value in changes.items():
             first, *rest = name.split(".")
-            section = "criterion" if first in set(CRITERION_KEYS) - accepted else "parameters"
-            with self._blamed():
+            section = "criterion" if first in of_criterion else "parameters"
+            with self._naming_the_file():
                 if section == "parameters":
                     _check_keys([first], [*sorted(accepted), "discount", "horizon"], "A change")
                 if not isinstance(settings.get(section), dict):
                     settings[section] = {}
                 _assign(settings[section], [first, *rest], value)
         changed = replace(self, settings=settings)
-        if "mdp" in vars(self) and all(
-            n in set(CRITERION_KEYS) - accepted for n in more | dict(changes or {})
-        ):
+        if "mdp" in vars(self) and changes.keys() <= of_criterion:
             vars(changed)["mdp"] = self.mdp  # only the criterion differs
         return changed
 
     def solve(self, **options: Any) -> Solution:
-        """`dp.solve`, with this scenario's criterion, start, limits and objective."""
+        """The solution for this scenario's criterion, start, constraints and objective.
+
+        Args:
+            **options: for `dp.solve`. They take the place of the scenario's own.
+        """
         if self.criterion is None:
             raise ModelError(f"{self.path} has no criterion. {CRITERIA}")
         own = {"start": self.start, "subject_to": self.limits or None, "objective": self.objective}
@@ -157,10 +168,25 @@ class Scenario:
 
 
 def read_scenario(path: Location, **changes: Any) -> Scenario:
-    """Read a TOML scenario file. Keywords replace its parameters.
+    """Read a TOML file that names a model, its parameters and a criterion.
+
+    Args:
+        path: the file.
+        **changes: values in place of the file's, as for `Scenario.with_parameters`.
+
+    Returns:
+        The scenario, with its `mdp`, its `criterion` and `solve()`.
 
     Raises:
         ModelError: naming the file and the setting at fault.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "toy.toml").write_text('model = "toymaker"')
+        ...     scenario = read_scenario(Path(folder, "toy.toml"), discount=0.9)
+        >>> round(scenario.solve().objective, 1)
+        22.2
     """
     path = as_path(path)
     with reading(path, "TOML"):

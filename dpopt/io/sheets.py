@@ -127,7 +127,7 @@ def _delimited(path: Path, headers: Headers, encoding: str | None) -> Sheet:
         return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
     def fit(separator: str) -> tuple[int, int]:
-        """The right separator shows the header; in a matrix, it at least splits every row."""
+        """How many known headers a separator reveals; to break ties, how many rows it splits."""
         rows = [row for row in islice(records(separator), HEADER_WITHIN) if row]
         named = max(map(headers.score, rows), default=0)
         splits = sum(len(row) > 1 for row in rows) + (separator != ",")

@@ -1,6 +1,5 @@
 """Saving models and solutions in dpopt's own format, which holds no code."""
 
-from typing import Any
 from zipfile import ZipFile
 
 from dpopt.core.files import SAVED, SOURCES, Location, as_path, reading, replacing
@@ -18,12 +17,24 @@ def model_of(item: MDP | Evaluation) -> MDP:
 
 
 def save(item: MDP | Evaluation, path: Location) -> None:
-    """Save a model, or a solution or evaluation with its model, to a .dpopt file.
+    """Save a model, or a result with its model, in a file that holds no code.
 
     The file appears whole or not at all, and never replaces one that `read` took the model from.
 
+    Args:
+        item: a model, a solution or an evaluation.
+        path: a name that ends in .dpopt.
+
     Raises:
         ModelError: the path cannot be written, or a label is an object of the user's own class.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> import dpopt as dp
+        >>> with TemporaryDirectory() as folder:
+        ...     dp.save(dp.models.toymaker(), f"{folder}/toy.dpopt")
+        ...     dp.load(f"{folder}/toy.dpopt").states.tolist()
+        ['in_favour', 'out_of_favour']
     """
     if not isinstance(item, MDP | Evaluation):
         raise ModelError(
@@ -40,11 +51,25 @@ def save(item: MDP | Evaluation, path: Location) -> None:
         Writer(archive, KINDS).write(item, version=VERSION)
 
 
-def load(path: Location) -> Any:
-    """The model, solution or evaluation that `save` wrote.
+def load(path: Location) -> MDP | Evaluation:
+    """Read back what `save` wrote.
+
+    Args:
+        path: a .dpopt file.
+
+    Returns:
+        The model, solution or evaluation.
 
     Raises:
         ModelError: the file is damaged, or comes from a later version of dpopt.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> import dpopt as dp
+        >>> with TemporaryDirectory() as folder:
+        ...     dp.save(dp.solve(dp.models.toymaker(), dp.Average()), f"{folder}/toy.dpopt")
+        ...     round(dp.load(f"{folder}/toy.dpopt").objective, 6)
+        2.0
     """
     file = as_path(path)
     with reading(file, "a saved model or solution"), ZipFile(file) as archive:

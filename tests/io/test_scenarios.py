@@ -103,10 +103,17 @@ def test_faults_are_explained(written, text, words):
     assert ".toml" in str(error.value)
 
 
-@pytest.mark.parametrize("option", [["--ranges"], ["--durations", "fixed"]])
+@pytest.mark.parametrize(
+    "option",
+    [
+        ["--ranges"],
+        ["--ranges", "--deterministic", "--limit", "reward <= 9"],
+        ["--durations", "fixed"],
+    ],
+)
 def test_an_option_that_would_do_nothing_is_refused(capsys, written, option):
     with pytest.raises(SystemExit, match="2"):
-        run(["solve", str(written('model = "toymaker"\ncriterion = "average"')), *option])
+        run(["solve", str(written('model = "toymaker"\ncriterion = "average"').path), *option])
     assert f"error: {option[0]} " in capsys.readouterr().err
 
 

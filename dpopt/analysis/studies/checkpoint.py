@@ -52,7 +52,7 @@ class Checkpoint:
 
 
 def digest(item: Any) -> str:
-    """The same in every session for the same data and code."""
+    """A hash that is the same in every process for the same data and code."""
     total = hashlib.sha256()
     for piece in _pieces(item, {}):
         total.update(piece)
@@ -60,6 +60,7 @@ def digest(item: Any) -> str:
 
 
 def _pieces(item: Any, within: dict[int, Any]) -> Iterator[bytes]:
+    """The bytes to hash. `within` holds the objects that contain this one, to stop at cycles."""
     if isinstance(item, np.generic):
         item = item.item()
     yield f"<{type(item).__name__}>".encode()

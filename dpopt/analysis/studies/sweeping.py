@@ -3,7 +3,8 @@
 import math
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from contextlib import closing
 from itertools import islice, product
 from typing import Any
@@ -16,21 +17,25 @@ from tqdm import tqdm
 from dpopt.analysis.studies.checkpoint import Checkpoint
 from dpopt.analysis.studies.study import Point, Row, Study
 from dpopt.analysis.studies.workers import finished
+from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.core.files import Location
+from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
+from dpopt.io.scenarios import Scenario
+from dpopt.solvers.results.evaluation import Evaluation
 
 MAX_POINTS = 1_000_000
 OWN_COLUMNS = ("objective", "error_bound", "rule", "seconds", "error")
 
 
 def sweep(
-    model: Any,
+    model: Callable[..., MDP | Evaluation] | Scenario | Location | MDP,
     grid: Mapping[str, Any] | Iterable[Point] | pd.DataFrame,
     criterion: Criterion | None = None,
     *,
     workers: int = 1,
-    executor: Any = None,
+    executor: Executor | None = None,
     checkpoint: Location | None = None,
     progress: bool | None = None,
     **options: Any,
@@ -43,6 +48,7 @@ def sweep(
         grid: the values of each parameter, taken in all combinations; or a list of points, as dicts
             or the rows of a table. `discount` and `horizon` set the criterion's, and a name in
             braces fills in a limit, as in `subject_to=["blocking <= {most}"]`.
+        criterion: needed unless the scenario, the grid or the function's result supplies it.
         workers: the number of processes, at most one for each core.
         executor: or else any `concurrent.futures` executor, or a Dask client.
         checkpoint: a file that keeps each finished point, so that the same call resumes.
@@ -62,8 +68,7 @@ def sweep(
         >>> sweep(dp.models.admission_control, grid, dp.Average()).at[1, "rule"]
         'admit when queue is below 5; otherwise reject'
     """
-    if not (isinstance(workers, int) and workers >= 1):
-        raise ModelError(f"workers must be a whole number, 1 or more, not {workers!r}.")
+    workers = whole(workers, "workers")
     if executor is not None and (workers > 1 or not hasattr(executor, "submit")):
         raise ModelError("executor must be a concurrent.futures executor, given without workers.")
     study, points = Study.of(model, criterion, options), _points(grid)
@@ -74,12 +79,8 @@ def sweep(
         rows = {at: kept.rows[key] for at, key in enumerate(keys) if key in kept.rows}
     waiting, resumed = {at: point for at, point in enumerate(points) if at not in rows}, len(rows)
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
-    with (
-        tqdm(
-            desc="sweep", total=len(points), initial=resumed, unit=" points", disable=not shown
-        ) as bar,
-        closing(finished(study, waiting, executor, min(workers, cpu_count()))) as results,
-    ):
+    bar = tqdm(desc="study", total=len(points), initial=resumed, unit=" points", disable=not shown)
+    with bar, closing(finished(study, waiting, executor, min(workers, cpu_count()))) as results:
         for at, rows[at] in results:
             if kept:
                 kept.add(keys[at], rows[at])

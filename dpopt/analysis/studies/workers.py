@@ -1,4 +1,4 @@
-"""Running the points of a study here, in processes of our own, or on the user's executor."""
+"""Running the points of a study in this process, in worker processes, or on the user's executor."""
 
 import os
 import threading
@@ -15,7 +15,7 @@ from dpopt.analysis.studies.study import Point, Row, Study, Task, failure
 from dpopt.errors import DpoptError
 
 
-def _follow(parent: int) -> None:
+def _exit_with(parent: int) -> None:
     """End this worker when its parent ends: one that is killed cannot close its pools."""
 
     def watch() -> None:
@@ -37,9 +37,8 @@ class Processes:
             self.idle.put(self._pool())
 
     def _pool(self) -> Any:
-        self.pools.append(
-            pool := ProcessPoolExecutor(1, initializer=_follow, initargs=[os.getpid()])
-        )
+        pool = ProcessPoolExecutor(1, initializer=_exit_with, initargs=[os.getpid()])
+        self.pools.append(pool)
         return pool
 
     def _run(self, task: Task) -> Row:
