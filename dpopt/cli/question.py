@@ -11,7 +11,8 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 import dpopt as dp
-from dpopt.io.cells import as_number, matcher
+from dpopt.core.labels import matched, matcher
+from dpopt.io.cells import as_number
 
 CRITERION, MODEL, FILE = "Criterion", "Model", "Reading a table"
 FILE_OPTIONS = ("terminal", "normalize", "reward", "cost", "sheet", "decimal", "encoding")
@@ -73,6 +74,19 @@ class Asked:
     decimal: Annotated[str | None, _option("The decimal mark, if it is ambiguous.", FILE)] = None
     encoding: Annotated[str | None, _option("The text encoding, if it is unusual.", FILE)] = None
 
+    def __post_init__(self) -> None:
+        if self.durations and not self._discounted:
+            raise dp.ModelError("--durations goes with --discount or --rate, and no --horizon.")
+
+    @property
+    def _discounted(self) -> bool:
+        return self.rate is not None or (self.discount is not None and self.horizon is None)
+
+    @property
+    def criteria_given(self) -> int:
+        total = self.total or self.must_stop
+        return self._discounted + self.average + total + (self.horizon is not None)
+
     @property
     def _reading(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in FILE_OPTIONS}
@@ -82,7 +96,9 @@ class Asked:
     @cached_property
     def scenario(self) -> Any:
         """None unless the file is a scenario."""
-        changes = {name: _toml(text) for name, text in assignments(self.changes, "--set").items()}
+        changes = {
+            key: toml_value(text) for key, text in assignments(self.changes, "--set").items()
+        }
         if self.file.suffix.lower() == ".toml":
             return dp.read_scenario(self.file).with_parameters(self._reading | changes)
         if changes:
@@ -102,48 +118,39 @@ class Asked:
     def start_state(self) -> Any:
         if self.start is None:
             return self.scenario.start if self.scenario else None
-        return self.state(self.start)
-
-    @cached_property
-    def state(self) -> Callable[[str], Any]:
-        """From a state as it was typed, such as 3,0, to the model's label."""
-        return matcher(self.mdp.states)
+        return matcher(self.mdp.states)(self.start)
 
     def start_or_weights(self, weights: Texts) -> dict[str, Any]:
-        """The arguments for where the flow starts. A bare number is for all states not named."""
+        """The start, or the states' weights. A bare number is for all states not named."""
         if not weights:
             return {"start": self.start_state}
         parts = [text.rpartition("=") for text in weights]
-        named = {self.state(name): number(size) for name, equals, size in parts if equals}
+        named = {name: number(size) for name, equals, size in parts if equals}
+        named = matched(matcher(self.mdp.states), named)
         others = [0.0, *(number(size) for _, equals, size in parts if not equals)][-1]
         return {"start": self.start, "weights": dict.fromkeys(self.mdp.states, others) | named}
 
     @cached_property
     def criterion(self) -> dp.Criterion:
         """The one on the command line, else the scenario's."""
-        discounted = self.rate is not None or (self.discount is not None and self.horizon is None)
-        total = self.total or self.must_stop
-        chosen = discounted + self.average + total + (self.horizon is not None)
-        if not chosen and self.scenario and self.scenario.criterion:
+        if not self.criteria_given and self.scenario and self.scenario.criterion:
             return self.scenario.criterion
-        if chosen != 1:
+        if self.criteria_given != 1:
             raise dp.ModelError(
                 "Choose one criterion: --discount G, --average, --total or --horizon N."
             )
         if self.horizon is not None:
             return dp.FiniteHorizon(self.horizon, 1.0 if self.discount is None else self.discount)
-        if discounted:
+        if self._discounted:
             durations: Any = self.durations
             return dp.Discounted(self.discount, rate=self.rate, durations=durations)
-        return dp.Total(self.must_stop) if total else dp.Average()
+        return dp.Average() if self.average else dp.Total(self.must_stop)
 
     def goals(self, limits: Texts, objective: str | None) -> dict[str, Any]:
         """The arguments for constraints and an objective: the scenario's, and those given."""
         if self.scenario:
-            limits, objective = (
-                [*self.scenario.limits, *(limits or [])],
-                objective or self.scenario.objective,
-            )
+            limits = [*self.scenario.limits, *(limits or [])]
+            objective = objective or self.scenario.objective
         given = {"subject_to": limits, "objective": objective}
         return {name: value for name, value in given.items() if value}
 
@@ -156,7 +163,8 @@ def assignments(texts: Texts, flag: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in parts}
 
 
-def _toml(text: str) -> Any:
+def toml_value(text: str) -> Any:
+    """The number, list or table that the text spells, or else the text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):

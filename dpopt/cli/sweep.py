@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import tomllib
 from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +12,7 @@ from typer import Exit, Option
 
 import dpopt as dp
 from dpopt.cli import output
-from dpopt.cli.question import Asked, asking, assignments
+from dpopt.cli.question import Asked, asking, assignments, toml_value
 from dpopt.core.files import SAVED
 from dpopt.reports.json import table_json
 from dpopt.solvers.results.summary import number
@@ -29,7 +28,7 @@ def sweep(
         list[str] | None,
         Option(help="NAME=1,2,5 or NAME=FIRST:LAST:STEP; repeatable.", metavar="NAME=VALUES"),
     ] = None,
-    method: Annotated[str, Option(help="For example value_iteration or dual_lp.")] = "auto",
+    method: output.Method = "auto",
     tol: output.Tolerance = None,
     time_limit: Annotated[float | None, Option(help="Seconds for each point.")] = None,
     limit: output.Limits = None,
@@ -50,8 +49,6 @@ def sweep(
     grid = {name: _values(text) for name, text in assignments(vary, "--vary").items()}
     if not vary or len(grid) < len(vary):
         raise dp.ModelError("Say what to vary, each name once, as in --vary discount=0.9,0.95.")
-    flags = (asked.discount, asked.rate, asked.horizon)
-    chosen = asked.average or asked.total or asked.must_stop or flags != (None,) * 3
     options = asked.goals(limit, objective) | ({"start": asked.start_state} if asked.start else {})
     kept = checkpoint or (out[0].with_name(f"{out[0].name}.checkpoint") if out else None)
     if workers > 1 or scheduler:  # so that Ctrl-C first stops the workers
@@ -60,7 +57,7 @@ def sweep(
         table = dp.sweep(
             asked.scenario or asked.mdp,
             grid,
-            asked.criterion if chosen else None,
+            asked.criterion if asked.criteria_given else None,
             workers=workers,
             executor=stack.enter_context(_client(scheduler)) if scheduler else None,
             checkpoint=kept,
@@ -88,10 +85,9 @@ def _values(text: str) -> list[Any]:
         except ArithmeticError:
             pass
         raise dp.ModelError(f"{text!r} is not FIRST:LAST:STEP with at most {MAX_STEPS:,} steps.")
-    try:
-        return tomllib.loads(f"values = [{text}]")["values"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        return [_word(word.strip()) for word in text.split(",")]
+    if isinstance(values := toml_value(f"[{text}]"), list):
+        return values
+    return [_word(word.strip()) for word in text.split(",")]
 
 
 def _word(word: str) -> float | str:

@@ -1,7 +1,8 @@
 """From sheets, in either layout, to the one table that `MDP.from_table` takes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ import pandas as pd
 
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.tables import AMOUNTS, KNOWN, LABELS, numbers_in, squeezed
-from dpopt.core.labels import show, suggestion
+from dpopt.core.labels import label_text, matcher, show, suggestion
 from dpopt.errors import ModelError
 from dpopt.io import cells
-from dpopt.io.cells import holds_numbers, label_text
+from dpopt.io.cells import holds_numbers
 from dpopt.io.headers import Headers
 from dpopt.io.sheets import Sheet
 
@@ -23,7 +24,7 @@ METRIC_SHEETS = ("amounts", "metrics")
 
 @dataclass
 class Layout:
-    """Interprets sheets, noting in `faults` whatever can be stepped over."""
+    """Interprets sheets, collecting in `faults` the errors after which reading can go on."""
 
     headers: Headers
     faults: Faults
@@ -63,10 +64,8 @@ class Layout:
         return {name: cells.as_numbers(c, mark, sheet.separator) for name, c in table.items()}
 
     def likeliest(self, sheets: list[Sheet]) -> Sheet:
-        """The sheet with the most telling header."""
-        names = [self.header(sheet)[1] for sheet in sheets]
-        scores = [(self.headers.score(header), len(header)) for header in names]
-        return sheets[scores.index(max(scores))]
+        """The sheet whose header has the most known column names."""
+        return max(sheets, key=lambda s: (self.headers.score(h := self.header(s)[1]), len(h)))
 
     def narrowed(self, sheets: list[Sheet], name: str | None, place: str) -> list[Sheet]:
         """Without the sheets of transitions other than the one named."""
@@ -98,11 +97,8 @@ class Layout:
         if len(listed) > 1:
             titles = ", ".join(repr(sheet.name) for sheet in listed)
             raise ModelError(f"{place}: sheets {titles} all list transitions. Choose (--sheet).")
-        if (
-            listed
-            or not (paying and others)
-            or any("next_state" in self.header(s)[1] for s in paying)
-        ):
+        by_transition = any("next_state" in self.header(sheet)[1] for sheet in paying)
+        if listed or by_transition or not (paying and others):
             likeliest = self.likeliest(listed or sheets)
             table, place = self.table(likeliest), likeliest.place
             self._check_headers(likeliest, table, paying if listed else [])
@@ -154,8 +150,8 @@ class Layout:
         self, sheet: Sheet, down: Collection[str], across: Collection[str]
     ) -> pd.DataFrame | None:
         """Row label, column label and number of each filled cell; None if no row is `across`."""
-        spelt = _loose_speller(across)
-        tops = [["" if c is None else spelt(label_text(c)) for c in row] for row in sheet.top]
+        match = cache(matcher(across))  # the top rows of a matrix repeat a few numbers
+        tops = [["" if c is None else match(label_text(c)) for c in row] for row in sheet.top]
         hits = [{text: at for at, text in enumerate(row) if at and text in across} for row in tops]
         if not any(hits):
             return None
@@ -182,12 +178,11 @@ class Layout:
         return pd.DataFrame(dict(enumerate([*labels, numbers[row, column]])), body.index[row])
 
     def _matrices(self, sheets: list[Sheet], amounts: pd.DataFrame, place: str) -> pd.DataFrame:
+        """A row per transition, from a matrix for each action."""
         acting, actions = ([*dict.fromkeys(map(label_text, amounts[n].dropna()))] for n in PAIR)
-        states = {*acting, *self.terminal}
-        spelt = _loose_speller(actions)
-        tables = []
+        states, match, tables = {*acting, *self.terminal}, matcher(actions), []
         for sheet in sheets:
-            action = spelt(label_text(sheet.name))
+            action = match(label_text(sheet.name))
             grid = self._grid(sheet, states, states)
             if grid is None or not grid[0].isin(states).any():
                 if action in actions:
@@ -210,6 +205,7 @@ class Layout:
         )
 
     def _joined(self, table: pd.DataFrame, amounts: pd.DataFrame, faults: Faults) -> pd.DataFrame:
+        """The transitions, each with the amounts that another sheet gives its state and action."""
         if "period" in amounts and "period" not in table:
             raise ModelError("The amounts have a period column, so the transitions need one too.")
         keys = [name for name in (*LABELS, "period") if name in amounts]
@@ -218,13 +214,14 @@ class Layout:
         at = np.append(np.flatnonzero(~twice), -1)[given[~twice].get_indexer(needed)]
         blank = amounts[keys].isna().any(axis=1).to_numpy()
         lacking = (at < 0) & ~needed.duplicated() & table[PAIR].notna().all(axis=1)
+        ends = [label_text(end) for end in map(matcher(states_in(table)), self.terminal)]
         for rows, fault in (
             (amounts[blank], f"Row {{row}} needs each of {', '.join(keys)}."),
             (amounts[twice & ~blank], "Row {row} lists {pair} again."),
             (amounts[spare & ~blank], "Row {row} is for {pair}, which has no transitions."),
             (table[lacking], "There is no amount for {pair}, which has transitions in row {row}."),
         ):
-            rows = rows[~rows["state"].astype(object).map(label_text).isin(self.terminal)]
+            rows = rows[~rows["state"].astype(object).map(label_text).isin(ends)]
             pairs = (f"action {show(a)} in state {show(s)}" for s, a in rows[PAIR].to_numpy())
             texts = (fault.format(row=r, pair=p) for r, p in zip(rows.index, pairs, strict=True))
             faults.add(texts, len(rows))
@@ -237,17 +234,13 @@ class Layout:
         return table
 
 
+def states_in(table: pd.DataFrame) -> Iterator[Any]:
+    for name in ("state", "next_state"):
+        yield from table[name].dropna().unique().tolist()
+
+
 def is_sum(label: str) -> bool:
     return squeezed(label) in ("total", "sum", "rowsum", "check")
-
-
-def _loose_speller(known: Collection[str]) -> Callable[[str], str]:
-    """A function that gives a header the case and spacing of the one label that it can mean."""
-    alike: dict[str, list[str]] = {}
-    for label in known:
-        alike.setdefault(label.casefold().replace(" ", "_"), []).append(label)
-    only = {key: labels[0] for key, labels in alike.items() if len(labels) == 1}
-    return lambda text: only.get(text.casefold().replace(" ", "_"), text)
 
 
 def labelled(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:

@@ -17,9 +17,9 @@ from dpopt.errors import ModelError
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
 from dpopt.io.headers import Headers
-from dpopt.io.layouts import Layout
+from dpopt.io.layouts import Layout, states_in
 from dpopt.io.prism import read_explicit
-from dpopt.io.sheets import TABLES, sheets_of
+from dpopt.io.sheets import PARQUET, TABLES, WORKBOOKS, sheets_of
 
 CHECKERS = {".tra": read_explicit, ".drn": read_drn}
 
@@ -28,7 +28,7 @@ def read(
     path: Location | Iterable[Location],
     *,
     terminal: Iterable[Hashable] | None = None,
-    start: Any = None,
+    start: labels.Start | None = None,
     normalize: bool = False,
     reward: str | None = None,
     cost: str | None = None,
@@ -41,8 +41,8 @@ def read(
 
     Args:
         path: a table (.csv, .tsv, .txt, .xlsx, .parquet); a folder or list of tables, which then
-            stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file
-            from `save` (.dpopt).
+            stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file from
+            `save` (.dpopt).
         terminal: states where the process ends; in PRISM and Storm files, also their labels.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
@@ -53,8 +53,20 @@ def read(
         decimal: "." or ",", if no number in the table shows which.
         encoding: of a text file that is not UTF-8, UTF-16 or Windows-1252.
 
+    Returns:
+        The validated model.
+
     Raises:
-        ModelError: listing the file's faults, each with its sheet, row and cause.
+        ModelError: listing the file's faults, each with its sheet, row and cause; or an option does
+            not apply to this kind of file.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> rows = "state,action,next_state,probability,cost\\nup,run,up,3/4,0\\nup,run,down,25%,8"
+        >>> with TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "pump.csv").write_text(rows)
+        ...     read(Path(folder, "pump.csv"), terminal=["down"]).amounts.tolist()
+        [2.0]
     """
     if reward and cost:
         raise ModelError("Name either a reward, to maximise, or a cost, to minimise, but not both.")
@@ -65,6 +77,8 @@ def read(
     suffix = paths[0].suffix.lower() if len(paths) == 1 else ""
     if suffix in (*CHECKERS, SAVED) and (columns or sheet or decimal or encoding):
         raise ModelError("columns, sheet, decimal and encoding are only for tables.")
+    if encoding and all(file.suffix.lower() in (*WORKBOOKS, *PARQUET) for file in paths):
+        raise ModelError("encoding is only for text files.")
     if suffix == SAVED:
         if ends or normalize or reward or cost:
             raise ModelError(f"{place} is a finished model: only its start can be changed.")
@@ -76,7 +90,7 @@ def read(
     else:
         objective = {"reward": reward} if reward else {"cost": cost} if cost else {}
         headers = Headers(columns, objective)
-        layout = Layout(headers, Faults(), decimal, set(map(cells.label_text, ends)))
+        layout = Layout(headers, Faults(), decimal, set(map(labels.label_text, ends)))
         with layout.faults:
             sheets = [one for file in paths for one in sheets_of(file, headers, encoding)]
             table, place = layout.transitions(layout.narrowed(sheets, sheet, place), place)
@@ -84,7 +98,9 @@ def read(
             pa.default_memory_pool().release_unused()
             headers.check_used(place)
             with layout.faults.caught(place):
-                mdp = _from_table(table, ends, start, normalize)
+                match = labels.matcher(states_in(table))
+                ends, start = list(map(match, ends)), labels.matched(match, start)
+                mdp = MDP.from_table(table, terminal=ends, start=start, normalize=normalize)
     SOURCES[mdp] = [file.absolute() for file in paths]
     return mdp
 
@@ -93,17 +109,8 @@ def _saved(path: Path, start: Any) -> MDP:
     from dpopt.io.storage import load, model_of  # loads every kind of solution, and its solver
 
     mdp = model_of(load(path))
+    start = labels.matched(labels.matcher(mdp.states), start)
     return mdp if start is None else replace(mdp, start=labels.distribution(mdp.states, start))
-
-
-def _from_table(table: pd.DataFrame, terminal: list[Any], start: Any, normalize: bool) -> MDP:
-    """States may be named as they were typed, such as "3" for 3."""
-    spelt = cells.speller(table["state"], table["next_state"])
-    if isinstance(start, Mapping):
-        start = {spelt(state): chance for state, chance in start.items()}
-    elif isinstance(start, str | int):
-        start = spelt(start)
-    return MDP.from_table(table, terminal=map(spelt, terminal), start=start, normalize=normalize)
 
 
 def _files(given: Location | Iterable[Location]) -> list[Path]:
@@ -122,7 +129,24 @@ def _files(given: Location | Iterable[Location]) -> list[Path]:
 
 
 def read_states(path: Location) -> pd.DataFrame:
-    """A row for each state of a PRISM or Storm model: its variables, and which labels it has."""
+    """List the states of a PRISM or Storm model.
+
+    Args:
+        path: a .drn file, or a .tra file with any .sta and .lab files beside it.
+
+    Returns:
+        A row for each state number, with its variables, and True or False for each label.
+
+    Raises:
+        ModelError: naming the file and the line at fault.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "m.tra").write_text("2 1 1\\n0 0 1 1")
+        ...     read_states(Path(folder, "m.tra"))["deadlock"].tolist()
+        [False, True]
+    """
     file = as_path(path)
     if file.suffix.lower() not in CHECKERS:
         raise ModelError(f"Expected a .tra or .drn file, not {file}.")
