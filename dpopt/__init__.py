@@ -20,7 +20,7 @@ from dpopt.solvers.graphs.plan import Plan
 from dpopt.solvers.graphs.staged import staged_graph
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import History, Iterate
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import evaluate, solve
 from dpopt.solvers.unconstrained import iterate
 

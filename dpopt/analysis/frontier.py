@@ -14,12 +14,7 @@ from dpopt.core.constraints import Limit
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
-from dpopt.core.parsing import (
-    Limits,
-    ObjectiveLike,
-    QuantityLike,
-    as_quantity,
-)
+from dpopt.core.parsing import Limits, ObjectiveLike, QuantityLike, as_quantity
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 from dpopt.core.rules import policy_rule
@@ -31,8 +26,8 @@ from dpopt.solvers.constrained.sensitivity import Curve, Point, chord
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.constrained.solve import explained
 from dpopt.solvers.results.evaluation import evaluate_policy
-from dpopt.solvers.results.solution import Run, Solution, UnderLimits
 from dpopt.solvers.results.summary import Summarised, Summary, number
+from dpopt.solvers.solution import Run, Solution, UnderLimits
 from dpopt.solvers.solve import pose
 from dpopt.solvers.truncation import TruncationError, guarded
 
@@ -110,7 +105,7 @@ def frontier(
     Raises:
         InfeasibleError: no policy meets `subject_to`, or brings the metric within `between`.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> queue = dp.models.admission_control(4, 5, reward=3, holding_cost=2)
         >>> curve = dp.frontier(queue, dp.Average(), "blocking", between=(0.02, 0.2))

@@ -13,7 +13,7 @@ from dpopt.solvers.constrained.goals import Outcome
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.sensitivity import Segment, segment
 from dpopt.solvers.lp.highs import typical
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 COARSEST = 1e-2  # of a typical amount: an end that is less sure than this is left out
 MAX_PAIRS = 2_000  # to range without being told which
@@ -37,7 +37,7 @@ def reward_ranges(solution: Solution, pairs: Iterable[Hashable] | None = None) -
     Raises:
         ModelError: there are over 2,000 pairs and none is listed, or the objective is infinite.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> solution = dp.solve(dp.models.machine_maintenance(), dp.Average())
         >>> round(dp.reward_ranges(solution, [("major_wear", "replace")])["lowest"].item(), 2)

@@ -14,7 +14,7 @@ from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import PolicyLike
 from dpopt.core.question import Question, ask
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import NotDefinedError
 from dpopt.solvers.results.summary import Summarised, Summary
@@ -93,7 +93,7 @@ class Simulation(Summarised):
         """
         runs = len(self.totals) if runs is None else whole(runs, "runs", 1, len(self.totals))
         if (rows := int(self._replayable.steps[:runs].sum())) > MAX_PATH_ROWS:
-            raise ModelError(
+            raise TooLargeError(
                 f"These paths have {rows:,} rows, above the limit of {MAX_PATH_ROWS:,}. "
                 "Ask for fewer runs, or simulate fewer periods."
             )
@@ -143,7 +143,7 @@ def simulate(
             for ever.
         ConvergenceError: under `Total`, the runs are too long to finish.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> low, high = simulate(dp.solve(dp.models.toymaker(), dp.Average())).interval
         >>> low < 2 < high
@@ -155,7 +155,8 @@ def simulate(
         criterion, mdp = criterion or mdp.criterion, mdp.mdp
     question = ask(mdp, criterion, start)  # type: ignore[arg-type]
     mdp, criterion = question.mdp, question.criterion
-    parts = getattr(policy, "components", [(1.0, policy)])
+    given: Any = policy
+    parts = getattr(given, "components", [(1.0, given)])
     parts = [(chance, criterion.read_policy(mdp, part)) for chance, part in parts]
     if not (is_number(confidence) and 0 < confidence < 1):
         raise ModelError(f"confidence must lie between 0 and 1, not {confidence!r}.")
@@ -166,7 +167,7 @@ def simulate(
     if periods is not None:
         periods = whole(periods, "periods", 1, MAX_STEPS)
     elif any(truncation.distorts for truncation in mdp.truncations.values()):
-        evaluate(mdp, criterion, policy, start=start)  # refuses a policy that meets a truncation
+        evaluate(mdp, criterion, given, start=start)  # refuses a policy that meets a truncation
     if criterion.has_gain:
         periods, runs = periods or AVERAGE_PERIODS, AVERAGE_RUNS if runs is None else runs
         warmup = periods // 10 if warmup is None else whole(warmup, "warmup", 0, MAX_STEPS)
@@ -174,7 +175,7 @@ def simulate(
     usual = int(np.clip(USUAL_STEPS // length, FEWEST_RUNS, RUNS))
     count = usual if runs is None else whole(runs, "runs", 1, MAX_RUNS)
     if count * length > MAX_STEPS:
-        raise ModelError(
+        raise TooLargeError(
             f"{count:,} runs of about {length:,.0f} decisions are above the limit of {MAX_STEPS:,} "
             "in all. Lower runs= or periods=."
         )

@@ -59,7 +59,7 @@ def policy_search(
     Raises:
         ModelError: a parameter has no valid range, or no candidate keeps to the allowed actions.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> def cut_from(age, oldest):
         ...     return "cut" if age >= oldest else "wait"

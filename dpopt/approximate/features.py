@@ -120,7 +120,7 @@ def polynomial(degree: int = 2, of: Callable[[Any], Any] | None = None) -> Featu
     Raises:
         ModelError: the degree is not a whole number from 0 to 30.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> forest = dp.models.forest(ages=20)
         >>> result = dp.approximate.linear_program(forest, dp.Discounted(0.9), polynomial(2))
@@ -169,7 +169,7 @@ def aggregation(of: Callable[[Any], Any] | None = None, *, bins: int | None = No
     Raises:
         ModelError: `bins` is not a positive whole number.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> forest, halves = dp.models.forest(ages=20), aggregation(lambda age: age < 10)
         >>> result = dp.approximate.fitted_value_iteration(forest, dp.Discounted(0.9), halves)

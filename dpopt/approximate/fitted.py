@@ -105,7 +105,7 @@ def fitted_value_iteration(
         ModelError: the method cannot take this model, criterion or option.
         ConvergenceError: the values diverge, or least squares does not converge.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> result = fitted_value_iteration(toymaker, dp.Discounted(0.9))
@@ -176,7 +176,7 @@ def fitted_q_iteration(
         ModelError: the method cannot take this model, criterion or option.
         ConvergenceError: the values diverge, or least squares does not converge.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> result = fitted_q_iteration(toymaker, dp.Discounted(0.9))

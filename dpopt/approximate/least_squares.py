@@ -126,7 +126,7 @@ def least_squares_policy_iteration(
         ModelError: the method cannot take this model, criterion or option.
         ConvergenceError: the policies chatter or do not converge. Its `solution` is the last one.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> result = least_squares_policy_iteration(toymaker, dp.Discounted(0.9))

@@ -201,7 +201,7 @@ def estimate_model(
         ModelError: a column is missing or unreadable; or the log reaches a state that is not
             terminal, and never shows what follows.
 
-    Example:
+    Examples:
         >>> rows = [("up", "run", "up", 0)] * 3
         >>> rows += [("up", "run", "down", 8), ("down", "fix", "up", 5)]
         >>> log = pd.DataFrame(rows, columns=["state", "action", "next_state", "cost"])

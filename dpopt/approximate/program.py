@@ -72,7 +72,7 @@ def linear_program(
         InfeasibleError: no combination of the features meets the constraints.
         ConvergenceError: too few constraints were sampled, and the program is unbounded.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> forest, quadratic = dp.models.forest(ages=20), dp.approximate.polynomial(2)
         >>> result = linear_program(forest, dp.Discounted(0.9), quadratic)

@@ -20,8 +20,8 @@ from dpopt.core.mdp import MDP
 from dpopt.core.question import Question, ask
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import NotDefinedError
-from dpopt.solvers.results.solution import Solution
 from dpopt.solvers.results.summary import Summarised, Summary, number
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import evaluate, solve
 
 

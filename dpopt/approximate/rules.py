@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,17 +15,12 @@ from dpopt.core import labels
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, PolicyLike
+from dpopt.core.rules import HasPolicy
 from dpopt.errors import ModelError
 from dpopt.solvers.results.iterate import NotDefinedError
 
 BATCH = 2**18  # pairs, outcomes or runs handled at a time
 QUICK = 50_000_000  # the effort that takes a few seconds
-
-
-class HasPolicy(Protocol):
-    """A solution, an evaluation or an approximation, which stands for its policy."""
-
-    policy: Any
 
 
 PolicyOrResult: TypeAlias = PolicyLike | HasPolicy

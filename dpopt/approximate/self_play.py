@@ -60,7 +60,7 @@ def alpha_zero(
     Raises:
         ModelError: the method cannot take this model, criterion or option.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> result = alpha_zero(toymaker, dp.Average(), iterations=2)

@@ -197,7 +197,7 @@ def q_learning(
     Raises:
         ModelError: the method cannot take this model, criterion or option.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> result = q_learning(toymaker, dp.Average(), steps=200_000)
@@ -230,7 +230,7 @@ def sarsa(
     Raises:
         ModelError: the method cannot take this model, criterion or option.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> result = sarsa(toymaker, dp.Average(), steps=200_000)
@@ -257,7 +257,7 @@ def actor_critic(
     Raises:
         ModelError: the method cannot take this model, criterion or option.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> result = actor_critic(toymaker, dp.Average(), steps=200_000)

@@ -160,7 +160,7 @@ def tree_search(
     Raises:
         ModelError: the method cannot take this model, criterion or option.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> idle = ["do_nothing", "do_nothing"]

@@ -115,7 +115,7 @@ def collect(
     Raises:
         ModelError: the model has durations, or the policy takes an action that is not allowed.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker = dp.models.toymaker()
         >>> log = collect(toymaker, 100, ["advertise", "research"])
@@ -196,7 +196,7 @@ def simulate(
         ModelError: the policy takes an action that is not allowed.
         ConvergenceError: without discounting or `periods`, a run does not end.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> data = {"demand": 2, "lead_time": 1, "holding_cost": 1, "shortage_cost": 9}
         >>> shop = dp.models.lost_sales_system(**data)

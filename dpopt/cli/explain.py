@@ -8,7 +8,7 @@ from typer import Option
 import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
-from dpopt.core.pages import check_path
+from dpopt.core.files import check_path
 from dpopt.io.answers import read_answer
 
 

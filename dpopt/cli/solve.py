@@ -1,6 +1,6 @@
 """`dpopt solve`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -32,12 +32,11 @@ def solve(
 ) -> None:
     """Find the optimal policy and its value."""
     output.check_files(out, plot, asked.inputs)
-    options = asked.goals(limit, objective) | ({"deterministic": True} if deterministic else {})
+    options = asked.goals(limit, objective)
     if ranges and (deterministic or "subject_to" not in options):
         raise dp.ModelError("--ranges is for prices, which need a --limit and no --deterministic.")
-    solution: Any = dp.solve(
-        asked.mdp, asked.criterion, method, tol, asked.start_state, time_limit=time_limit, **options
-    )
+    options |= {"time_limit": time_limit, "deterministic": deterministic}
+    solution = dp.solve(asked.mdp, asked.criterion, method, tol, asked.start_state, **options)
     if ranges:
         solution.price_ranges()
     print(

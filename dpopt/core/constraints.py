@@ -260,7 +260,7 @@ def time_in(
     Raises:
         ModelError: the list is empty, or holds something that cannot be a state.
 
-    Example:
+    Examples:
         Hillier and Lieberman's machine is inoperable 2 weeks in 21.
 
         >>> import dpopt as dp

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
@@ -62,6 +62,14 @@ def check_target(path: Location, inputs: Iterable[Location] = ()) -> Path:
         if any(os.path.exists(one) and place.samefile(one) for one in inputs for place in places):
             raise ModelError(f"{target} is where the model came from. Write to another file.")
     return target
+
+
+def check_path(path: Location, suffixes: Collection[str], inputs: Iterable[Location] = ()) -> str:
+    """The path's suffix, if it is one of these and the file can be written without harm."""
+    if (suffix := as_path(path).suffix.lower()) not in suffixes:
+        raise ModelError(f"Cannot write {path}: its name must end in {', '.join(suffixes)}.")
+    check_target(path, inputs)
+    return suffix
 
 
 @contextmanager

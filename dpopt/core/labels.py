@@ -112,7 +112,7 @@ def matcher(known: Iterable[Any]) -> Callable[[Any], Any]:
     returned as it came, for the caller to report. The function raises `LabelError` for text that
     spells two labels exactly, such as 1 and "1". `known` is not read until it is first called.
 
-    Example:
+    Examples:
         >>> match = matcher(["Worn out", "up", "UP", (3, 0)])
         >>> match("worn_out"), match("'UP'"), match("3,0"), match("Up")
         ('Worn out', 'UP', (3, 0), 'Up')

@@ -66,7 +66,7 @@ class MDP(ModelData):
         periods: the model of each period, if they differ. The other attributes are period 0's.
         repeat: whether `periods` starts again when it ends.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.models.toymaker()
         >>> mdp.actions("in_favour"), mdp.amounts.round(6).tolist()
@@ -100,7 +100,7 @@ class MDP(ModelData):
         Raises:
             ModelError: the models differ in their states, their sense or their metrics' names.
 
-        Example:
+        Examples:
             >>> import dpopt as dp
             >>> low, high = (dp.MDP.from_arrays([[[1]]], [[reward]]) for reward in (1, 10))
             >>> seasons = dp.MDP.by_period([low, high], repeat=True)

@@ -8,7 +8,7 @@ import re
 import textwrap
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -18,8 +18,6 @@ import numpy as np
 import pandas as pd
 
 from dpopt.core import labels
-from dpopt.core.files import Location, as_path, check_target
-from dpopt.errors import ModelError
 
 WIDTH = 100  # characters in a line of text
 LONGEST_UNBROKEN = 24  # characters; a longer cell of an HTML table may take several lines
@@ -95,14 +93,6 @@ def long_table(columns: str, head: str, rows: Iterable[str]) -> str:
         *([head, r"\hline\endhead"] if head else []),
     ]
     return "\n".join([*opening, *rows, r"\end{longtable}}"])
-
-
-def check_path(path: Location, suffixes: Collection[str], inputs: Iterable[Location] = ()) -> str:
-    """The path's suffix, if it is one of these and the file can be written without harm."""
-    if (suffix := as_path(path).suffix.lower()) not in suffixes:
-        raise ModelError(f"Cannot write {path}: its name must end in {', '.join(suffixes)}.")
-    check_target(path, inputs)
-    return suffix
 
 
 def _fill(words: str, width: int = WIDTH, indent: str = "") -> str:

@@ -32,10 +32,10 @@ Shape = Callable[[Choices], RuleText | None]
 
 
 class HasPolicy(Protocol):
-    """A result of `solve` or `evaluate`."""
+    """A solution, an evaluation or an approximation, which stands for its policy."""
 
     @property
-    def policy(self) -> Policy: ...
+    def policy(self) -> Any: ...
 
 
 def policy_rule(policy: Policy | HasPolicy) -> RuleText | None:
@@ -53,7 +53,7 @@ def policy_rule(policy: Policy | HasPolicy) -> RuleText | None:
     Raises:
         ModelError: the argument is neither a policy nor a result.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.models.admission_control(1, 2, reward=5, holding_cost=1)
         >>> dp.policy_rule(dp.solve(mdp, dp.Average()))

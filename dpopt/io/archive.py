@@ -23,7 +23,7 @@ class Kind(NamedTuple):
     """How objects of one class are taken apart into named fields, and put together again."""
 
     type: type
-    fields: Callable[[Any], dict[str, Any]]
+    fields: Callable[[Any], dict[str, Any] | None]  # None leaves the object to a later kind
     build: Callable[..., Any]
 
 
@@ -94,8 +94,8 @@ class Writer:
                 np.lib.format.write_array(member, item, allow_pickle=False)
             return self._remembered(item, {"array": name})
         for name, kind in self.kinds.items():
-            if isinstance(item, kind.type):
-                fields = {key: self.encode(value) for key, value in kind.fields(item).items()}
+            if isinstance(item, kind.type) and (held := kind.fields(item)) is not None:
+                fields = {key: self.encode(value) for key, value in held.items()}
                 self.records.append({"kind": name, "fields": fields})
                 return self._remembered(item, {"record": len(self.records) - 1})
         return self._label(item)

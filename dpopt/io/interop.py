@@ -49,7 +49,7 @@ def from_mdptoolbox(transitions: Matrices, rewards: Matrices, **options: Any) ->
     Raises:
         ModelError: the shapes are not those above. Another layout is never guessed.
 
-    Example:
+    Examples:
         >>> wait, cut = [[0.1, 0.9], [0.1, 0.9]], [[1, 0], [1, 0]]
         >>> from_mdptoolbox([wait, cut], [[0, 0], [4, 2]]).amounts.tolist()
         [0.0, 0.0, 4.0, 2.0]
@@ -113,7 +113,7 @@ def from_quantecon(ddp: QuantEconModel, **options: Any) -> MDP:
     Raises:
         ModelError: `ddp` is not a `DiscreteDP`, or its arrays are not valid.
 
-    Example:
+    Examples:
         >>> from types import SimpleNamespace  # stands in for a DiscreteDP
         >>> R, Q = [5, 10, -1], [[0.5, 0.5], [0, 1], [0, 1]]
         >>> ddp = SimpleNamespace(R=R, Q=Q, s_indices=[0, 0, 1], a_indices=[0, 1, 0])
@@ -148,7 +148,7 @@ def to_quantecon(
         ModelError: the model has durations or changes by period, which QuantEcon cannot express.
         DpoptError: QuantEcon is not installed.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> ddp = to_quantecon(dp.models.toymaker(), 0.9)  # doctest: +SKIP
         >>> ddp.solve().v.round(1).tolist()  # doctest: +SKIP
@@ -193,7 +193,7 @@ def from_gymnasium(env: GymEnvironment | Mapping[Any, Any]) -> MDP:
     Raises:
         ModelError: the environment has no table, or does things that its table leaves out.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toss = {0: {0: [(0.5, 0, 1.0, False), (0.5, 0, 1.0, True)]}}  # 1 a toss, until heads
         >>> round(float(dp.solve(from_gymnasium(toss), dp.Total()).value[0]), 6)

@@ -60,7 +60,7 @@ def read(
         ModelError: listing the file's faults, each with its sheet, row and cause; or an option does
             not apply to this kind of file.
 
-    Example:
+    Examples:
         >>> from tempfile import TemporaryDirectory
         >>> rows = "state,action,next_state,probability,cost\\nup,run,up,3/4,0\\nup,run,down,25%,8"
         >>> with TemporaryDirectory() as folder:
@@ -140,7 +140,7 @@ def read_states(path: Location) -> pd.DataFrame:
     Raises:
         ModelError: naming the file and the line at fault.
 
-    Example:
+    Examples:
         >>> from tempfile import TemporaryDirectory
         >>> with TemporaryDirectory() as folder:
         ...     _ = Path(folder, "m.tra").write_text("2 1 1\\n0 0 1 1")

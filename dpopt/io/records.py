@@ -24,20 +24,11 @@ from dpopt.core.restated import Restated
 from dpopt.io.archive import Kind, attributes
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import History, Iterate
-from dpopt.solvers.results.solution import Run, Solution, UnderLimits
+from dpopt.solvers.solution import Run, Solution, UnderLimits
 
 ARRAYS = ("offsets", "row_of_pair", "indptr", "indices", "data", "reward")
 LABELS = ("states", "action_labels", "action_codes")
-MODEL = (
-    *LABELS,
-    "sense",
-    "metrics",
-    "durations",
-    "continuous",
-    "start",
-    "periods",
-    "repeat",
-)
+MODEL = (*LABELS, "sense", "metrics", "durations", "continuous", "start", "periods", "repeat")
 RUN = ("method", "tol", "iterations", "seconds", "polishing", "converged")
 
 
@@ -78,8 +69,8 @@ def _model(**fields: Any) -> MDP:
     if mdp.durations is not None:
         mdp.durations.flags.writeable = False
         _amounts(mdp.durations, model.pairs, "durations", np.finfo(float).tiny)
-    for bound in mdp.truncations.values():
-        _require(bound.pairs.shape == (model.pairs,) and bound.pairs.dtype == bool, "bounds")
+    for cap in mdp.truncations.values():
+        _require(cap.pairs.shape == (model.pairs,) and cap.pairs.dtype == bool, "truncations")
     if mdp.start is not None:
         _amounts(mdp.start, model.states, "start", 0.0)
     _require(mdp.sense in ("max", "min") and mdp.states.is_unique, "labels")
@@ -150,9 +141,9 @@ def _evaluation(question: Question, answer: Answer, policy: Policy, parts: Any) 
     return result
 
 
-def _limited_fields(solution: Solution) -> dict[str, Any]:
-    limited = solution.limited
-    assert limited is not None
+def _limited_fields(solution: Solution) -> dict[str, Any] | None:
+    if (limited := solution.limited) is None:
+        return None
     fields = attributes("question", "answer", "policy", "parts", "run", "error_bound")(solution)
     limits = [replace(c, quantity=_resolved(c.quantity, solution.mdp)) for c in limited.limits]
     fields |= attributes("slack", "gap", "relaxed")(limited)
@@ -171,15 +162,6 @@ def _limited(
 ) -> Solution:
     limited = UnderLimits(limits, constraints, slack, gap, relaxed)
     return Solution.under_limits(_evaluation(**evaluation), run, error_bound, limited)
-
-
-class _HasLimits(type):
-    def __instancecheck__(cls, item: Any) -> bool:
-        return isinstance(item, Solution) and item.constrained
-
-
-class _Limited(metaclass=_HasLimits):
-    """Stands for any solution under limits, which the format keeps as a kind of its own."""
 
 
 def _model_fields(mdp: MDP) -> dict[str, Any]:
@@ -222,7 +204,7 @@ KINDS = {
         _policy,
     ),
     "iterate": _simple(Iterate, "question", "answer", "iteration", "residual"),
-    "limited": Kind(_Limited, _limited_fields, _limited),
+    "limited": Kind(Solution, _limited_fields, _limited),
     "solution": Kind(
         Solution,
         attributes("question", "answer", "run"),

@@ -20,7 +20,7 @@ from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.io import read
 from dpopt.models import LIBRARY
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import solve
 
 KEYS = ("model", "table", "parameters", "criterion", "start", "limits", "objective")
@@ -180,7 +180,7 @@ def read_scenario(path: Location, **changes: Any) -> Scenario:
     Raises:
         ModelError: naming the file and the setting at fault.
 
-    Example:
+    Examples:
         >>> from tempfile import TemporaryDirectory
         >>> with TemporaryDirectory() as folder:
         ...     _ = Path(folder, "toy.toml").write_text('model = "toymaker"')

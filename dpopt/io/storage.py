@@ -28,7 +28,7 @@ def save(item: MDP | Evaluation, path: Location) -> None:
     Raises:
         ModelError: the path cannot be written, or a label is an object of the user's own class.
 
-    Example:
+    Examples:
         >>> from tempfile import TemporaryDirectory
         >>> import dpopt as dp
         >>> with TemporaryDirectory() as folder:
@@ -63,7 +63,7 @@ def load(path: Location) -> MDP | Evaluation:
     Raises:
         ModelError: the file is damaged, or comes from a later version of dpopt.
 
-    Example:
+    Examples:
         >>> from tempfile import TemporaryDirectory
         >>> import dpopt as dp
         >>> with TemporaryDirectory() as folder:

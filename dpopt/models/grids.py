@@ -47,7 +47,7 @@ def gridworld(
         ModelError: an argument is not valid, the rows differ in length, or `rewards` or `jumps`
             names a character that is not on the map.
 
-    Example:
+    Examples:
         Six steps around the wall, to a prize of 10.
 
         >>> import dpopt as dp

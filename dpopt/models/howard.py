@@ -47,7 +47,7 @@ def toymaker() -> MDP:
     Returns:
         The model, with rewards per week. Starts in favour.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.models.toymaker()
         >>> round(dp.solve(mdp, dp.Average()).objective, 4)
@@ -71,7 +71,7 @@ def taxicab() -> MDP:
     Returns:
         The model, which starts in town A.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.models.taxicab()
         >>> round(dp.solve(mdp, dp.Average()).objective, 2)
@@ -107,7 +107,7 @@ def automobile() -> MDP:
     Returns:
         The model, with costs as negative rewards and the metric `purchases`. Starts at age 1.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.models.automobile()
         >>> round(dp.solve(mdp, dp.Average()).objective, 2)

@@ -67,7 +67,7 @@ def periodic_review(
         ModelError: an argument is not valid, the model is too large, or stock or backlog would grow
             without end.
 
-    Example:
+    Examples:
         Zheng and Federgruen (1991).
 
         >>> import dpopt as dp
@@ -114,7 +114,7 @@ def seasonal_inventory(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         With certain demands, order twice and hold 2 units for a period: 9 + 9 + 2.
 
         >>> import dpopt as dp
@@ -300,7 +300,7 @@ def lot_sizing(
     Raises:
         ModelError: an argument is not valid.
 
-    Example:
+    Examples:
         Wagner and Whitin (1958).
 
         >>> import dpopt as dp

@@ -37,7 +37,7 @@ def replacement(
     Raises:
         ModelError: an argument is not valid, or the model is too large.
 
-    Example:
+    Examples:
         Steady wear is replaced just before failure, for 3 in every 4 periods.
 
         >>> import dpopt as dp
@@ -74,7 +74,7 @@ def machine_maintenance() -> MDP:
     Returns:
         The model, with four states and costs per week. Starts new.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.models.machine_maintenance()
         >>> round(dp.solve(mdp, dp.Average()).objective)
@@ -108,7 +108,7 @@ def tijms_maintenance() -> MDP:
     Returns:
         The model, with costs per day. Starts in condition 1.
 
-    Example:
+    Examples:
         Example 6.1.1 of Tijms (2003).
 
         >>> import dpopt as dp

@@ -72,7 +72,7 @@ def parallel_queues(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         With no room to wait this is an M/M/2/2 queue, which holds 0, 1 or 2 with probabilities
         0.4, 0.4 and 0.2.
 
@@ -119,7 +119,7 @@ def priority_queue(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         Class 0 has the larger c-mu, 1 x 2 against 2 x 0.6.
 
         >>> import dpopt as dp
@@ -177,7 +177,7 @@ def tandem_queues(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         With no choice these are two M/M/1 queues, which hold 1/2 + 1/3.
 
         >>> import dpopt as dp
@@ -228,7 +228,7 @@ def criss_cross(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         The case IL of Dai and Gluzman (2022).
 
         >>> import dpopt as dp
@@ -284,7 +284,7 @@ def n_network(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         If only queue 0 costs anything it gets both servers. It is then an M/M/2/2 queue, which
         holds 0, 1 or 2 with probabilities 0.4, 0.4 and 0.2.
 

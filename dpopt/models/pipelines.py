@@ -48,7 +48,7 @@ def lost_sales(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         Zipkin (2008).
 
         >>> import dpopt as dp
@@ -101,7 +101,7 @@ def lost_sales_system(
     Raises:
         ModelError: an argument is not valid, or there is neither a holding cost nor a `capacity`.
 
-    Example:
+    Examples:
         An empty shop loses all 5 units of its expected demand, at 9 each.
 
         >>> import dpopt as dp
@@ -202,7 +202,7 @@ def perishable_inventory(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `max_order`.
 
-    Example:
+    Examples:
         With a life of one period it is a newsvendor, who orders 2 and wastes both half the time.
 
         >>> import dpopt as dp

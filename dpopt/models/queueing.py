@@ -47,7 +47,7 @@ def admission_control(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         By Naor's (1969) formula it is best to admit while fewer than 5 are present, for 253/63.
 
         >>> import dpopt as dp
@@ -117,7 +117,7 @@ def service_rate_control(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         An M/M/1 queue with load 1/3 holds 1/2 a customer, and its server costs 6 x 1/3.
 
         >>> import dpopt as dp
@@ -174,7 +174,7 @@ def slow_server(
     Raises:
         ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
 
-    Example:
+    Examples:
         Lin and Kumar (1984) show that a threshold is optimal; here it is 3.
 
         >>> import dpopt as dp

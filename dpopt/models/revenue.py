@@ -37,7 +37,7 @@ def dynamic_pricing(stock: Count, prices: Amounts, mean_demands: Amounts) -> MDP
     Raises:
         ModelError: an argument is not valid, or the model is too large.
 
-    Example:
+    Examples:
         One unit and one period: the higher price earns 20 (1 - exp(-0.5)).
 
         >>> import dpopt as dp
@@ -78,7 +78,7 @@ def job_acceptance(
     Raises:
         ModelError: an argument is not valid, or the probabilities add to more than 1.
 
-    Example:
+    Examples:
         One seat and two periods: take a first fare of 10, or else wait for 6 on average.
 
         >>> import dpopt as dp

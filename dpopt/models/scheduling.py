@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from dpopt.core.labels import numbers
 from dpopt.core.mdp import MDP
 from dpopt.core.rules import path
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 from dpopt.models.parameters import (
     AmountEach,
     AmountRows,
@@ -80,7 +80,7 @@ def single_machine(
         ModelError: an argument is not valid, `precedence` has a cycle, or there are over 2²²
             states.
 
-    Example:
+    Examples:
         Example 3.4.5 of Pinedo (2012).
 
         >>> import dpopt as dp
@@ -152,7 +152,7 @@ def single_machine(
 
 def _check_weights(weights: Any, objective: Any) -> None:
     if (callable(objective) or objective == "makespan") and np.any(weights != 1):
-        raise ModelError("This objective does not use weights. Leave them out.")
+        raise TooLargeError("This objective does not use weights. Leave them out.")
 
 
 def _too_many(count: str) -> ModelError:
@@ -165,7 +165,7 @@ def _too_many(count: str) -> ModelError:
 def _predecessors(precedence: Any, jobs: int) -> np.ndarray:
     """For each job, the bits of those that must come before it."""
     if jobs > MAX_JOBS:
-        raise ModelError(f"There are {jobs} jobs, above the limit of {MAX_JOBS}.")
+        raise TooLargeError(f"There are {jobs} jobs, above the limit of {MAX_JOBS}.")
     before = np.zeros(jobs, np.int64)
     for pair in precedence if np.iterable(precedence) else [precedence]:
         if np.shape(pair) != (2,) or pair[0] == pair[1] or not set(pair) <= set(range(jobs)):
@@ -226,7 +226,7 @@ def stochastic_jobs(
     Raises:
         ModelError: an argument is not valid, or there are over 5 million transitions.
 
-    Example:
+    Examples:
         The shorter job goes first, so the jobs are expected to end at 0.5 and 1.5.
 
         >>> import dpopt as dp
@@ -239,7 +239,7 @@ def stochastic_jobs(
     jobs = range(len(rate))
     size = sum(comb(len(rate), n) * comb(n, min(n, machines)) for n in range(len(rate) + 1))
     if size * min(machines, len(rate)) > MAX_RANDOM_TRANSITIONS:
-        raise ModelError(
+        raise TooLargeError(
             f"{len(rate)} jobs need {2 ** len(rate):,} states and {size:,} state-action pairs, "
             f"above the limit of {MAX_RANDOM_TRANSITIONS:,} transitions."
         )
@@ -270,7 +270,7 @@ def sequence(solution: Evaluation) -> list[Any]:
     Raises:
         ModelError: the policy follows no single path to a terminal state.
 
-    Example:
+    Examples:
         Smith's rule takes the shortest job first.
 
         >>> import dpopt as dp

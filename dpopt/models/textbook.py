@@ -9,7 +9,7 @@ from scipy.stats import poisson
 
 from dpopt.core.builders.decisions import MAX_TRANSITIONS
 from dpopt.core.mdp import MDP
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 from dpopt.models.parameters import (
     Amount,
     Amounts,
@@ -51,7 +51,7 @@ def puterman_inventory(
     Raises:
         ModelError: an argument is not valid, or the model is too large.
 
-    Example:
+    Examples:
         The defaults are those of Puterman (1994).
 
         >>> import dpopt as dp
@@ -111,7 +111,7 @@ def car_rental(
     Raises:
         ModelError: an argument is not valid.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.models.car_rental()
         >>> round(dp.solve(mdp, dp.Discounted(0.9)).objective, 2)
@@ -171,7 +171,7 @@ def gambler(*, win_probability: Probability = 0.4, goal: Size = 100) -> MDP:
     Raises:
         ModelError: an argument is not valid, or the model is too large.
 
-    Example:
+    Examples:
         Against the odds bold play is optimal, so stake everything once.
 
         >>> import dpopt as dp
@@ -215,7 +215,7 @@ def forest(
     Raises:
         ModelError: an argument is not valid, or the model is too large.
 
-    Example:
+    Examples:
         Left alone, the forest is at its oldest after two years with no fire: 0.9 x 0.9 x 4.
 
         >>> import dpopt as dp
@@ -258,7 +258,7 @@ def random_model(
     Raises:
         ModelError: an argument is not valid, or there are over 100 million transitions.
 
-    Example:
+    Examples:
         With one state, the gain is the largest reward.
 
         >>> import dpopt as dp
@@ -267,7 +267,9 @@ def random_model(
         True
     """
     if (size := states * actions * successors) > MAX_TRANSITIONS // 3:
-        raise ModelError(f"{size:,} transitions are above the limit of {MAX_TRANSITIONS // 3:,}.")
+        raise TooLargeError(
+            f"{size:,} transitions are above the limit of {MAX_TRANSITIONS // 3:,}."
+        )
     rng = np.random.default_rng(seed)
     state, action = np.divmod(np.arange(states * actions), actions)
     chances = rng.dirichlet(np.ones(successors), len(state)).ravel()

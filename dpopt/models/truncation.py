@@ -51,7 +51,7 @@ def widened(
     Raises:
         ModelError: the optimum still moves after 14 rounds, or past 250,000 states.
 
-    Example:
+    Examples:
         An M/M/1 queue with load 1/2 holds one customer on average.
 
         >>> import dpopt as dp

@@ -13,7 +13,7 @@ from dpopt.analysis.checking.report import CrossCheck, condition_table
 from dpopt.core import labels
 from dpopt.io.cells import unindexed
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 Result: TypeAlias = Evaluation | CrossCheck | pd.DataFrame
 ALL_PAIRS = 50_000  # beyond this many, only the pairs in use are listed

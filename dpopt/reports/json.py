@@ -13,7 +13,7 @@ from dpopt.core.rules import policy_rule
 from dpopt.errors import ModelError
 from dpopt.io.cells import unindexed
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 SOLVED = ("method", "converged", "iterations", "polishing", "seconds", "constraints")
 

@@ -15,7 +15,7 @@ from dpopt.core.rules import policy_rule
 from dpopt.reports import contents
 from dpopt.reports.contents import Result
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 ROWS_SHOWN, NAMES_SHOWN, ALTERNATIVES_SHOWN = 100, 12, 15
 

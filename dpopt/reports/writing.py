@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from dpopt.analysis.checking.report import CrossCheck
-from dpopt.core.files import SAVED, SOURCES, Location, replacing
-from dpopt.core.pages import check_path
+from dpopt.core.files import SAVED, SOURCES, Location, check_path, replacing
 from dpopt.errors import ModelError
 from dpopt.reports import contents
 from dpopt.reports.contents import Result
@@ -76,7 +75,7 @@ def write(result: "Result | Lesson", path: Location, *, inputs: Iterable[Locatio
     Raises:
         ModelError: the path cannot be written, or the result does not fit in a workbook.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> import json, pathlib, tempfile
         >>> solution = dp.solve(dp.models.toymaker(), dp.Average())

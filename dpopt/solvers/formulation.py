@@ -38,7 +38,7 @@ from dpopt.solvers.constrained.solve import solve_constrained
 from dpopt.solvers.lp import export, programs
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.options import Options
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.truncation import guarded
 from dpopt.solvers.unconstrained import solve_unconstrained
 
@@ -316,7 +316,7 @@ def formulate(
     Raises:
         ModelError: no state has a finite value, or an argument is not valid.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> lp = dp.formulate(dp.models.toymaker(), dp.Average())
         >>> [round(float(program.solve()), 6) for program in (lp.primal, lp.dual)]

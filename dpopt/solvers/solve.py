@@ -14,7 +14,7 @@ from dpopt.core.restated import restate
 from dpopt.solvers.constrained.solve import solve_constrained
 from dpopt.solvers.options import Options
 from dpopt.solvers.results.evaluation import Evaluation, checked_tolerance, evaluate_policy
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.truncation import guarded
 from dpopt.solvers.unconstrained import solve_unconstrained
 
@@ -63,7 +63,7 @@ def solve(
         InfeasibleError: no policy meets the limits. It says which conflict, and how far.
         ConvergenceError: the accuracy was not reached. It carries the best solution so far.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> mdp = dp.MDP.from_arrays([[[1, 0], [0, 1]], [[0, 1], [0, 1]]], rewards=[[1, 0], [2, 2]])
         >>> solution = dp.solve(mdp, dp.Discounted(0.9))
@@ -118,7 +118,7 @@ def evaluate(
     Raises:
         ModelError: the policy leaves out a state, or names an action that the state lacks.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> idle = dp.evaluate(dp.models.taxicab(), dp.Average(), lambda town: "cruise")
         >>> round(idle.objective, 6)

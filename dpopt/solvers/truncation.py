@@ -9,7 +9,7 @@ from dpopt.algorithms.kernels.base import Mask
 from dpopt.core.mdp import MDP
 from dpopt.errors import InfeasibleError, LabelError, ModelError
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 NOTICEABLE = 1e-6  # a share of time
 Result = TypeVar("Result")

@@ -25,7 +25,7 @@ from dpopt.errors import ConvergenceError, ModelError
 from dpopt.solvers.lp.endings import SolverAnswer
 from dpopt.solvers.options import BACKWARDS, METHODS, Options
 from dpopt.solvers.results.iterate import Iterate
-from dpopt.solvers.results.solution import Run, Solution
+from dpopt.solvers.solution import Run, Solution
 
 LP_ACCURACY = 1e-4  # of the largest value; a solver further off than this did not solve the program
 
@@ -74,7 +74,7 @@ def iterate(
         ModelError: the method or an option does not apply.
         ConvergenceError: on reaching a limit, as `solve` does.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> steps = dp.iterate(dp.models.toymaker(), dp.Discounted(0.9), "policy_iteration")
         >>> [step.value.round(1).tolist() for step in steps]

@@ -255,7 +255,7 @@ def slackness(
         ModelError: the model is too large for exact arithmetic, as for `exact`.
         InfeasibleError: no policy meets the constraints.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> table = dp.teaching.slackness(dp.models.toymaker(), dp.Average()).table
         >>> [str(x) for x in table["occupancy"]], any(table["product"])

@@ -236,7 +236,7 @@ def evaluation(
     Raises:
         ModelError: the model is too large for exact arithmetic, or the policy is a mixture.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> step = dp.teaching.evaluation(dp.models.taxicab(), dp.Average(), lambda town: "cruise")
         >>> step.objective, step.optimal

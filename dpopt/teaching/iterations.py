@@ -25,7 +25,7 @@ from dpopt.core.question import Question, ask
 from dpopt.errors import ModelError
 from dpopt.solvers.options import METHODS, Options
 from dpopt.solvers.results.iterate import Iterate
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import solve
 from dpopt.teaching.page import Lesson, name
 from dpopt.teaching.program import NamedQuestion
@@ -133,7 +133,7 @@ def iteration_table(
     Raises:
         ModelError: the method is not iterative, or an option has no effect on the table.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> table = dp.teaching.iteration_table(dp.models.toymaker(), dp.Average(), iterations=3)
         >>> table.values["in_favour"].round(2).tolist()

@@ -57,7 +57,7 @@ def explain(
         ModelError: an argument does not fit the model, or no state has a finite value.
         InfeasibleError: no policy meets the constraints.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> lesson = dp.explain(dp.models.toymaker(), dp.Average())
         >>> "both objectives equal 2." in " ".join(str(lesson).split())

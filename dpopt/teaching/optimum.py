@@ -308,7 +308,7 @@ def exact(
             more than one linear program.
         InfeasibleError: no policy meets the constraints.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> dp.teaching.exact(dp.models.machine_maintenance(), dp.Average()).objective
         Fraction(5000, 3)

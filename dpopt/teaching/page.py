@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from dpopt.core.files import SOURCES, Location, replacing
+from dpopt.core.files import SOURCES, Location, check_path, replacing
 from dpopt.core.mdp import MDP
-from dpopt.core.pages import LATEX_DOCUMENT, Block, Page, Paragraph, Table, check_path
+from dpopt.core.pages import LATEX_DOCUMENT, Block, Page, Paragraph, Table
 from dpopt.errors import ModelError
 from dpopt.teaching import slides as beamer
 from dpopt.teaching.rationals import spell, spell_all

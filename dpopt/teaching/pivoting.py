@@ -171,7 +171,7 @@ def pivots(
     Raises:
         ModelError: the model has over 30 states or so, or Howard's rule meets a multichain policy.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> dp.teaching.pivots(dp.models.taxicab(), dp.Average(), "howard").objectives
         [Fraction(46, 5), Fraction(434, 33), Fraction(1588, 119)]

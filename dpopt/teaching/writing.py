@@ -48,7 +48,7 @@ def programs(
     Raises:
         ModelError: an argument does not fit the model, or `limit` is below 2.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> page = dp.teaching.programs(dp.models.toymaker(), dp.Discounted(0.9))
         >>> "0.55 v(in_favour) - 0.45 v(out_of_favour) >= 6" in str(page)

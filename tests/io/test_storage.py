@@ -132,7 +132,7 @@ def test_solutions_under_limits_of_version_1():
         (6.6106, 0.2852), abs=1e-4
     )
     assert plain.relaxed.shadow_prices == pytest.approx([25.3687], abs=1e-4)
-    with pytest.raises(dp.ModelError, match="The model chose capacity=115"):
+    with pytest.raises(dp.ModelError, match="The model chose capacity=94"):
         dp.solve(plain.mdp, dp.Average(), start=500)
     limited = dp.load(SAVED / "version_1_limited.dpopt")
     assert type(limited) is type(plain) is dp.Solution
@@ -141,7 +141,7 @@ def test_solutions_under_limits_of_version_1():
 
 
 def test_a_loaded_solution_can_find_the_ranges_that_it_was_saved_without(again, monkeypatch):
-    monkeypatch.setattr("dpopt.solvers.results.solution.RANGED", 0)
+    monkeypatch.setattr("dpopt.solvers.solution.RANGED", 0)
     queue = dp.models.admission_control(4, 5, 3, 2)
     loaded = again(dp.solve(queue, dp.Average(), subject_to="blocking <= 0.05"))
     assert "call price_ranges()" in repr(loaded)

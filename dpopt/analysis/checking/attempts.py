@@ -19,7 +19,7 @@ from dpopt.solvers.constrained.solve import solve_with
 from dpopt.solvers.lp.endings import InconclusiveError, OutOfTimeError, SolverAnswer, first_optimum
 from dpopt.solvers.lp.highs import SIMPLEX_ROWS
 from dpopt.solvers.options import Options
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import answer
 from dpopt.solvers.unconstrained import solve_unconstrained
 

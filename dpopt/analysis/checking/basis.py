@@ -10,7 +10,7 @@ from dpopt.analysis.checking.conditions import Condition
 from dpopt.core.criteria.lp_data import LPData
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.solvers.lp import proof
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 ALLOWED = 1e-7  # as a share of the objective
 LARGEST = 20_000_000  # nonzeros

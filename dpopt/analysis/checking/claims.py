@@ -9,7 +9,7 @@ from dpopt.analysis.checking.equations import ModelRows
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.lp.endings import SolverAnswer
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 ROUNDING = 1e-9  # of each number's size, beyond the bound that dynamic programming proved
 LIMITED = 1e-8  # likewise under limits, which a policy may miss by rounding

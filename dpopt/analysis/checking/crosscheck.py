@@ -78,7 +78,7 @@ def crosscheck(
         ModelError: a method does not apply, or an answer of yours does not fit the model.
         InfeasibleError: no policy meets the limits.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> toymaker, criterion = dp.models.toymaker(), dp.Discounted(0.9)
         >>> dp.crosscheck(toymaker, criterion, value=[22.2, 12.3]).agree

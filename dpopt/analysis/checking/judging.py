@@ -18,7 +18,7 @@ from dpopt.core.policy import Policy
 from dpopt.solvers.constrained.optimum import Optimum
 from dpopt.solvers.constrained.reduction import linear
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy, in_words
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 NAMED = 5  # states, in the notes on one answer
 

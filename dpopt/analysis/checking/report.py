@@ -9,8 +9,8 @@ import pandas as pd
 from dpopt.analysis.checking.conditions import Claim, Condition
 from dpopt.core.question import Question
 from dpopt.solvers.results.evaluation import by_pair
-from dpopt.solvers.results.solution import Solution
 from dpopt.solvers.results.summary import Summarised, Summary, number
+from dpopt.solvers.solution import Solution
 
 AGREES, DISAGREES = "agrees", "DISAGREES"
 NUMBERS = [

@@ -21,7 +21,7 @@ from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.core.files import Location
 from dpopt.core.mdp import MDP
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 from dpopt.io.scenarios import Scenario
 from dpopt.solvers.results.evaluation import Evaluation
 
@@ -62,7 +62,7 @@ def sweep(
     Raises:
         ModelError: there is no such parameter, method or option.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> grid = {"arrival_rate": 1, "service_rate": 2, "reward": [2, 5], "holding_cost": 1}
         >>> sweep(dp.models.admission_control, grid, dp.Average()).at[1, "rule"]
@@ -94,7 +94,9 @@ def _points(grid: Any) -> list[Point]:
     if isinstance(grid, Mapping):
         axes = [_values(values) for values in grid.values()]
         if (count := math.prod(map(len, axes))) > MAX_POINTS:
-            raise ModelError(f"The grid has {count:,} points, above the limit of {MAX_POINTS:,}.")
+            raise TooLargeError(
+                f"The grid has {count:,} points, above the limit of {MAX_POINTS:,}."
+            )
         grid = [dict(zip(grid, values, strict=True)) for values in product(*axes)]
     elif isinstance(grid, pd.DataFrame):
         grid = grid.to_dict("records")

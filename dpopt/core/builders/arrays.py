@@ -50,7 +50,7 @@ def from_arrays(
     Raises:
         ModelError: a shape is wrong, or a row is not a probability distribution.
 
-    Example:
+    Examples:
         Howard's toymaker earns 2 a week.
 
         >>> import dpopt as dp
@@ -138,7 +138,7 @@ def from_pairs(
     Raises:
         ModelError: naming the state and action at fault.
 
-    Example:
+    Examples:
         A try costs 1 and succeeds one time in four, which beats paying 5.
 
         >>> import dpopt as dp

@@ -112,7 +112,7 @@ class Decisions:
     @cached_property
     def _action_positions(self) -> list[Ints]:
         if self.actions.size > MAX_STATES:
-            raise ModelError(
+            raise TooLargeError(
                 f"{self.actions.size:,} actions are above the limit of {MAX_STATES:,}."
             )
         return self.actions.positions(np.arange(self.actions.size))

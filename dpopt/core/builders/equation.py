@@ -34,7 +34,7 @@ from dpopt.core.builders.noise import Distribution
 from dpopt.core.builders.system import SystemEquation
 from dpopt.core.builders.variables import Formula
 from dpopt.core.labels import suggestion
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 
 MAX_JOINT_OUTCOMES = 10_000_000
 EVALUATIONS_PER_TRANSITION = 100  # so the limit on transitions also limits the time to build
@@ -81,7 +81,7 @@ def from_equation(
     Raises:
         ModelError: the model is too large, a formula fails, or a next state is off the grid.
 
-    Example:
+    Examples:
         Puterman's inventory model.
 
         >>> import dpopt as dp
@@ -142,7 +142,7 @@ class _Compiler:
         for name in names:
             outcomes *= len(system.table(name, some)[0])
         if outcomes > MAX_JOINT_OUTCOMES:
-            raise ModelError(
+            raise TooLargeError(
                 f"The noise in {formula.what} has {outcomes:,} joint outcomes, above the limit of "
                 f"{MAX_JOINT_OUTCOMES:,}. Use fewer values, or several terms with less noise each."
             )

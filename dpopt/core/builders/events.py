@@ -75,7 +75,7 @@ def from_events(
     Raises:
         ModelError: the model is too large, a rate is negative, or an event leads off the grid.
 
-    Example:
+    Examples:
         Naor's queue, which admits while fewer than 5 are present.
 
         >>> import dpopt as dp

@@ -66,7 +66,7 @@ def from_functions(
     Raises:
         ModelError: naming the state and action at fault.
 
-    Example:
+    Examples:
         A gambler with 1 reaches 4 by winning twice: 0.4 x 0.4.
 
         >>> import dpopt as dp

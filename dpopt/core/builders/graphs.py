@@ -97,7 +97,7 @@ def from_graph(
     Raises:
         ModelError: an edge lacks the attribute, or a node that is not terminal has no edge out.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> import networkx as nx
         >>> graph = nx.DiGraph()

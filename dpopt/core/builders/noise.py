@@ -11,7 +11,7 @@ import pandas as pd
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.builders.data import ROW_SUM_SLACK
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 
 TAIL = 1e-15  # a tail this light is lumped, which changes an expectation only by rounding
 MAX_OUTCOMES = 2**17
@@ -60,7 +60,7 @@ class Distribution:
     def plus(self, other: "Distribution") -> "Distribution":
         """The sum of two independent variables on whole numbers."""
         if (spread := np.ptp(self.values) + np.ptp(other.values)) > MAX_OUTCOMES:
-            raise ModelError(
+            raise TooLargeError(
                 f"A sum of random amounts would spread over {spread:,} values, above the limit of "
                 f"{MAX_OUTCOMES:,}. Count in larger units."
             )
@@ -93,7 +93,7 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
     Raises:
         ModelError: the distribution is continuous or too wide, or does not add to 1.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> dp.models.distribution([0, 1, 1, 2]).probabilities.tolist()
         [0.25, 0.5, 0.25]
@@ -135,7 +135,7 @@ def rounded(continuous: ScipyDistribution) -> Distribution:
     Raises:
         ModelError: its parameters are invalid, or it reaches past 131,072.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> from scipy.stats import uniform
         >>> demand = dp.models.rounded(uniform(0, 2))

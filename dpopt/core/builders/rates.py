@@ -58,7 +58,7 @@ def from_rates(
     Raises:
         ModelError: a shape is wrong, or a rate is negative or not finite.
 
-    Example:
+    Examples:
         A machine that fails at rate 1 and is repaired at rate 4 works 4/5 of the time.
 
         >>> import dpopt as dp

@@ -47,7 +47,7 @@ class SystemEquation(Decisions):
         ModelError: a formula names an unknown variable, a noise is no distribution, or there is
             neither a reward nor a cost.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> import numpy as np
         >>> system = dp.SystemEquation(

@@ -73,7 +73,7 @@ def from_table(
     Raises:
         ModelError: listing each fault with its row, state and action.
 
-    Example:
+    Examples:
         A try costs 1 and succeeds one time in four.
 
         >>> import dpopt as dp

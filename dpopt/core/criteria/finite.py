@@ -24,7 +24,7 @@ from dpopt.core.criteria.discounted import complement, is_number
 from dpopt.core.criteria.lp_data import Clock, LPBlock, LPData, build_lp
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, TimedPolicy
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 
 MAX_PERIODS = 10_000_000
 MAX_VALUES = 1_000_000_000  # periods x states; each takes 12 bytes
@@ -112,7 +112,7 @@ class FiniteHorizon(Criterion):
                 "It can be solved with dp.Average(), dp.Discounted() or dp.Total()."
             )
         if (size := self.periods * len(mdp.states)) > MAX_VALUES:
-            raise ModelError(f"Periods x states is {size:,}, above the limit of {MAX_VALUES:,}.")
+            raise TooLargeError(f"Periods x states is {size:,}, above the limit of {MAX_VALUES:,}.")
 
     def clock(self, mdp: MDP) -> Clock:
         return Clock(float(self.discount), complement(self.discount))
@@ -137,7 +137,7 @@ class FiniteHorizon(Criterion):
     def _expand(self, mdp: MDP) -> tuple[ModelArrays, Ints]:
         models, count = [mdp.at(period).dynamics for period in range(self.periods)], len(mdp.states)
         if (size := sum(len(model.data) + model.pairs for model in models)) > MAX_EXPANDED:
-            raise ModelError(
+            raise TooLargeError(
                 f"The time-expanded model would have {size:,} entries, above the limit of "
                 f"{MAX_EXPANDED:,}. Method 'backward_induction' does not need it."
             )

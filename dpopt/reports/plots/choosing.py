@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from dpopt.analysis.checking.report import CrossCheck
 from dpopt.analysis.frontier import Frontier
 from dpopt.analysis.simulation import Simulation
-from dpopt.core.files import Location, replacing
+from dpopt.core.files import Location, check_path, replacing
 from dpopt.core.mdp import MDP
-from dpopt.core.pages import check_path
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
 from dpopt.reports.plots import style
@@ -51,7 +50,7 @@ def plot(result: Drawable, ax: Axes | None = None) -> Axes:
     Raises:
         ModelError: there is no picture of this, or it is a model too large for a diagram.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> dp.plot(dp.models.toymaker()).get_title("left")
         'Transition probabilities, with rewards'
@@ -109,7 +108,7 @@ def save_plot(result: Drawable, path: Location) -> None:
     Raises:
         ModelError: there is no picture of this, or the path cannot be written.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:

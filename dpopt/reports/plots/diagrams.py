@@ -42,7 +42,7 @@ def diagram(
     Raises:
         ModelError: there are over 10 states, 6 actions in a state, or 40 arrows.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> ax = dp.plots.diagram(dp.models.toymaker())
         >>> "advertise: 4" in [text.get_text() for text in ax.texts]

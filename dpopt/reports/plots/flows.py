@@ -38,7 +38,7 @@ def flow(result: Evaluation, ax: Axes | None = None) -> Axes:
     Raises:
         ModelError: the result has no occupancies.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> solution = dp.solve(dp.models.toymaker(), dp.Average())
         >>> "0.778" in [text.get_text() for text in dp.plots.flow(solution).texts]  # 7/9 in favour

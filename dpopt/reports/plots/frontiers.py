@@ -21,7 +21,7 @@ def trade_off(curve: Frontier, ax: Axes | None = None) -> Axes:
     Raises:
         ModelError: this is not a frontier.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> curve = dp.frontier(dp.models.toymaker(), dp.Average(), "time_in(in_favour)")
         >>> dp.plots.trade_off(curve).lines[-1].get_xydata().round(3).tolist()  # the optimum

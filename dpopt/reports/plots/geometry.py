@@ -55,7 +55,7 @@ def feasible_region(
     Raises:
         ModelError: the model does not have two non-terminal states, or there is a horizon.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> ax = dp.plots.feasible_region(dp.models.toymaker(), dp.Discounted(0.9))
         >>> ax.lines[-1].get_xydata().round(1).tolist()  # the optimal values
@@ -162,7 +162,7 @@ def polytope(
         ModelError: there are over 1,000 deterministic policies, a gain for each state, or several
             constraints on a projection.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> ax = dp.plots.polytope(dp.models.toymaker(), dp.Average())
         >>> ax.lines[-1].get_xydata().round(3).tolist()  # the optimal occupancies, 7/9 and 2/9

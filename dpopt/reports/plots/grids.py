@@ -64,7 +64,7 @@ def gridworld(result: Valued, ax: Axes | None = None, *, period: int | None = No
         ModelError: the states are not (row, column), or the actions are not up, down, left, right
             or compass points.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> grid = dp.models.gridworld("..G\\n...")
         >>> dp.plots.gridworld(dp.solve(grid, dp.Total())).images[0].get_array().tolist()
@@ -94,7 +94,7 @@ def snapshots(
     Raises:
         ModelError: the model is no gridworld, or the run lacks one of these iterations.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> grid = dp.models.gridworld("..G\\n...")
         >>> steps = dp.iterate(grid, dp.Discounted(0.5), "value_iteration")

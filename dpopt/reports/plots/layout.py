@@ -15,7 +15,7 @@ from dpopt.errors import LabelError, ModelError
 from dpopt.reports.plots import style
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import Estimate, Iterate
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 
 if TYPE_CHECKING:
     from dpopt.approximate.results import Approximation

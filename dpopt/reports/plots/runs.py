@@ -12,7 +12,7 @@ from dpopt.analysis.checking.report import AGREES, DISAGREES, CrossCheck
 from dpopt.errors import ModelError
 from dpopt.reports.plots import style
 from dpopt.solvers.results.iterate import Estimate, Iterate
-from dpopt.solvers.results.solution import Solution
+from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import solve
 
 Iterates: TypeAlias = Solution | Iterable[Iterate]  # of one run
@@ -43,7 +43,7 @@ def convergence(runs: Runs, ax: Axes | None = None) -> Axes:
     Raises:
         ModelError: a run has no iterates.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> steps = dp.iterate(dp.models.toymaker(), dp.Discounted(0.9), "value_iteration")
         >>> errors = dp.plots.convergence(steps).lines[0].get_ydata()
@@ -122,7 +122,7 @@ def agreement(report: CrossCheck, ax: Axes | None = None) -> Axes:
     Raises:
         ModelError: this is not a cross-check.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> methods = ["policy_iteration", "dual_lp"]
         >>> report = dp.crosscheck(dp.models.toymaker(), dp.Average(), methods=methods)

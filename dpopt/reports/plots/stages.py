@@ -47,7 +47,7 @@ def staged_graph(plan: Plan, ax: Axes | None = None) -> Axes:
     Raises:
         ModelError: this is not a plan.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> import networkx as nx
         >>> roads = nx.DiGraph([("a", "b", {"cost": 1}), ("b", "z", {"cost": 2})])

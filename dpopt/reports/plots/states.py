@@ -56,7 +56,7 @@ def policy(
     Raises:
         ModelError: the model has no such variable, state or period.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> solution = dp.solve(dp.models.toymaker(), dp.Average())
         >>> [label.get_text() for label in dp.plots.policy(solution).get_yticklabels()]
@@ -110,7 +110,7 @@ def value(
     Raises:
         ModelError: the result has no values, or the model has no such variable, state or period.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> solution = dp.solve(dp.models.toymaker(), dp.Discounted(0.9))
         >>> [f"{bar.get_width():.1f}" for bar in dp.plots.value(solution).patches]

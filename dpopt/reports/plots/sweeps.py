@@ -31,7 +31,7 @@ def sweep(
     Raises:
         ModelError: the table is not a study's, or has no such column of numbers.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> study = dp.sweep(dp.models.toymaker(), {"discount": [0.5, 0.9]}, dp.Discounted(0.9))
         >>> dp.plots.sweep(study).lines[0].get_xydata().round(2).tolist()

@@ -54,7 +54,7 @@ def gantt(
     Raises:
         ModelError: the solution is not one sequence of jobs, or a job's data are missing.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> ax = dp.plots.gantt([1, 0, 2], processing_times=[4, 2, 6])
         >>> [float(bar.get_x()) for bar in ax.patches]  # when each job starts
@@ -142,7 +142,7 @@ def sample_paths(
     Raises:
         ModelError: there is no such quantity, or the runs end where they start.
 
-    Example:
+    Examples:
         >>> import dpopt as dp
         >>> solution = dp.solve(dp.models.gridworld("S..G"), dp.Total())
         >>> ax = dp.plots.sample_paths(dp.simulate(solution), quantity="reward", runs=1)

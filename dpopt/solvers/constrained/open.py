@@ -25,7 +25,7 @@ from dpopt.solvers.constrained.recovery import Mixture, PolicyRecovery, in_propo
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.lp import programs
 from dpopt.solvers.results.evaluation import evaluate_policy
-from dpopt.solvers.results.solution import Run, Solution, UnderLimits
+from dpopt.solvers.solution import Run, Solution, UnderLimits
 
 ACCURACY = 1e-6  # to which a conic solver's flows are read; it aims at 1e-8 itself
 MET = 1e-7  # of its size: a constraint that is missed by more leaves the optimum unproved

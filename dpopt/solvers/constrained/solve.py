@@ -23,7 +23,7 @@ from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.lp.highs import SIMPLEX, typical
 from dpopt.solvers.options import Options
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
-from dpopt.solvers.results.solution import Run, Solution, UnderLimits
+from dpopt.solvers.solution import Run, Solution, UnderLimits
 
 MILP_SECONDS = 60.0  # unless told otherwise, since an integer program may take for ever
 LOOSEST = 1e-4  # of the objective's size: a larger error bound is no answer

@@ -65,7 +65,7 @@ def backward_induction(
         ModelError: an edge lacks the attribute, the graph has a cycle and there is no horizon, or
             no target can be reached.
 
-    Example:
+    Examples:
         >>> import networkx as nx, dpopt as dp
         >>> graph = nx.DiGraph()
         >>> graph.add_weighted_edges_from([("a", "b", 1), ("b", "z", 1), ("a", "z", 3)], "cost")

@@ -37,7 +37,7 @@ def staged_graph(
         ModelError: a move is not a triple, an action is repeated, no sequence of moves reaches the
             last stage, or the graph passes 5 million edges.
 
-    Example:
+    Examples:
         A knapsack with room for 6 takes the last two items, worth 50 + 30.
 
         >>> import dpopt as dp

@@ -3,7 +3,7 @@ import pytest
 import dpopt as dp
 from dpopt.analysis.checking.basis import from_basis
 from dpopt.solvers.lp import proof
-from dpopt.solvers.results.solution import Run, Solution
+from dpopt.solvers.solution import Run, Solution
 
 
 @pytest.mark.parametrize("criterion", [dp.Discounted(0.9), dp.Average(), dp.FiniteHorizon(3)])
