@@ -1,6 +1,7 @@
 """Estimating a policy's value from independent, seeded runs."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
