@@ -20,7 +20,6 @@ plugins:
             members_order: source
             separate_signature: true
             docstring_section_style: list
-            docstring_options: { warnings: false }
 hooks:
   - docs/hooks.py
 exclude_docs: |

@@ -13,7 +13,14 @@ from dpopt.core.criteria import Average, Criterion, Discounted, FiniteHorizon, T
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy
 from dpopt.core.rules import policy_rule
-from dpopt.errors import ConvergenceError, DpoptError, InfeasibleError, LabelError, ModelError
+from dpopt.errors import (
+    ConvergenceError,
+    DpoptError,
+    InfeasibleError,
+    LabelError,
+    ModelError,
+    TooLargeError,
+)
 from dpopt.io import read
 from dpopt.solvers.graphs.induction import backward_induction
 from dpopt.solvers.graphs.plan import Plan
@@ -87,6 +94,7 @@ __all__ = [
     "Simulation",
     "Solution",
     "SystemEquation",
+    "TooLargeError",
     "Total",
     "approximate",
     "backward_induction",

@@ -6,7 +6,7 @@ import pandas as pd
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, Ints
-from dpopt.algorithms.kernels.walks import Course, Diary, Walkers, walk
+from dpopt.algorithms.kernels.walks import PaidPolicy, PathLog, RunStates, walk
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import flat, show
 from dpopt.core.mdp import MDP
@@ -39,7 +39,7 @@ class Runs:
         self.policies, self.seed = policies, seed
         mdp, criterion = question.mdp, question.criterion
         bits = np.random.default_rng(seed).integers(2**64, size=(count, 3), dtype=np.uint64)
-        self.walkers = Walkers(
+        self.running = RunStates(
             bits[:, 0].copy(),
             _draw(question.start, bits[:, 1]),
             np.ones(count, bool),
@@ -48,9 +48,9 @@ class Runs:
             np.ones(count),
             np.zeros((count, 1 + len(mdp.metrics))),
         )
-        self.steps = self.walkers.steps
+        self.steps = self.running.steps
         run, pair, after = np.empty((3, rows), np.int32)
-        self.diary = Diary(np.zeros(1, np.int64), run, pair, after, np.empty(rows))
+        self.log = PathLog(np.zeros(1, np.int64), run, pair, after, np.empty(rows))
         self._segments: list[tuple[MDP, int]] = []  # each model in turn, and where its rows end
         self._amounts: dict[MDP, Floats] = {}
         drawn = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
@@ -73,7 +73,7 @@ class Runs:
 
     def _walk(self, policy: Policy, runs: Ints, steps: int, choice: Ints | None = None) -> None:
         model, criterion = policy.mdp, self.question.criterion
-        course = Course(
+        paid = PaidPolicy(
             np.array(policy.choice if choice is None else choice, np.int32),
             policy.weights if policy.randomised else NONE,
             self._amounts_of(model),
@@ -83,33 +83,33 @@ class Runs:
             criterion.discount_rate,
             criterion.fades and self.periods is None,
         )
-        walk(model.dynamics, course, self.walkers, runs, steps, self.diary)
-        if len(self.diary.run) or not self._segments:
-            self._segments.append((model, int(self.diary.used[0])))
+        walk(model.dynamics, paid, self.running, runs, steps, self.log)
+        if len(self.log.run) or not self._segments:
+            self._segments.append((model, int(self.log.used[0])))
 
     def _to_horizon(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
-        walkers, mdp, periods = self.walkers, self.question.mdp, criterion.horizon or 0
+        running, mdp, periods = self.running, self.question.mdp, criterion.horizon or 0
         for period in range(periods):
-            walkers.time[runs], walkers.weight[runs] = period, criterion.period_discount**period
+            running.time[runs], running.weight[runs] = period, criterion.period_discount**period
             self._walk(policy.at(period), runs, 1)
         last = mdp.sign * criterion.last_value(mdp) * criterion.period_discount**periods
-        walkers.totals[runs, 0] += last[walkers.state[runs]]
+        running.totals[runs, 0] += last[running.state[runs]]
 
     def _averaged(self, policy: Policy, runs: Ints) -> None:
-        walkers = self.walkers
+        running = self.running
         self._walk(policy, runs, self.warmup)
-        walkers.totals[runs], began = 0.0, walkers.time[runs]
+        running.totals[runs], began = 0.0, running.time[runs]
         self._walk(policy, runs, self.periods or 0)
-        ended = policy.choice[walkers.state[runs]] < 0  # a run that has ended averages 0
-        walkers.totals[runs] /= np.where(ended, np.inf, walkers.time[runs] - began)[:, None]
+        ended = policy.choice[running.state[runs]] < 0  # a run that has ended averages 0
+        running.totals[runs] /= np.where(ended, np.inf, running.time[runs] - began)[:, None]
 
     def _to_the_end(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
         """A run ends on entering a recurrent class, whose amounts are 0 or add up without end."""
-        walkers, mdp = self.walkers, policy.mdp
+        running, mdp = self.running, policy.mdp
         label = recurrent_classes(criterion.chain(policy))
         longest = UNTIL_THE_END // len(self.steps)
         self._walk(policy, runs, longest, np.where(label >= 0, -1, policy.choice))
-        ended_in = label[walkers.state[runs]]
+        ended_in = label[running.state[runs]]
         if (ended_in < 0).any():
             raise ConvergenceError(
                 f"A run has not ended after {longest:,} decisions. Lower runs=, or give periods= "
@@ -123,18 +123,18 @@ class Runs:
             )
             stuck = gains | losses
             if criterion.must_stop:
-                stuck |= ~dyn.terminals(mdp.dynamics)[walkers.state[runs]]
+                stuck |= ~dyn.terminals(mdp.dynamics)[running.state[runs]]
             if column == 0 and stuck.any():
                 raise ModelError(
-                    f"From state {show(mdp.states[walkers.state[runs][stuck][0]])} this policy "
+                    f"From state {show(mdp.states[running.state[runs][stuck][0]])} this policy "
                     "never stops, so a run has no total. Give periods=, or use dp.evaluate."
                 )
-            walkers.totals[runs[gains], column] = np.inf
-            walkers.totals[runs[losses], column] = np.where(gains[losses], np.nan, -np.inf)
+            running.totals[runs[gains], column] = np.inf
+            running.totals[runs[losses], column] = np.where(gains[losses], np.nan, -np.inf)
 
     def totals(self) -> pd.DataFrame:
         mdp = self.question.mdp
-        return pd.DataFrame(self.walkers.totals + 0.0, columns=[mdp.amount_name, *mdp.metrics])
+        return pd.DataFrame(self.running.totals + 0.0, columns=[mdp.amount_name, *mdp.metrics])
 
     def facts(self) -> dict[str, str]:
         question, steps = self.question, self.steps
@@ -152,7 +152,7 @@ class Runs:
     def paths(self, count: int, rows: int) -> pd.DataFrame:
         """Replay the first `count` runs, which take `rows` decisions, and list each decision."""
         run = Runs(self.question, self.policies, count, self.periods, self.warmup, self.seed, rows)
-        mdp, record, frames = self.question.mdp, run.diary, []
+        mdp, record, frames = self.question.mdp, run.log, []
         models = {model: k for k, model in enumerate(dict(run._segments))}
         lengths = np.diff([0, *(end for _, end in run._segments)])
         in_force = np.repeat([models[model] for model, _ in run._segments], lengths)

@@ -37,6 +37,7 @@ class Policy(Mapping[Hashable, Any]):
 
     @property
     def randomised(self) -> bool:
+        """Whether it draws an action at random in any state."""
         return self._weights is not None
 
     @property

@@ -9,7 +9,7 @@ from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, inlin
 FAINT = 1e-3  # Russian roulette: a run of smaller weight w goes on with probability w/FAINT
 
 
-class Walkers(NamedTuple):
+class RunStates(NamedTuple):
     """The state of a simulation, with an entry for each run."""
 
     seed: Ints  # the state of its own splitmix64 generator
@@ -21,7 +21,7 @@ class Walkers(NamedTuple):
     totals: Floats  # runs x amounts
 
 
-class Course(NamedTuple):
+class PaidPolicy(NamedTuple):
     """A policy and what it is paid. An array that does not apply is empty."""
 
     choice: Ints  # each state's pair; -1 where the run ends
@@ -34,7 +34,7 @@ class Course(NamedTuple):
     roulette: bool  # whether runs of weight below FAINT may stop, which adds no bias
 
 
-class Diary(NamedTuple):
+class PathLog(NamedTuple):
     """A log of the steps in the order taken, until it is full."""
 
     used: Ints  # one entry
@@ -67,41 +67,41 @@ def pick(chances: Floats, first: int, end: int, drawn: float) -> int:
 
 @kernel
 def walk(
-    model: ModelArrays, course: Course, walkers: Walkers, runs: Ints, steps: int, diary: Diary
+    model: ModelArrays, policy: PaidPolicy, running: RunStates, runs: Ints, steps: int, log: PathLog
 ) -> None:
     """Move each of these runs on by `steps` decisions, or until it ends."""
-    seed, totals, amounts = walkers.seed, walkers.totals, course.amounts
-    rate, noted = course.rate, diary.used[0]
+    seed, totals, amounts = running.seed, running.totals, policy.amounts
+    rate, noted = policy.rate, log.used[0]
     each_period = np.exp(-rate)
     for run in runs:
-        state, time, weight = walkers.state[run], walkers.time[run], walkers.weight[run]
-        taken, alive = 0, walkers.alive[run]
-        while alive and taken < steps and course.choice[state] >= 0:
-            pair = course.choice[state]
-            if len(course.chances):
+        state, time, weight = running.state[run], running.time[run], running.weight[run]
+        taken, alive = 0, running.alive[run]
+        while alive and taken < steps and policy.choice[state] >= 0:
+            pair = policy.choice[state]
+            if len(policy.chances):
                 own = model.offsets[state], model.offsets[state + 1]
-                pair = pick(course.chances, own[0], own[1], uniform(seed, run))
+                pair = pick(policy.chances, own[0], own[1], uniform(seed, run))
             row = model.row_of_pair[pair]
             entry = pick(model.data, model.indptr[row], model.indptr[row + 1], uniform(seed, run))
             state, lasts, paid, carry = model.indices[entry], 1.0, weight, each_period
-            if len(course.durations):
-                lasts = course.durations[pair]
-                if course.exponential:
+            if len(policy.durations):
+                lasts = policy.durations[pair]
+                if policy.exponential:
                     lasts *= -np.log(1 - uniform(seed, run))
                 carry = np.exp(-rate * lasts) if rate else 1.0
-                if course.accruing:
+                if policy.accruing:
                     span = -np.expm1(-rate * lasts) / rate if rate else lasts
-                    paid *= span / course.durations[pair]
+                    paid *= span / policy.durations[pair]
             for k in range(len(amounts)):
                 totals[run, k] += paid * amounts[k, pair]
-            if noted < len(diary.run):
-                diary.run[noted], diary.pair[noted] = run, pair
-                diary.after[noted], diary.time[noted] = state, time
+            if noted < len(log.run):
+                log.run[noted], log.pair[noted] = run, pair
+                log.after[noted], log.time[noted] = state, time
                 noted += 1
             taken, time, weight = taken + 1, time + lasts, weight * carry
-            if course.roulette and weight < FAINT:
+            if policy.roulette and weight < FAINT:
                 alive, weight = uniform(seed, run) * FAINT < weight, FAINT
-        walkers.state[run], walkers.time[run], walkers.weight[run] = state, time, weight
-        walkers.steps[run] += taken
-        walkers.alive[run] = alive
-    diary.used[0] = noted
+        running.state[run], running.time[run], running.weight[run] = state, time, weight
+        running.steps[run] += taken
+        running.alive[run] = alive
+    log.used[0] = noted

@@ -17,7 +17,7 @@ from dpopt.core.constraints import Expression, Ratio, Term
 from dpopt.core.criteria.criterion import Stage
 from dpopt.core.criteria.lp_data import outflow
 from dpopt.core.measures import rates
-from dpopt.core.parsing import as_quantity
+from dpopt.core.parsing import QuantityLike, as_quantity
 from dpopt.core.policy import MixedPolicy, Policy
 from dpopt.core.question import Question
 from dpopt.core.rules import policy_rule
@@ -45,11 +45,7 @@ class Evaluation(Estimate, Summarised):
 
     @cached_property
     def _long_run(self) -> LongRun:
-        self._require(
-            self.criterion.has_gain,
-            "Average",
-            "a bias and a long run",
-        )
+        self._require(self.criterion.has_gain, "Average", "a bias and a long run")
         return LongRun(self.criterion.chain(self.policy))
 
     @cached_property
@@ -123,8 +119,15 @@ class Evaluation(Estimate, Summarised):
                 reach = self.criterion.period_discount * (moving + spent[-1][1])
         return spent
 
-    def measure(self, quantity: Any) -> float:
-        """What this policy makes of an expression or a ratio, given as in a limit or as text."""
+    def measure(self, quantity: QuantityLike) -> float:
+        """What this policy makes of a quantity.
+
+        Args:
+            quantity: an expression or a ratio, as on the left of a limit, or its text.
+
+        Returns:
+            Its expectation from the start, in the criterion's own terms.
+        """
         mdp, criterion, _, _ = self.question.as_asked
         quantity = as_quantity(quantity, mdp)
         if isinstance(quantity, Ratio):

@@ -65,6 +65,7 @@ class Estimate:
 
     @cached_property
     def policy(self) -> Policy:
+        """The action by state."""
         return self.criterion.make_policy(self.mdp, self.answer.policy)
 
 
