@@ -228,9 +228,18 @@ class Formulation:
         return solve_open(self._reduction, program, self.occupancy, self._to_flows, solver, scale)
 
     def write(self, path: str | os.PathLike[str], form: str = "dual") -> Path:
-        """Export the "dual" or the "primal" as an .lp or an .mps file, named by the labels.
+        """Export a program, with its variables and rows named by the model's labels.
 
-        An .mps file always minimises. It has a maximum negated, and its first line says so.
+        Args:
+            path: an .lp or an .mps file. An .mps file always minimises: it has a maximum negated,
+                and its first line says so.
+            form: "dual" or "primal".
+
+        Returns:
+            The file written.
+
+        Raises:
+            ModelError: the form or the suffix is another, or the file cannot be written.
         """
         _check_form(form)
         maximise, dual = self.question.mdp.sense == "max", form == "dual"
