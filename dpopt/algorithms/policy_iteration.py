@@ -30,9 +30,8 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         policy = dyn.backup(model, value).policy
     elif policy is None:
         policy = dyn.best_pairs(model, model.reward)
-    large = (
-        model.states > FEW_STATES and model.one_minus_discount > 0 and settings.evaluation == "auto"
-    )
+    discounted = model.one_minus_discount > 0
+    large = model.states > FEW_STATES and discounted and settings.evaluation == "auto"
     policy, reduction = problem.complete(policy), ROUGHEST if rough else CLOSE * large
     seen: set[int] = set()
     while True:

@@ -184,10 +184,8 @@ def _ends(curve: Curve, reduction: ConstrainedReduction, window: np.ndarray) -> 
                     f"A cycle can take {quantity} as far as you like. Give between=(low, high)."
                 ) from None
         if direction * (other - usage) > 1e-10 * abs(usage):
-            side, nearest = (
-                "above" if direction > 0 else "below",
-                reduction.usage(ROW, far.outcome.totals),
-            )
+            side = "above" if direction > 0 else "below"
+            nearest = reduction.usage(ROW, far.outcome.totals)
             raise InfeasibleError(
                 f"That part of the curve is infeasible: {quantity} cannot go {side} {nearest:.9g}."
             )

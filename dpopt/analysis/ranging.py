@@ -59,9 +59,8 @@ def reward_ranges(solution: Solution, pairs: Iterable[Hashable] | None = None) -
         solution.criterion.per_occupancy(s, np.ones(s.dynamics.pairs)) for s in reduction.stages
     ]
     per_flow = np.concatenate(paid) * reduction.unit
-    flows = np.append(np.nan_to_num(solution.flows / reduction.unit, posinf=0.0), 0.0)[
-        reduction.origin
-    ]
+    flows = np.nan_to_num(solution.flows / reduction.unit, posinf=0.0)
+    flows = np.append(flows, 0.0)[reduction.origin]
     seeds, moves = [column for _, column in optimum.outcome.parts] if optimum else [], []
     for pair in chosen:
         problem = reduction.problem.with_row((reduction.origin == pair) * per_flow[pair])

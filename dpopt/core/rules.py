@@ -127,8 +127,7 @@ def _from_start(policy: Policy) -> RuleText | None:
         )
     if len(variables := _variables(policy)) != 1:
         return None
-    mixed = dyn.mix(mdp.dynamics, policy.weights)
-    chain = dyn.follow(mixed, dyn.only_policy(mixed))
+    chain = dyn.as_chain(dyn.mix(mdp.dynamics, policy.weights))
     choices = Choices(policy, variables, reachable(chain, mdp.start))
     scope = "in the states reached from the start"
     return _first(choices, [order_up_to, nearly_order_up_to, threshold], scope)

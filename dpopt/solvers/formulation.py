@@ -243,11 +243,7 @@ class Formulation:
         """
         _check_form(form)
         maximise, dual = self.question.mdp.sense == "max", form == "dual"
-        flows = (
-            {"occupancy": "x", "transient": "y"}
-            if dual
-            else {"occupancy": "act", "transient": "stay"}
-        )
+        flows = {"occupancy": "x" if dual else "act", "transient": "y" if dual else "stay"}
         states = {"value": "flow", "bias": "flow", "gain": "mass"} if dual else {"value": "v"}
         limits = [("limit" if dual else "price", limit.quantity) for limit in self.limits]
         pairs = export.names(_parts(self.rows, flows))

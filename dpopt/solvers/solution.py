@@ -119,10 +119,8 @@ class Solution(Evaluation):
             return limits_table([])
         if (optimum := self.limited.optimum) and self.converged:
             count = len(self.limited.limits)
-            work = optimum.engine.problem.model.pairs * count ** (
-                1 if optimum.engine.by_whole else 3
-            )
-            if work <= RANGED:
+            per_pair = count if optimum.engine.by_whole else count**3
+            if optimum.engine.problem.model.pairs * per_pair <= RANGED:
                 with suppress(ConvergenceError):  # the solution stands without its ranges
                     return self.price_ranges()
         return self.limited.table.copy()
@@ -231,10 +229,8 @@ class Solution(Evaluation):
         return title + " under limits" * self.constrained
 
     def _facts(self) -> dict[str, str]:
-        effort, steps = (
-            f"{self.iterations:,} iteration{'s' * (self.iterations != 1)}",
-            self.polishing,
-        )
+        effort = f"{self.iterations:,} iteration{'s' * (self.iterations != 1)}"
+        steps = self.polishing
         if self.constrained:
             effort += f", then finished by {steps} of decomposition" * bool(steps)
         elif steps or self.method.endswith("_lp"):

@@ -203,6 +203,11 @@ def mix(model: ModelArrays, weights: Floats) -> ModelArrays:
     return discounted_like(mixed, model)
 
 
+def as_chain(model: ModelArrays) -> ModelArrays:
+    """The chain of a model that has no choice left."""
+    return follow(model, only_policy(model))
+
+
 def only_policy(model: ModelArrays) -> Ints:
     """Each state's first pair."""
     return np.where(terminals(model), np.int32(-1), model.offsets[:-1])

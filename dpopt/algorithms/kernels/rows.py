@@ -84,11 +84,9 @@ def copy_rows(
     starts, columns, weights = target
     tidy = True
     for at in range(unsigned(first), unsigned(last)):
-        k, to, end = (
-            unsigned(indptr[unsigned(rows[at])]),
-            unsigned(starts[at]),
-            starts[unsigned(at + 1)],
-        )
+        k = unsigned(indptr[unsigned(rows[at])])
+        to = unsigned(starts[at])
+        end = starts[unsigned(at + 1)]
         total, least, previous, furthest, length = 0.0, 1.0, -1, unsigned(0), end - starts[at]
         while to < unsigned(end):
             column, weight = indices[k], data[k]

@@ -121,10 +121,8 @@ def coarsen(
             for k in range(begin + gap, end):
                 column, total, j = columns[unsigned(k)], sums[unsigned(k)], k
                 while j - gap >= begin and columns[unsigned(j - gap)] > column:
-                    columns[unsigned(j)], sums[unsigned(j)] = (
-                        columns[unsigned(j - gap)],
-                        sums[unsigned(j - gap)],
-                    )
+                    columns[unsigned(j)] = columns[unsigned(j - gap)]
+                    sums[unsigned(j)] = sums[unsigned(j - gap)]
                     j -= gap
                 columns[unsigned(j)], sums[unsigned(j)] = column, total
             gap = 0 if gap == 1 else max(gap // 3, 1)

@@ -139,9 +139,8 @@ def read_occupancy(rows: ModelRows, given: Any) -> Floats:
 
 
 def _rests(rows: ModelRows, state: int, action: Any) -> bool:
-    return (
-        action in RESTS and action not in rows.question.mdp.action_labels and state in rows.resting
-    )
+    actions = rows.question.mdp.action_labels
+    return action in RESTS and action not in actions and state in rows.resting
 
 
 def _entries(rows: ModelRows, period: int, given: Any) -> tuple[np.ndarray, list[Any], Any]:

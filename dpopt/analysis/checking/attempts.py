@@ -33,9 +33,7 @@ class Attempt:
     seconds: float = 0.0
     solution: Solution | None = None  # as `solve` would return it
     found: SolverAnswer | None = None  # of a linear program, before any polishing
-    reduction: ConstrainedReduction | None = (
-        None  # what that program was written over, under limits
-    )
+    reduction: ConstrainedReduction | None = None  # behind that program, under limits
     error: DpoptError | None = None
     too_large: bool = False  # for a linear program from a cold start
 

@@ -30,10 +30,8 @@ def of_solution(rows: ModelRows, solution: Solution) -> Claim:
         priced, flow = optimum.outcome.priced, solution.flows
         assert priced is not None
         assert priced.answer is not None
-        value, gain = (
-            _by_state(rows, optimum.engine.reduction, priced.answer.value),
-            priced.answer.gain,
-        )
+        value = _by_state(rows, optimum.engine.reduction, priced.answer.value)
+        gain = priced.answer.gain
         prices = optimum.outcome.prices[1:][: len(rows.limits)]
         bound, gap = priced.error(), bound
     else:

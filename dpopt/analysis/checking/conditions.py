@@ -185,9 +185,7 @@ class Claim:
         found = worst(np.abs(surplus), allowed, fault)
         if rows.average:
             rest, settled = self._settling()
-            found = max(
-                found, settled, key=lambda condition: condition.strain
-            )  # the first, if both fail
+            found = max(found, settled, key=lambda one: one.strain)  # the first, if both fail
         return np.append(visits, rest), found
 
     def _settling(self) -> tuple[Floats, Condition]:

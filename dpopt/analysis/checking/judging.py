@@ -144,10 +144,8 @@ class Judge:
         mark, solution = Mark(), tried.solution
         assert solution is not None
         names = ("objective", "error_bound", "iterations", "polishing")
-        mark.numbers, bound = (
-            {name: getattr(solution, name) for name in names},
-            solution.error_bound,
-        )
+        mark.numbers = {name: getattr(solution, name) for name in names}
+        bound = solution.error_bound
         if self.rows.limits:
             allowed = np.append(bound, 0 * self.rows.bounds)
             self.limited_policy(mark, solution, allowed, claims.LIMITED)

@@ -196,8 +196,7 @@ class Stationary(Criterion):
     def chain(self, policy: Policy) -> ModelArrays:
         if not policy.randomised:
             return dyn.follow(self.dynamics(policy.mdp), policy.choice)
-        mixed = self.under(policy)
-        return dyn.follow(mixed, dyn.only_policy(mixed))
+        return dyn.as_chain(self.under(policy))
 
     def evaluate(self, mdp: MDP, policy: Policy, tol: float | None = None) -> Answer:
         reduction = self.reduction(mdp, self.under(policy))

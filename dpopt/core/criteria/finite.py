@@ -176,11 +176,10 @@ class FiniteHorizon(Criterion):
 
     def chain(self, policy: Policy) -> ModelArrays:
         """Of one period's rule."""
-        model, choice = policy.mdp.dynamics, policy.choice
+        model = self._discounted(policy.mdp.dynamics)
         if policy.randomised:
-            model = dyn.mix(model, policy.weights)
-            choice = dyn.only_policy(model)
-        return dyn.follow(self._discounted(model), choice)
+            return dyn.as_chain(dyn.mix(model, policy.weights))
+        return dyn.follow(model, policy.choice)
 
     def evaluate(self, mdp: MDP, policy: Policy, tol: float | None = None) -> Answer:
         answer = by_periods(

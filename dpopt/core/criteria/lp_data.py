@@ -120,11 +120,9 @@ def build_lp(
         resting: states in which flow may end for free, by a further row v >= 0.
     """
     carry, lost, pay, time = clock or Clock(model.discount, model.one_minus_discount)
-    matrix, reward, owner = (
-        outflow(model, carry, lost),
-        model.reward * pay / time,
-        dyn.owners(model),
-    )
+    matrix = outflow(model, carry, lost)
+    reward = model.reward * pay / time
+    owner = dyn.owners(model)
     if not np.isscalar(time):
         matrix = (sp.diags_array(1 / time) @ matrix).tocsr()
     if has_gain:

@@ -52,12 +52,10 @@ class BranchAndBound:
         self, reduction: ConstrainedReduction, relaxed: Outcome, tol: float | None, budget: Budget
     ) -> None:
         assert relaxed.priced is not None
-        self.reduction, self.problem, self.relaxed, self.budget = (
-            reduction,
-            reduction.problem,
-            relaxed,
-            budget,
-        )
+        self.reduction = reduction
+        self.problem = reduction.problem
+        self.relaxed = relaxed
+        self.budget = budget
         self.fill = relaxed.priced.column.choice
         self.tol = tol or GAP * (relaxed.gross[0] or highs.typical(self.problem.rows[[0]].data))
         goal, room = reduction.goal, 1e-7 * relaxed.gross  # so that no tolerance shuts a policy out

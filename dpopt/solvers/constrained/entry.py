@@ -16,9 +16,7 @@ from dpopt.solvers.constrained.problem import ConstrainedProblem
 
 @dataclass(frozen=True)
 class EntryProblem:
-    problem: (
-        ConstrainedProblem  # in which each class is a group; its rows are those of the original
-    )
+    problem: ConstrainedProblem  # each class is a group; the rows are those of the original
     origin: Ints
     owner: Ints  # of the original's pairs
     weights: Floats  # the original policy

@@ -66,10 +66,8 @@ def solve_open(
     better = 1.0 if isinstance(program.objective, cp.Maximize) else -1.0
     rows = [_row(side, better * scale) for side in sides]
     for row, limit in enumerate(reduction.limits, 1):
-        usage, denominator = (
-            result.measure(limit.quantity),
-            reduction.denominator(row, problem.rows @ real),
-        )
+        usage = result.measure(limit.quantity)
+        denominator = reduction.denominator(row, problem.rows @ real)
         slack, price = rows[row - 1][3:]
         rows[row - 1] = [
             str(limit),

@@ -81,10 +81,8 @@ class Solver:
             self.whole.budget = Budget()
         priced = self.problem.best(goal.weights - outcome.prices)
         outcome = replace(outcome, priced=priced)
-        gap, size = (
-            abs(Optimum(self, goal, outcome, []).ceiling - outcome.totals[0]),
-            outcome.size(goal),
-        )
+        gap = abs(Optimum(self, goal, outcome, []).ceiling - outcome.totals[0])
+        size = outcome.size(goal)
         if self.method == "dual_lp" and LP_ACCURACY * (size or 1.0) < gap < np.inf:
             raise InconclusiveError(
                 f"HiGHS called the linear program optimal, but is off by {gap:.3g}: the model is "

@@ -175,14 +175,12 @@ class ConstrainedProblem:
         if self.recurrent:
             visits = LongRun(chain, self.how).limit(self.start)
         else:
-            visits = (System(chain, self.how) if choice is None else self.system(choice)).flows(
-                self.start
-            )
+            system = System(chain, self.how) if choice is None else self.system(choice)
+            visits = system.flows(self.start)
         return visits if self.start.all() else visits * reachable(chain, self.start)
 
     def chain(self, weights: Floats) -> ModelArrays:
-        mixed = dyn.mix(self.model, weights)
-        return dyn.follow(mixed, dyn.only_policy(mixed))
+        return dyn.as_chain(dyn.mix(self.model, weights))
 
     def flows(self, weights: Floats) -> Floats | None:
         """Of a randomised policy; None if it does not stop as it must."""
@@ -221,11 +219,8 @@ class ConstrainedProblem:
             reward = model.reward
             reward[self.circling & ~self.in_reach & (reward > 0)] = 0.0
             if (reward[self.circling] > 0).any():
-                charge = (
-                    TOLL
-                    * ((np.abs(weights) if gross is None else gross) @ self.sizes)
-                    * self.circling
-                )
+                sizes = (np.abs(weights) if gross is None else gross) @ self.sizes
+                charge = TOLL * sizes * self.circling
                 reward -= charge
                 toll = float(charge.max())
                 if (ray := _gaining_cycle(model)) is not None:
@@ -252,11 +247,8 @@ class ConstrainedProblem:
         column = self.column(answer.policy)
 
         def error() -> float:
-            proved = (
-                step.error_bound
-                if step.error_bound < np.inf
-                else equation.certify(step).error_bound
-            )
+            if not (proved := step.error_bound) < np.inf:
+                proved = equation.certify(step).error_bound
             return proved + equation.rounding(step.backup.largest) + toll * column.visits.sum()
 
         return Priced(column, answer, error)
@@ -266,7 +258,7 @@ def only(model: ModelArrays, kept: Mask) -> ModelArrays:
     used, row_of_pair = np.unique(model.row_of_pair[kept], return_inverse=True)
     offsets = dyn.offsets_of(dyn.owners(model)[kept], model.states)
     part = dyn.from_matrix(offsets, dyn.row_matrix(model)[used], model.reward[kept], row_of_pair)
-    return part._replace(discount=model.discount, one_minus_discount=model.one_minus_discount)
+    return dyn.discounted_like(part, model)
 
 
 def _gaining_cycle(model: ModelArrays) -> Column | None:

@@ -96,11 +96,8 @@ class PolicyRecovery:
             for (chance, column), flow in zip(points, flows, strict=True)
         ]
         real = [chance * f for chance, w in mixture if (f := problem.flows(w)) is not None]
-        return (
-            mixture
-            if real and len(real) == len(mixture) and self._passes(np.sum(real, 0))
-            else None
-        )
+        passes = real and len(real) == len(mixture) and self._passes(np.sum(real, 0))
+        return mixture if passes else None
 
     def _passes(self, flows: Floats) -> bool:
         totals, gross = self.problem.rows @ flows, self.problem.sizes @ flows

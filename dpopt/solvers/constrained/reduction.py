@@ -97,11 +97,8 @@ class ConstrainedReduction:
         limit, denominator = self.limits[row - 1], self.denominator(row, totals)
         if row not in self.denominators:
             return float(totals[row]) + linear(limit)[0].constant
-        return (
-            limit.rhs + (float(totals[row]) - linear(limit)[1]) / denominator
-            if denominator
-            else np.nan
-        )
+        excess = float(totals[row]) - linear(limit)[1]
+        return limit.rhs + excess / denominator if denominator else np.nan
 
     def denominator_range(self, row: int) -> tuple[float, float]:
         """The least and the greatest denominator that any policy has."""
@@ -159,9 +156,8 @@ class ConstrainedReduction:
         rules = []
         for mdp, part in zip(self.stages, np.split(chances, self.first_pair[1:-1]), strict=True):
             first = mdp.dynamics.offsets[mdp.owner] == np.arange(len(part))
-            part = part + (
-                first & (np.bincount(mdp.owner, part)[mdp.owner] == 0)
-            )  # no choice stops
+            unchosen = np.bincount(mdp.owner, part)[mdp.owner] == 0  # where no choice stops
+            part = part + (first & unchosen)
             rules.append(Policy.from_weights(mdp, part / np.bincount(mdp.owner, part)[mdp.owner]))
         return TimedPolicy(rules) if self.question.criterion.horizon else rules[0]
 

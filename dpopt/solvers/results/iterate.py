@@ -59,9 +59,8 @@ class Estimate:
         """The value weighted by the start distribution."""
         used = self.question.start > 0
         with np.errstate(invalid="ignore"):
-            return (
-                self.mdp.sign * float((self.question.start[used] * self._worth[used]).sum()) + 0.0
-            )
+            mean = float((self.question.start[used] * self._worth[used]).sum())
+        return self.mdp.sign * mean + 0.0
 
     @cached_property
     def policy(self) -> Policy:
