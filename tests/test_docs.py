@@ -34,6 +34,7 @@ def test_page(page, tmp_path):
     namespace = {"__name__": "page"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
+            assert page.name == "index.md" or '"models/' not in code, "it must run from any folder"
             exec(compile(code, str(page), "exec"), namespace)
             continue
         for line in re.findall(r"^dpopt (.*)", code, re.MULTILINE):
