@@ -69,7 +69,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         # The fewer states changed their action, the longer this policy is likely to last.
         changed, fresh = max(sweeper.start(backup), fresh), False
         # `needed` is the span at which the run could stop, and `goal` is this round's.
-        needed = 0.5 * (settings.tol or RELATIVE * backup.largest) / problem.horizon(backup)
+        needed = 0.5 * (settings.tol or RELATIVE * backup.largest) / problem.error_factor(backup)
         goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol))
         restless = changed >= RESTLESS
         span, rate = _sweep(sweeper, span, goal, restless)

@@ -46,7 +46,7 @@ def prioritized_sweeping(problem: Problem, settings: Settings) -> Iterator[Step]
         pending = np.maximum.reduceat(residual, np.arange(0, model.states, groups.size))
         handicap = steps[:: groups.size] * HALF_LIFE / (HALF_LIFE + done)
         queue = Queue(pending, handicap, pending.copy(), *np.empty((2, len(pending)), np.int32))
-        least = min((settings.tol or 0.0) / problem.horizon(backup), pending.max()) / 2
+        least = min((settings.tol or 0.0) / problem.error_factor(backup), pending.max()) / 2
         sweep_by_priority(ordered, groups, queue, least, passes * model.states, working)
         value = np.empty(model.states)
         value[order] = working

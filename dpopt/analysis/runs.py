@@ -60,7 +60,7 @@ class Runs:
                 self._to_horizon(criterion, policy, runs)
             elif criterion.has_gain:
                 self._averaged(policy, runs)
-            elif criterion.may_circle and periods is None:
+            elif criterion.may_never_stop and periods is None:
                 self._to_the_end(criterion, policy, runs)
             else:
                 self._walk(policy, runs, periods or 2**62)
@@ -81,7 +81,7 @@ class Runs:
             model.continuous or criterion.durations == "exponential",
             model.continuous,
             criterion.discount_rate,
-            criterion.fades and self.periods is None,
+            criterion.discounts_for_ever and self.periods is None,
         )
         walk(model.dynamics, paid, self.running, runs, steps, self.log)
         if len(self.log.run) or not self._segments:

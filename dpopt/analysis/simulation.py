@@ -186,6 +186,6 @@ def simulate(
 
 def _usual_length(mdp: MDP, criterion: Criterion) -> float:
     """About how many decisions a run takes, if that is known."""
-    if criterion.fades:
+    if criterion.discounts_for_ever:
         return 8 / float(np.mean(criterion.clock(mdp).lost))
     return criterion.horizon if criterion.horizon else 1

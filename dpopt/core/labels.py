@@ -95,7 +95,7 @@ def label_text(cell: Any) -> str:
 def _unquoted(label: Any) -> str:
     """A label's text without quotes, or spaces after commas."""
     text = show(label) if isinstance(label, tuple) else label_text(label)
-    return re.sub(r", +", ",", QUOTED.sub(r"\2", FORMULA_GUARD.sub(r"\1", text)))
+    return re.sub(r", +", ",", FORMULA_GUARD.sub(r"\1", QUOTED.sub(r"\2", text)))
 
 
 def _loose(label: Any) -> str:
@@ -107,10 +107,10 @@ def _loose(label: Any) -> str:
 def matcher(known: Iterable[Any]) -> Callable[[Any], Any]:
     """A function from a label as someone typed it to the known label that it means.
 
-    This is the one rule for files and the command line. An exact spelling wins, as it stands or
-    else in quotes. A loose one counts only if it fits one label alone. Whatever fits none is
-    returned as it came, for the caller to report. The function raises `LabelError` for text that
-    spells two labels exactly, such as 1 and "1". `known` is not read until it is first called.
+    This is the one rule for files and the command line. An exact spelling wins: as it stands, as
+    a message shows it, or in quotes. A loose one counts only if it fits one label alone. Whatever
+    fits none is returned as it came, for the caller to report. The function raises `LabelError` for
+    text that spells two labels exactly, such as 1 and "1". `known` is read on its first call.
 
     Examples:
         >>> match = matcher(["Worn out", "up", "UP", (3, 0)])
@@ -127,11 +127,13 @@ def matcher(known: Iterable[Any]) -> Callable[[Any], Any]:
         return groups
 
     def match(typed: Any) -> Any:
-        for spelling in (str, _unquoted, _loose) if typed is not None else ():
-            if len(fits := grouped(spelling).get(spelling(typed), [])) == 1:
+        for spelling in (str, show, _unquoted, _loose) if typed is not None else ():
+            text = typed if spelling is show and isinstance(typed, str) else spelling(typed)
+            if len(fits := grouped(spelling).get(text, [])) == 1:
                 return fits[0]
             if fits and spelling is str and isinstance(typed, str):
-                raise LabelError(f"{typed} could mean {' or '.join(map(show, fits))}. Rename one.")
+                either = " or ".join(map(show, fits))
+                raise LabelError(f"{typed} could mean {either}. Quote the text, or rename one.")
         return label_text(typed) if isinstance(typed, bool) else typed  # TRUE is not the label 1
 
     return match

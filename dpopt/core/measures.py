@@ -75,7 +75,7 @@ def _counted_states(term: Term, mdp: MDP, criterion: Criterion) -> Mask:
     elif term.states is not None:
         counted[labels.positions(mdp.states, term.states)] = True
         ended = counted & dyn.terminals(mdp.dynamics)
-        if ended.any() and not criterion.counts_rest:
+        if ended.any() and not criterion.counts_terminal_time:
             raise ModelError(
                 f"No time is spent in state {labels.show(mdp.states[int(ended.argmax())])}: the "
                 "process ends there. To limit the chance of that, give the model a metric of 1 on "

@@ -36,7 +36,7 @@ def restate(question: Question, objective: Objective | None) -> Question:
     for period, by_pair, resting in rates(expression, mdp, criterion, ending=False):
         stage = stages[period]
         ended = resting[dyn.terminals(stage.dynamics)].any()
-        if ended and criterion.counts_rest:
+        if ended and criterion.counts_terminal_time:
             raise ModelError(
                 f"The objective, {expression}, counts time in a terminal state, which pays "
                 "nothing. Count the time in the other states instead."

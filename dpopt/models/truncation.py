@@ -22,7 +22,11 @@ WIDENED = ("Average",)
 def by_default(
     mdp: MDP, safe_for: tuple[str, ...] = WIDENED, distorts: bool = False, **sizes: int
 ) -> MDP:
-    """Replace the metric `at_NAME` of each size by a `Truncation`, which `solve` checks."""
+    """Replace the metric `at_NAME` of each size by a `Truncation`, which `solve` checks.
+
+    `safe_for` names the criteria whose plain optimum the cap leaves alone. `distorts` says that
+    it changes what actions do, and does not merely leave some out.
+    """
     metrics = dict(mdp.metrics)
     chosen = {
         name: Truncation(size, metrics.pop(f"at_{name}") > 0, safe_for, distorts)

@@ -64,7 +64,7 @@ class Formulation:
         mdp, count = question.mdp, len(limits)
         self.question, self.limits = question, limits
         self.weights = question.start if weights is None else weights
-        endless = limits and question.criterion.may_circle
+        endless = limits and question.criterion.may_never_stop
         self.lp_data = self._stopping() if endless else question.criterion.lp_data(mdp)
         self.matrix, self.amounts = self.lp_data.matrix, mdp.sign * self.lp_data.reward + 0.0
         self.supply = self.lp_data.supply @ self.weights
@@ -112,7 +112,7 @@ class Formulation:
         """The matrix that takes `occupancy` to the flows of the constrained problem."""
         reduction, block = self._reduction, self.lp_data.rows[0]
         entry = np.arange(len(reduction.origin))
-        if self.question.criterion.may_circle:
+        if self.question.criterion.may_never_stop:
             assert block.pair is not None
             own = np.where(reduction.origin < 0, -1 - reduction.owner, reduction.origin)
             entry = pd.Index(np.where(block.pair < 0, -1 - block.state, block.pair)).get_indexer(

@@ -24,15 +24,16 @@ from dpopt.core.question import Question
 from dpopt.errors import ModelError
 from dpopt.solvers.results.evaluation import checked_tolerance
 
-WARM = ("initial_value", "initial_policy", "max_iterations", "history", "progress")
-UNDER_LIMITS = ("max_iterations", "progress", "deterministic")  # whichever method is named
+ALWAYS = ("time_limit", "progress")
+WARM = ("initial_value", "initial_policy", "max_iterations", "history")
+UNDER_LIMITS = ("max_iterations", "deterministic")  # whichever method is named
 BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
 TIMED_SOLVERS = ("HIGHS", "CLARABEL")
 
 
 class MethodEntry(NamedTuple):
     steps: Method | None  # None for a linear program, and for the decomposition
-    options: tuple[str, ...] | None  # besides `tol` and `time_limit`; None if it needs limits
+    options: tuple[str, ...] | None  # besides `tol` and ALWAYS; None if it needs limits
     takes_limits: bool = False
     finds_gain: bool = True  # it serves the average criterion too
 
@@ -90,7 +91,7 @@ class Options:
                     fault = f"Method {method!r} {'cannot take' if limits else 'needs'} limits."
             raise ModelError(f"{fault} These work: {', '.join(working)}.")
         known = [field.name for field in fields(Options)]
-        taken = ("time_limit", *(UNDER_LIMITS if limits else METHODS[method].options or ()))
+        taken = (*ALWAYS, *(UNDER_LIMITS if limits else METHODS[method].options or ()))
         for name, value in given.items():
             if name not in known:
                 raise ModelError(f"There is no option {name!r}.{labels.suggestion(name, known)}")
@@ -135,7 +136,7 @@ class Options:
             raise ModelError("Give one warm start: initial_value or initial_policy.")
         if limit is not None and self.solver and str(self.solver).upper() not in TIMED_SOLVERS:
             raise ModelError(f"time_limit is for {' and '.join(TIMED_SOLVERS)}, not {self.solver}.")
-        if self.stop == "classical" and not criterion.fades:
+        if self.stop == "classical" and not criterion.discounts_for_ever:
             raise ModelError("The classical stopping rule needs dp.Discounted.")
 
     def settings(self, question: Question, reduction: Reduction) -> Settings:

@@ -32,7 +32,7 @@ class ExactProgram(WrittenProgram, ExactModel):
         self.require_readable(self.height, self.lp_data.matrix.nnz)
         self.rows = [self.row(at) for at in range(self.height)]
         pairs = [row.pair for row in self.rows]
-        if self.sides and self.criterion.may_circle and pairs != [*range(len(self.mdp.owner))]:
+        if self.sides and self.criterion.may_never_stop and pairs != [*range(len(self.mdp.owner))]:
             raise NoExactAnswerError(
                 "Under dp.Total, limits are solved exactly only if every value is finite and no "
                 "cycle is free or out of reach.",

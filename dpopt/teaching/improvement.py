@@ -89,7 +89,7 @@ class ExactEvaluation(Lesson):
     @cached_property
     def optimal(self) -> bool:
         """From every state. Under `Total`, a policy that no single action improves need not be."""
-        if self.step.changes or not self.model.criterion.may_circle:
+        if self.step.changes or not self.model.criterion.may_never_stop:
             return not self.step.changes
         best = solve(self.mdp, self.model.criterion)
         return np.allclose(self.value.astype(float), best.value, 1e-12, 2 * best.error_bound)

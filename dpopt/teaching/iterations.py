@@ -182,7 +182,7 @@ def tabulate(
         caption.append(MULTICHAIN)
     elif average:
         progress = [{"gain": step.gain.iloc[0]} for step in steps]
-    elif criterion.fades and mdp.durations is None:
+    elif criterion.discounts_for_ever and mdp.durations is None:
         for row, step in zip(progress, steps, strict=True):
             row["error bound"] = step.error_bound
     else:  # a method's own error bound is infinite here, or depends on the uniformisation
@@ -209,7 +209,7 @@ def _error(values: Floats, best: Solution) -> float:
 def _uniformised(question: Question) -> Question:
     """Under `Total`, `solve` uniformises each state at its own rate. A table uses one for all."""
     mdp, criterion = question.mdp, question.criterion
-    if not (criterion.may_circle and mdp.continuous and mdp.durations is not None):
+    if not (criterion.may_never_stop and mdp.continuous and mdp.durations is not None):
         return question
     ticks = np.full_like(mdp.durations, mdp.durations.min())
     rewards = mdp.dynamics.reward * ticks / mdp.durations
@@ -228,7 +228,7 @@ def _on_backups(question: Question) -> Iterator[str]:
         yield f"{word} per unit of time, adds each rate times the value that it leads to, and"
         also = ", which includes the discount rate" * bool(rate)
         yield f"divides by {coefficient(fastest + rate)}{also}."
-    elif mdp.durations is not None and not criterion.may_circle:
+    elif mdp.durations is not None and not criterion.may_never_stop:
         step, kind = fraction(criterion.clock(mdp).time.min().item()), "discounted " * bool(rate)
         yield f"The model is uniformised at rate {coefficient(1 / step)}, so that a step lasts"
         yield f"{coefficient(step)}, the shortest {kind}duration. For an action of"

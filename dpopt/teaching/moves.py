@@ -91,7 +91,7 @@ class ExactModel(NamedQuestion):
     def irrational(self) -> bool:
         """Whether the discount brings in an exponential or a logarithm, which must be rounded."""
         criterion = self.criterion
-        return criterion.fades and (
+        return criterion.discounts_for_ever and (
             (criterion.rate is None) != (self.mdp.durations is None)
             or (criterion.durations == "fixed" and self.mdp.durations is not None)
         )

@@ -95,7 +95,7 @@ class PolicyStep:
         if model.average:
             last = [c[-1] for c in self.classes] if self.multichain else [len(model.states) - 1]
             return {self.value_of((None, state)): ZERO for state in last}
-        if not model.criterion.may_circle:
+        if not model.criterion.may_never_stop:
             return {}
         totals = evaluate_policy(model.question, self.policy).answer.value.tolist()
         recurrent = {state for members in self.classes for state in members}

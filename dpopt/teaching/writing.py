@@ -146,7 +146,7 @@ def _key(program: WrittenProgram) -> Iterator[str]:
     if not np.diff((program.matrix != 0).indptr).all():
         yield "Where an action never leaves its state, the terms cancel and 0 is left."
     if not (program.timed or program.average) and program.width < len(mdp.states):
-        also = ", or one of infinite value," * criterion.may_circle
+        also = ", or one of infinite value," * criterion.may_never_stop
         yield f"A terminal state{also} has no variable."
     if any(block.pair is not None and (block.pair < 0).any() for block in program.lp_data.rows):
         yield f"The action {REST} stands for going on at no {word}."

@@ -1,5 +1,8 @@
 """One rule turns text into a label, wherever the text comes from."""
 
+import datetime
+
+import pandas as pd
 import pytest
 
 import dpopt as dp
@@ -25,6 +28,11 @@ from dpopt.core.labels import matched, matcher
         ([3, 30], "3.0", 3),
         (["3", "x"], 3, "3"),
         ([1, "1"], 1, 1),
+        ([1, "1"], "'1'", "1"),
+        ([-1, 1], "'-1'", -1),
+        (["-A", "A"], "'-A'", "-A"),
+        ([datetime.date(2024, 1, 1)], "datetime.date(2024, 1, 1)", datetime.date(2024, 1, 1)),
+        ([pd.Timestamp("2024-01")], "Timestamp('2024-01-01 00:00:00')", pd.Timestamp("2024-01")),
         ([True, False], "true", True),
     ],
 )

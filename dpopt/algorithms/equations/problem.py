@@ -34,7 +34,7 @@ class Step(NamedTuple):
     backup: Backup
     gain: Floats | None = None
     final: bool = False  # the method can get no further
-    provisional: bool = False  # a stall here is no failure, since exact evaluation will follow
+    provisional: bool = False  # exact evaluation will follow, so do not give up at this step
     shiftable: bool = True  # whether the answer may be the midpoint of MacQueen's bounds
     error_bound: float = np.inf  # of `value`, if the method knows one itself
 
@@ -103,7 +103,7 @@ class Problem(ABC):
     def backups(self) -> BellmanOperator:
         return BellmanOperator(self.model, self.rounding(1.0))
 
-    def horizon(self, backup: Backup) -> float:
+    def error_factor(self, backup: Backup) -> float:
         """An estimate of error / residual, such as 1/(1-γ). No error bound uses it."""
         return 1.0
 

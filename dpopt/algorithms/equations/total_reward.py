@@ -63,7 +63,7 @@ class TotalRewardProblem(Problem):
     def _least_cost(self) -> float:
         return -float(self.model.reward.max(initial=-np.inf))
 
-    def horizon(self, backup: Backup) -> float:
+    def error_factor(self, backup: Backup) -> float:
         if self.model.one_minus_discount:
             return 1 / self.model.one_minus_discount
         if self._least_cost > 0:
@@ -117,7 +117,7 @@ class TotalRewardProblem(Problem):
         return np.maximum(size, UNDERFLOW)
 
     def quick_answer(self, step: Step, tol: float | None, span: bool) -> Answer | None:
-        """Accept if the method's own error bound, or else 1, 2 or 3, is at most `tol`.
+        """Accept if the step's error bound, or one of the module's 1 to 3, is at most `tol`.
 
         Without `tol`, error bounds 1 to 3 must be at most RELATIVE times the smallest of `_sizes`,
         and the method's own, which is rounding alone, at most RELATIVE·‖v‖. Without `span` it is
@@ -182,10 +182,10 @@ class TotalRewardProblem(Problem):
                 noise = np.maximum(noise, inherited)
         return np.maximum(noise, UNDERFLOW)
 
-    def _far_off(self, backup: Backup, tol: float | None, horizon: float) -> bool:
-        """Whether ‖δ‖·horizon is above every state's target, and ‖δ‖ is above rounding."""
+    def _far_off(self, backup: Backup, tol: float | None, factor: float) -> bool:
+        """Whether ‖δ‖·factor is above every state's target, and ‖δ‖ is above rounding."""
         target = tol or RELATIVE * max(backup.largest, self.least_reward or np.inf)
-        return backup.residual > max(target / horizon, NOISE_FLOOR * self.rounding(backup.largest))
+        return backup.residual > max(target / factor, NOISE_FLOOR * self.rounding(backup.largest))
 
     def _default_target(self, relative: Floats, answer: Answer, step: Step, stuck: bool) -> Floats:
         """Widen each state's `relative` target where floating point cannot meet it."""
@@ -200,20 +200,20 @@ class TotalRewardProblem(Problem):
         """Accept if each state's entry of `error_bounds` is at most `tol`, or its default target.
 
         That costs linear solves, so it waits until the step is *settled*: in each state |δ| is
-        rounding, or |δ|·horizon is within the target. If error bound 1 or 3 applies, which
+        rounding, or |δ|·factor is within the target. If error bound 1 or 3 applies, which
         `quick_answer` will meet in time, it waits until the step is *stuck*: final, or with
         nothing but rounding in δ. A stuck step that fails is hopeless.
 
         Without `tol`, a settled step is also accepted if error bound 1 or 3 is at most
         SLACK·RELATIVE·‖v‖. The relative accuracy of its small values is then only estimated.
         """
-        backup, horizon = step.backup, self.horizon(step.backup)
-        if self._far_off(backup, tol, horizon) and not step.final:
+        backup, factor = step.backup, self.error_factor(step.backup)
+        if self._far_off(backup, tol, factor) and not step.final:
             return None
         change = np.abs(backup.backed_up - backup.value)
         relative = RELATIVE * self._sizes(backup.backed_up, backup.policy)
         moving = change > self._noise(backup)
-        unsettled = moving & (change > (tol or relative) / horizon)
+        unsettled = moving & (change > (tol or relative) / factor)
         zero = np.zeros_like(moving) if tol else self._worth_zero(backup, unsettled)
         stuck, settled = step.final or not (moving & ~zero).any(), not (unsettled & ~zero).any()
         if zero.any():

@@ -68,7 +68,7 @@ def passage(result: Evaluation, start: Floats) -> Floats:
 def _by_state(rows: ModelRows, reduction: ConstrainedReduction, values: Floats) -> Floats:
     """A constrained problem's values as the model's. States that it rules out are worth -inf."""
     value = values.ravel()[: rows.terminal.size].reshape(rows.shape)
-    if reduction.question.criterion.may_circle:
+    if reduction.question.criterion.may_never_stop:
         open_states = reduction.problem.graph.having(reduction.problem.in_reach)[: value.size]
         return np.where(open_states | rows.terminal, value, -np.inf)
     return value * reduction.time.min() if rows.average else value

@@ -31,7 +31,7 @@ def stated_clock(criterion: Criterion, mdp: MDP) -> tuple[Any, Any]:
     This is `Criterion.clock` derived a second time, on purpose, from the user's own arguments.
     """
     time = 1.0 if mdp.durations is None else mdp.durations
-    if mdp.durations is None or not criterion.fades:
+    if mdp.durations is None or not criterion.discounts_for_ever:
         return criterion.period_discount, time
     rate = criterion.discount_rate
     if criterion.durations == "fixed":
@@ -85,7 +85,7 @@ class ModelRows:
 
     def _free(self, reward: Floats, usage: sp.csr_array) -> Mask:
         criterion = self.question.criterion
-        if not criterion.may_circle or criterion.must_stop:
+        if not criterion.may_never_stop or criterion.must_stop:
             return np.zeros(self.shape, bool)
         free = (reward == 0) & (abs(usage).sum(axis=0)[: self.pairs] == 0)
         return Graph(self.question.mdp.dynamics).end_components(free)[0][None] >= 0

@@ -40,7 +40,7 @@ class Average(Stationary):
     Periodic and multichain models need no declaration. A terminal state earns nothing for ever.
     """
 
-    has_gain = counts_rest = True
+    has_gain = counts_terminal_time = True
 
     def describe(self, mdp: MDP) -> str:
         return (

@@ -45,8 +45,8 @@ class Criterion(ABC):
 
     has_gain = False  # the objective is per unit of time, and values are relative to that
     takes_discount = False
-    counts_rest = False  # time goes on in a terminal state
-    may_circle = False  # nothing but the model itself ends the process
+    counts_terminal_time = False  # time goes on in a terminal state
+    may_never_stop = False  # no discount or horizon: a total may go on for ever
     must_stop = False  # only policies that reach a terminal state count
     durations: str | None = None  # how durations are distributed, where that matters
     rate: float | None = None  # the discount, if it was given as a continuous rate
@@ -69,8 +69,8 @@ class Criterion(ABC):
         return float(self.rate or (-math.log(factor) + 0.0 if factor else math.inf))
 
     @property
-    def fades(self) -> bool:
-        """Whether it is the discount that keeps the total finite."""
+    def discounts_for_ever(self) -> bool:
+        """Whether this is a discounted total over an infinite horizon."""
         return self.takes_discount and self.horizon is None
 
     def last_value(self, mdp: MDP) -> Floats:
@@ -85,7 +85,7 @@ class Criterion(ABC):
         raise ModelError(f"{self} has no discount to vary.")
 
     def cycles(self, mdp: MDP) -> Cycles | None:
-        """Which totals are infinite and which cycles are free, if `may_circle`."""
+        """Which totals are infinite and which cycles are free, if `may_never_stop`."""
         return None
 
     def solve_backwards(self, mdp: MDP) -> Answer:

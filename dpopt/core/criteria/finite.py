@@ -71,7 +71,7 @@ class FiniteHorizon(Criterion):
     periods: int
     discount: float = 1.0
     terminal_value: Any = 0.0
-    takes_discount = counts_rest = True
+    takes_discount = counts_terminal_time = True
 
     def __post_init__(self) -> None:
         whole = is_number(self.periods) and isinstance(self.periods, int | np.integer)

@@ -27,7 +27,7 @@ class Total(Stationary):
     """
 
     must_stop: bool = False
-    may_circle = True
+    may_never_stop = True
 
     def describe(self, mdp: MDP) -> str:
         return f"expected total {mdp.amount_name}" + " until stopping" * self.must_stop

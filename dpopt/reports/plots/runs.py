@@ -74,7 +74,7 @@ def convergence(runs: Runs, ax: Axes | None = None) -> Axes:
     ]
     if any(isinstance(run, Solution) for run in named.values()):
         handles.append(Line2D([], [], c=style.GREY, marker="*", ms=10, lw=0, label="final answer"))
-    if criterion.fades and len(optima) == 1:
+    if criterion.discounts_for_ever and len(optima) == 1:
         steps = max(histories.values(), key=len)
         discount = float(np.max(criterion.clock(mdp).carry))
         counts = [step.iteration for step in steps]

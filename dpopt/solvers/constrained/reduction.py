@@ -57,7 +57,7 @@ class ConstrainedReduction:
         start[: len(question.start)] = question.start
         recurrent = criterion.has_gain
         self.problem = ConstrainedProblem(model, start, sp.vstack(rows, format="csr"), recurrent)
-        if criterion.may_circle:
+        if criterion.may_never_stop:
             self.problem, self.origin, self.free = stopping_problem(
                 self.problem, self.goal, question
             )

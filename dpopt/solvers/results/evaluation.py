@@ -109,7 +109,7 @@ class Evaluation(Estimate, Summarised):
         """For each stage, its flows and the time spent in terminal states."""
         cuts = np.cumsum([stage.mdp.dynamics.pairs for stage in self.stages])[:-1]
         reach, spent = np.zeros(len(self.mdp.states)), []
-        if self.criterion.counts_rest:
+        if self.criterion.counts_terminal_time:
             reach = self._shares if self.criterion.has_gain else self.question.start
         for (mdp, _, _), flows in zip(self.stages, np.split(self.flows, cuts), strict=True):
             model = mdp.dynamics
@@ -167,7 +167,7 @@ class Evaluation(Estimate, Summarised):
 
     @cached_property
     def _q(self) -> Floats:
-        """By pair, as rewards, for one decision or one tick of a state's clock."""
+        """By pair, as rewards, for one decision or, given rates, one event."""
         if self.parts:
             raise NotDefinedError("A mixture has no Q-values: evaluate each of policy.components.")
         return np.concatenate([self._stage_q(stage) for stage in self.stages])
@@ -183,7 +183,7 @@ class Evaluation(Estimate, Summarised):
         return by_pair(self.question, self.mdp.sign * q + 0.0, "q_value")
 
     def _until_it_moves(self) -> Floats:
-        """The tick of the state's clock, repeated for as long as the state stays."""
+        """`_q` is for one event, which may leave the state as it is. This repeats the action."""
         mdp, clock, q = self.mdp, self.criterion.clock(self.mdp), self._q
         value, each = self.stages[0].value[mdp.owner], np.arange(len(q))
         leaving = outflow(mdp.dynamics, clock.carry, clock.lost)[each, mdp.owner]
