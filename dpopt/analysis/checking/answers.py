@@ -10,7 +10,7 @@ import pandas as pd
 from dpopt.algorithms.kernels.base import EPSILON, Floats
 from dpopt.analysis.checking.equations import ModelRows
 from dpopt.core import labels
-from dpopt.core.policy import is_matrix, matrix_entries, split_periods
+from dpopt.core.policy import Policy, is_matrix, matrix_entries, split_periods
 from dpopt.errors import ModelError
 
 TYPED_DIGITS = 12  # a number with more was not rounded by a person
@@ -24,7 +24,7 @@ def decimals_in(given: Any) -> Iterator[Decimal]:
     elif isinstance(given, pd.DataFrame | pd.Series | np.ndarray):
         cells = np.asarray(given)
         yield from decimals_in(list(cells.ravel()) if cells.dtype == object else [])
-    elif isinstance(given, Mapping | list | tuple):
+    elif isinstance(given, Mapping | list | tuple) and not isinstance(given, Policy):
         for part in given.values() if isinstance(given, Mapping) else given:
             yield from decimals_in(part)
 

@@ -36,16 +36,16 @@ def mark_occupancy(judge: Judge, numbers: Numbers) -> Mark:
     claim = replace(judge.claim, flow=flow, supply=supply, flow_error=allowed, accuracy=ACCURACY)
     if claim.passage is not None:  # the flow that leads there is not given, so find one
         nearby = _best_nearby(judge, flow, room, limited=False)
-        claim = replace(
-            claim, passage=nearby.passage if nearby else claims.passage(best, judge.start)
-        )
+        passage = nearby.passage if nearby else claims.passage(best, judge.start)
+        claim = replace(claim, passage=passage, flow_error=room)
     mark.conditions = met = claim.dual_conditions()
     mark.numbers["objective"] = judge.sign * claim.earned
 
     # Small imbalances can add up to a large error, as on a slow chain, so look at the distance too.
     distance, faults = apart(given, best.flows), [c.fault for c in met.values() if not c.holds]
-    choices = np.bincount(rows.owner[: rows.pairs], optimal)
-    if not rows.limits and choices.max() == 1 and np.isfinite(best.flows).all():
+    # With several end components, actions of unequal bias may lead to classes of equal gain.
+    unique = np.bincount(rows.owner[: rows.pairs], optimal).max() == 1 and claim.passage is None
+    if not rows.limits and unique and np.isfinite(best.flows).all():
         mark.numbers["difference"], near = float(distance.max()), (distance <= room).all()
     elif faults or rows.pairs > SEARCHED or (distance <= room).all():
         near = True

@@ -4,12 +4,15 @@ from decimal import Decimal
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import dpopt as dp
 from dpopt.analysis.checking.answers import rounding
 from tests import oracle
 from tests.analysis.checking.test_can_fail import BOTH, NINE, QUESTIONS
+from tests.solvers.constrained.mixtures import as_text
+from tests.solvers.constrained.test_against_mixtures import draw
 
 check = partial(dp.crosscheck, methods=BOTH)
 MACHINE, AVERAGE = dp.models.machine_maintenance(), dp.Average()
@@ -302,3 +305,34 @@ def test_policies_by_period():
 def test_answers_that_do_not_fit(given, message):
     with pytest.raises(dp.ModelError, match=message):
         check(MACHINE, NINE, **given)
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [("finite", 5086), ("average", 5079), ("average", 5199), ("average durations", 5027)],
+)
+def test_a_solution_s_own_policy_and_occupancy_pass_under_limits(kind, seed):
+    """A policy by period; and round shares of time, spread over several recurrent classes."""
+    mdp, criterion, start, _, limits = draw(kind, seed)
+    question = {"start": start, "subject_to": as_text(limits)}
+    best = dp.solve(mdp, criterion, **question)
+    report = dp.crosscheck(mdp, criterion, **question, policy=best.policy, occupancy=best.occupancy)
+    assert report.agree, report
+
+
+def test_a_solution_s_own_mixture_passes():
+    rows = [(0, "on", 1, 0, 0), (0, "stay", 0, 1, 1), (1, "stay", 1, 0, 0)]
+    table = pd.DataFrame(rows, columns=["state", "action", "next_state", "reward", "fuel"])
+    mdp = dp.MDP.from_table(table.assign(probability=1), start=0)
+    best = dp.solve(mdp, dp.Average(), subject_to="fuel <= 0.25")
+    assert isinstance(best.policy, dp.MixedPolicy)
+    assert dp.crosscheck(mdp, dp.Average(), subject_to="fuel <= 0.25", policy=best.policy).agree
+
+
+def test_an_occupancy_may_settle_in_any_class_of_the_best_gain():
+    rows = [(0, "left", 1, 5), (0, "right", 2, 0), (1, "stay", 1, 1), (2, "stay", 2, 1)]
+    table = pd.DataFrame(rows, columns=["state", "action", "next_state", "reward"])
+    mdp = dp.MDP.from_table(table.assign(probability=1), start=0)
+    for state in (1, 2):
+        assert check(mdp, AVERAGE, occupancy={(state, "stay"): 1}).agree
+    assert not check(mdp, AVERAGE, occupancy={(2, "stay"): 0.5}).agree
