@@ -43,8 +43,9 @@ def mark_occupancy(judge: Judge, numbers: Numbers) -> Mark:
 
     # Small imbalances can add up to a large error, as on a slow chain, so look at the distance too.
     distance, faults = apart(given, best.flows), [c.fault for c in met.values() if not c.holds]
-    # With several end components, actions of unequal bias may lead to classes of equal gain.
-    unique = np.bincount(rows.owner[: rows.pairs], optimal).max() == 1 and claim.passage is None
+    unique = np.bincount(rows.owner[: rows.pairs], optimal).max() == 1
+    if rows.average:  # actions of unequal bias may lead to recurrent classes of equal gain
+        unique = unique and claim.passage is None and len(best.recurrent_classes) == 1
     if not rows.limits and unique and np.isfinite(best.flows).all():
         mark.numbers["difference"], near = float(distance.max()), (distance <= room).all()
     elif faults or rows.pairs > SEARCHED or (distance <= room).all():

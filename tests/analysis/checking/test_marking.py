@@ -336,3 +336,11 @@ def test_an_occupancy_may_settle_in_any_class_of_the_best_gain():
     for state in (1, 2):
         assert check(mdp, AVERAGE, occupancy={(state, "stay"): 1}).agree
     assert not check(mdp, AVERAGE, occupancy={(2, "stay"): 0.5}).agree
+
+
+def test_likewise_if_the_classes_communicate():
+    rows = [(0, "stay", 0, 1), (0, "move", 1, 0), (1, "stay", 1, 1), (1, "move", 0, 0)]
+    table = pd.DataFrame(rows, columns=["state", "action", "next_state", "reward"])
+    mdp = dp.MDP.from_table(table.assign(probability=1))
+    for state in (0, 1):
+        assert check(mdp, AVERAGE, occupancy={(state, "stay"): 1}).agree
