@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.errors import ModelError
@@ -50,7 +51,7 @@ class PolicyStep:
         self.model, self.policy = model, policy
         stages = [model.mdp.at(period or 0).dynamics for period in model.periods]
         pairs = sum(stage.pairs for stage in stages)
-        entries = sum(np.diff(stage.indptr)[stage.row_of_pair].sum() for stage in stages)
+        entries = sum(map(dyn.transitions, stages))
         model.require_readable(pairs, int(entries))
         self.actions: dict[Place, list[Entry]] = {}
         self.chances: dict[Entry, Fraction] = {}

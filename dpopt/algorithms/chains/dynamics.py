@@ -203,6 +203,11 @@ def mix(model: ModelArrays, weights: Floats) -> ModelArrays:
     return discounted_like(mixed, model)
 
 
+def transitions(model: ModelArrays) -> int:
+    """How many there are, with a shared row counted for each pair that uses it."""
+    return int(np.diff(model.indptr)[model.row_of_pair].sum())
+
+
 def as_chain(model: ModelArrays) -> ModelArrays:
     """The chain of a model that has no choice left."""
     return follow(model, only_policy(model))

@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from dpopt.algorithms.budget import Budget
+from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.core.constraints import Limit
 from dpopt.core.criteria.lp_data import worth_sharing
 from dpopt.core.question import Question
@@ -106,4 +105,4 @@ def nonzeros(question: Question, *, sharing: bool) -> int:
     model, periods = question.mdp.dynamics, question.criterion.horizon
     if sharing and not periods and question.mdp.durations is None and worth_sharing(model):
         return len(model.data) + 2 * model.pairs
-    return int(np.diff(model.indptr)[model.row_of_pair].sum()) * (periods or 1)
+    return dyn.transitions(model) * (periods or 1)

@@ -228,12 +228,12 @@ class Claim:
         """Those on the flows, with the values as their witness."""
         rows, (visits, balanced) = self.equations, self._balance
         met = {"dual feasibility": self.dual_feasibility(), "flow balance": balanced}
-        over, excused = rows.usage @ visits - rows.bounds, abs(rows.usage) @ self._visit_error
+        usage, excused = rows.usage @ visits, abs(rows.usage) @ self._visit_error
         if rows.limits:
-            entries = np.array([typical(rows.usage[[k]].data) for k in range(len(over))])
+            entries = np.array([typical(rows.usage[[k]].data) for k in range(len(usage))])
             excused += self.accuracy * (np.abs(rows.bounds) + entries / 1000)
             met["limits hold from the start"] = worst(
-                np.where(rows.sides == 0, np.abs(over), rows.sides * over),
+                rows.overuse(usage),
                 excused,
                 lambda k: f"It breaks the limit {rows.limits[k]}.",
             )
@@ -253,7 +253,7 @@ class Claim:
                 f"The flows give {sign * self.earned:.9g}, and the values {sign * primal:.9g}."
             ),
         )
-        met["complementary slackness"] = self._slackness(visits, over, charged)
+        met["complementary slackness"] = self._slackness(visits, usage - rows.bounds, charged)
         return met
 
     def _slackness(self, visits: Floats, over: Floats, charged: float) -> Condition:

@@ -138,6 +138,11 @@ class ModelRows:
         sent = [np.bincount(m.row_of_pair, v, m.rows) @ dyn.row_matrix(m) for m, v in models]
         return np.stack([np.zeros(self.shape[1]), *sent[:-1]] if self.timed else sent)
 
+    def overuse(self, usage: Floats) -> Floats:
+        """By how much this usage breaks each limit; negative where there is room."""
+        over = usage - self.bounds
+        return np.where(self.sides == 0, np.abs(over), self.sides * over)
+
     def place(self, at: int | np.integer) -> str:
         """A state, and its period if there are periods, from its position in an array by state."""
         period, state = divmod(int(at), self.shape[1])

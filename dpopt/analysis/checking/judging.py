@@ -16,7 +16,7 @@ from dpopt.analysis.checking.conditions import Claim, Condition, sizes
 from dpopt.analysis.checking.equations import ModelRows
 from dpopt.core.policy import Policy
 from dpopt.solvers.constrained.optimum import Optimum
-from dpopt.solvers.constrained.reduction import linear
+from dpopt.solvers.constrained.reduction import left_sides
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy, in_words
 from dpopt.solvers.solution import Solution
 
@@ -118,16 +118,10 @@ class Judge:
             mark.faults += self.wrong_decisions(result, losing.ravel())
         return result
 
-    def totals(self, result: Evaluation) -> Floats:
-        """What a policy makes of each limit's left side, with ratios multiplied out."""
-        sides = (linear(limit)[0] for limit in self.rows.limits)
-        return np.array([result.measure(terms - terms.constant) for terms in sides])
-
     def limited_policy(self, mark: Mark, result: Evaluation, allowed: Floats, share: float) -> None:
         """`allowed` is for the objective, and then for each limit besides `share` of its size."""
         best, rows = self.reference, self.rows
-        over = self.totals(result) - rows.bounds
-        over = np.where(rows.sides == 0, np.abs(over), rows.sides * over)
+        over = rows.overuse(left_sides(result, rows.limits))
         size = np.maximum(self.optimum.outcome.gross[1:][: len(over)], np.abs(rows.bounds))
         kept = over <= allowed[1:] + share * np.where(size > 0, size, 1.0)
         for limit in compress(rows.limits, ~kept):

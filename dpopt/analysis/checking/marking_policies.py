@@ -11,6 +11,7 @@ from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.judging import Judge, Mark
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy, as_policy
 from dpopt.errors import ModelError
+from dpopt.solvers.constrained.reduction import left_sides
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
 
 NUDGED = 50  # rounded probabilities whose effect is measured, in the busiest states
@@ -78,11 +79,15 @@ class TypedPolicy:
 
     def _shifts(self, judge: Judge, result: Evaluation, errors: Floats) -> Any:
         """How far these errors can move the objective and the totals the way that they should."""
-        own, reach = np.append(result.objective, judge.totals(result)), 0.0
+
+        def totals(one: Evaluation) -> Floats:
+            return np.append(one.objective, left_sides(one, self.rows.limits))
+
+        own, reach = totals(result), 0.0
         way = np.sign(np.append(judge.reference.objective, self.rows.bounds) - own)
         for tables in self._nudged(result, errors) if np.isfinite(own).all() else ():
             others = (evaluate_policy(result.question, self._policy(table)) for table in tables)
-            moved = [np.append(other.objective, judge.totals(other)) - own for other in others]
+            moved = [totals(other) - own for other in others]
             reach += np.maximum(way * np.nan_to_num(moved), 0.0).max(axis=0)
         return reach
 

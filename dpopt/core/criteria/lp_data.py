@@ -157,8 +157,7 @@ def _with_gain(model: ModelArrays, net: sp.csr_array, reward: Floats, pairs: LPB
 
 
 def worth_sharing(model: ModelArrays) -> bool:
-    expanded = np.diff(model.indptr)[model.row_of_pair].sum()
-    return bool(expanded > 2 * (len(model.data) + 2 * model.pairs))
+    return dyn.transitions(model) > 2 * (len(model.data) + 2 * model.pairs)
 
 
 def compact(model: ModelArrays, origin: Ints, states: Ints, per_step: bool) -> LPData:

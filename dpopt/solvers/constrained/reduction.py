@@ -29,6 +29,12 @@ def linear(limit: Limit) -> tuple[Expression, float]:
     return quantity, rhs - quantity.constant
 
 
+def left_sides(result: Evaluation, limits: Sequence[Limit]) -> Floats:
+    """What a policy makes of each limit, to compare with the right-hand side of `linear`."""
+    sides = (linear(limit)[0] for limit in limits)
+    return np.array([result.measure(terms - terms.constant) for terms in sides])
+
+
 class ConstrainedReduction:
     """Row k + 1 of the problem is limit k. After the limits come the ratios' denominators.
 
@@ -133,9 +139,7 @@ class ConstrainedReduction:
     def measured(self, result: Evaluation) -> Floats:
         """The limited rows' totals, as evaluated on the user's own model; other rows are 0."""
         totals = np.zeros(len(self.goal.weights))
-        for row, limit in enumerate(self.limits, 1):
-            terms = linear(limit)[0]
-            totals[row] = result.measure(terms - terms.constant)
+        totals[1 : 1 + len(self.limits)] = left_sides(result, self.limits)
         return totals
 
     def meets(self, result: Evaluation, goal: Goal, allowed: Floats) -> bool:
