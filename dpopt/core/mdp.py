@@ -265,7 +265,7 @@ class MDP(ModelData):
             amounts = amounts * self.durations
         check_amounts(amounts, word, self.describe_pair)
         reward = amounts * (1.0 if sense == "max" else -1.0)
-        unproven = {name: cap._replace(safe_for=()) for name, cap in self.truncations.items()}
+        unproven = {name: cap.altered() for name, cap in self.truncations.items()}
         dynamics = self.dynamics._replace(reward=reward)
         return replace(self, sense=sense, dynamics=dynamics, truncations=unproven)
 

@@ -21,6 +21,7 @@ from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.question import Question
 from dpopt.core.restated import Restated
+from dpopt.io import truncations
 from dpopt.io.archive import Kind, attributes
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import History, Iterate
@@ -49,7 +50,8 @@ def _amounts(array: Floats, size: int, what: str, least: float = -MAX_AMOUNT) ->
 
 def _model(**fields: Any) -> MDP:
     model = ModelArrays(**{name: fields.pop(name) for name in ARRAYS})
-    mdp = MDP(dynamics=model, truncations=fields.pop("bounds", {}), **fields)
+    caps = truncations.loaded(fields.pop("bounds", {}), model.pairs)
+    mdp = MDP(dynamics=model, truncations=caps, **fields)
     for starts, count, end, step in (
         (model.offsets, len(mdp.states), model.pairs, 0),
         (model.indptr, model.rows, len(model.data), 1),
@@ -69,8 +71,6 @@ def _model(**fields: Any) -> MDP:
     if mdp.durations is not None:
         mdp.durations.flags.writeable = False
         _amounts(mdp.durations, model.pairs, "durations", np.finfo(float).tiny)
-    for cap in mdp.truncations.values():
-        _require(cap.pairs.shape == (model.pairs,) and cap.pairs.dtype == bool, "truncations")
     if mdp.start is not None:
         _amounts(mdp.start, model.states, "start", 0.0)
     _require(mdp.sense in ("max", "min") and mdp.states.is_unique, "labels")
@@ -165,7 +165,8 @@ def _limited(
 
 
 def _model_fields(mdp: MDP) -> dict[str, Any]:
-    return attributes(*MODEL)(mdp) | {"bounds": mdp.truncations} | attributes(*ARRAYS)(mdp.dynamics)
+    fields = attributes(*MODEL)(mdp) | attributes(*ARRAYS)(mdp.dynamics)
+    return fields | {"bounds": truncations.saved(mdp.truncations)}
 
 
 def _simple(kind: type, *names: str, **renamed: str) -> Kind:
@@ -180,6 +181,7 @@ def _simple(kind: type, *names: str, **renamed: str) -> Kind:
 
 # A subclass comes before its base.
 KINDS = {
+    **truncations.KINDS,
     "model": Kind(MDP, _model_fields, _model),
     "discounted": _simple(Discounted, "discount", "rate", "durations"),
     "average": _simple(Average),

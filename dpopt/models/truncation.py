@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import ceil, log
 
-from dpopt.core.builders.data import Truncation
+from dpopt.core.builders.truncation import Truncation
 from dpopt.core.criteria import Average, Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from dpopt.algorithms.chains.dynamics import offsets_of
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.core import labels
 from dpopt.core.builders.rows import BadRowError, distinct_rows
+from dpopt.core.builders.truncation import Truncation
 from dpopt.core.labels import show
 from dpopt.errors import ModelError
 
@@ -20,15 +21,6 @@ MAX_AMOUNT = 1e100
 ROW_SUM_SLACK = 1e-9
 ROUNDED_SLACK = 0.05  # normalize=True corrects rounding, not a missing transition
 FAULTS_SHOWN = 10
-
-
-class Truncation(NamedTuple):
-    """A cap on a state or action variable that a library model chose, not its user."""
-
-    size: int
-    pairs: Mask  # the pairs at the cap
-    safe_for: tuple[str, ...]  # the criteria whose unconstrained optimum it does not move
-    distorts: bool  # it changes what actions do; otherwise it only leaves some out
 
 
 @dataclass(frozen=True, eq=False, repr=False)

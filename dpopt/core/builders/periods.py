@@ -21,4 +21,5 @@ def by_period(models: Iterable[ModelData], repeat: bool = False) -> ModelData:
         ):
             if differs:
                 raise ModelError(f"The models of periods 0 and {period} differ in their {what}.")
-    return replace(first, periods=periods, repeat=repeat)
+    caps = {name: cap.altered() for name, cap in first.truncations.items()}
+    return replace(first, periods=periods, repeat=repeat, truncations=caps)
