@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from inspect import signature
@@ -21,7 +22,9 @@ from dpopt.core.builders.data import ModelData, check_amounts, per_pair, sense_o
 from dpopt.core.builders.periods import by_period
 from dpopt.core.constraints import Expression
 from dpopt.core.labels import show
-from dpopt.errors import LabelError, ModelError
+from dpopt.core.outcomes import Outcomes, TimedOutcomes
+from dpopt.core.tabular import to_table
+from dpopt.errors import LabelError, ModelError, TooLargeError
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -41,7 +44,9 @@ def _constructor(build: Callable[Arguments, ModelData]) -> Callable[Arguments, M
 
     @wraps(build)
     def construct(*args: Arguments.args, **kwargs: Arguments.kwargs) -> MDP:
-        return _as_model(build(*args, **kwargs))
+        with suppress(MemoryError):
+            return _as_model(build(*args, **kwargs))
+        raise TooLargeError("The model does not fit in memory. Use fewer states or actions.")
 
     construct.__annotations__ = build.__annotations__ | {"return": "MDP"}
     vars(construct)["__signature__"] = signature(build).replace(return_annotation="MDP")
@@ -121,7 +126,7 @@ class MDP(ModelData):
 
     @property
     def amounts(self) -> Floats:
-        """Each pair's expected reward or cost per decision, as `metrics` are.
+        """Each pair's expected reward or cost per decision, with any payoff on arrival.
 
         In a model built from rates, divide by `durations` for the amount per unit of time.
         """
@@ -137,10 +142,27 @@ class MDP(ModelData):
         """The states where the process ends."""
         return self.states[dyn.terminals(self.dynamics)]
 
+    @property
+    def terminal_payoffs(self) -> pd.Series:
+        """What arriving in each terminal state pays."""
+        paid = self.payoffs.by_state if self.payoffs else np.zeros(len(self.states))
+        payoffs = pd.Series(self.sign * paid + 0.0, self.states, name="terminal_payoff")
+        return payoffs[dyn.terminals(self.dynamics)]
+
     @cached_property
     def owner(self) -> Ints:
         """Each pair's position in `states`."""
         return dyn.owners(self.dynamics)
+
+    @cached_property
+    def timed_outcomes(self) -> TimedOutcomes | None:
+        """Every outcome, if the duration of some pair depends on it."""
+        if self.continuous or not (isinstance(self.outcomes, Outcomes) and self.outcomes.duration):
+            return None
+        outcomes = self.outcomes.of(self, np.arange(self.dynamics.pairs))
+        listed = outcomes.listed()
+        reached, lasting = listed.total(outcomes.next_state), listed.total(outcomes.duration)
+        return TimedOutcomes(listed.pair, listed.chance, reached, lasting)
 
     @cached_property
     def pairs(self) -> pd.MultiIndex:
@@ -238,7 +260,7 @@ class MDP(ModelData):
         costs: ArrayLike | None = None,
         per: Literal["time", "decision"] | None = None,
     ) -> MDP:
-        """Change what the model pays.
+        """Change what the model pays. The new amounts replace any terminal payoffs too.
 
         Args:
             rewards: one for each of `pairs`, or one for all, to maximise.
@@ -267,33 +289,30 @@ class MDP(ModelData):
         reward = amounts * (1.0 if sense == "max" else -1.0)
         unproven = {name: cap.altered() for name, cap in self.truncations.items()}
         dynamics = self.dynamics._replace(reward=reward)
-        return replace(self, sense=sense, dynamics=dynamics, truncations=unproven)
+        paid: dict[str, Any] = {
+            "outcomes": self.outcomes and self.outcomes.repaid(),
+            "payoffs": None,
+        }
+        return replace(self, sense=sense, dynamics=dynamics, truncations=unproven, **paid)
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, *, expected: bool = False) -> pd.DataFrame:
         """The model as the table that `from_table` reads.
 
+        Args:
+            expected: give a row for each transition, with its pair's expected amounts. A model
+                built from rates always does.
+
         Returns:
-            A row for each transition, on which each amount is its pair's expectation.
+            A row for each outcome: a next state, with what is paid on the way there.
+
+        Raises:
+            ModelError: the outcomes are too many to list.
         """
         if self.periods:
-            frames = [model.to_frame().assign(period=t) for t, model in enumerate(self.periods)]
-            return pd.concat(frames, ignore_index=True)
-        entries, states = self.transitions.tocoo(), labels.flat(self.states)
-        pair, amounts = entries.row, {self.amount_name: self.amounts, **self.metrics}
-        columns: dict[str, Any] = {
-            "state": states[self.owner[pair]],
-            "action": self.action_labels[self.action_codes[pair]],
-            "next_state": states[entries.col],
-        }
-        if self.continuous and self.durations is not None:
-            columns["rate"] = entries.data / (time := self.durations[pair])
-            for name, values in amounts.items():  # a table reads `..._rate` per unit of time
-                columns[name] = values[pair] / (time if name.endswith("_rate") else 1)
-            return pd.DataFrame(columns)
-        if self.durations is not None:
-            amounts["duration"] = self.durations
-        columns["probability"] = entries.data
-        return pd.DataFrame(columns | {name: values[pair] for name, values in amounts.items()})
+            frames = [model.to_frame(expected=expected) for model in self.periods]
+            table = pd.concat([frame.assign(period=t) for t, frame in enumerate(frames)])
+            return table.reset_index(drop=True).fillna({"terminal_payoff": 0.0})
+        return to_table(self, expected)
 
     def to_graph(self) -> nx.MultiDiGraph:
         """The model as the graph that `from_graph` reads.

@@ -43,7 +43,8 @@ def rates(
             if term.metric is None:
                 by_pair = counted[stage.owner]
             else:
-                amounts = stage.amounts if is_own_amount(term, mdp) else stage.metrics[term.metric]
+                own = is_own_amount(term, mdp)
+                amounts = criterion.amounts(stage) if own else stage.metrics[term.metric]
                 by_pair = criterion.per_occupancy(stage, amounts)
             yield Rates(period, weight * by_pair, weight * counted)
         closes = ending and term.period is None and is_own_amount(term, mdp)

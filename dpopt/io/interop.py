@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
 from dpopt.core.builders.arrays import matrix_of
 from dpopt.core.mdp import MDP
@@ -63,7 +63,7 @@ def from_mdptoolbox(transitions: Matrices, rewards: Matrices, **options: Any) ->
         )
     action, state = np.divmod(np.arange(actions * states), states)
     stacked = sp.vstack(matrices, format="csr")
-    return MDP.from_pairs(state, action, stacked, _expected(rewards, stacked, actions), **options)
+    return MDP.from_pairs(state, action, stacked, _by_pair(rewards, states, actions), **options)
 
 
 def _by_action(given: Any, what: str) -> list[sp.csr_array]:
@@ -79,16 +79,12 @@ def _holds_matrices(given: Any) -> bool:
     return sp.issparse(given[0]) or labels.numbers(given[0], "Each matrix's entries").ndim == 2
 
 
-def _expected(rewards: Any, stacked: sp.csr_array, actions: int) -> Floats:
-    """Each pair's reward, action after action."""
-    states = stacked.shape[1]
+def _by_pair(rewards: Any, states: int, actions: int) -> Any:
+    """Each pair's reward, or its row of them by next state; action after action."""
     if _holds_matrices(rewards):
         paid = _by_action(rewards, "rewards")
         if [matrix.shape for matrix in paid] == [(states, states)] * actions:
-            moves, total = stacked.tocoo(), stacked.sum(axis=1)
-            amounts = np.where(moves.data != 0, sp.vstack(paid, "csr")[moves.row, moves.col], 0.0)
-            earned = np.bincount(moves.row, moves.data * amounts, len(total))
-            return earned / np.where(total > 0, total, 1.0)
+            return sp.vstack(paid, "csr")
         shape = (len(paid), *paid[0].shape)
     else:
         array = labels.numbers(rewards.toarray() if sp.issparse(rewards) else rewards, "rewards")
@@ -164,7 +160,8 @@ def to_quantecon(
         raise DpoptError("This needs QuantEcon: pip install quantecon") from None
     states, ends = len(mdp.states), np.flatnonzero(dyn.terminals(mdp.dynamics))
     state, action = np.append(mdp.owner, ends), np.append(mdp.action_codes, 0 * ends)
-    reward = np.append(mdp.dynamics.reward, 0 * ends)
+    model = mdp.payoffs.added_to(mdp.dynamics, discount) if mdp.payoffs else mdp.dynamics
+    reward = np.append(model.reward, 0 * ends)
     moves = sp.vstack([mdp.transitions, dyn.selector(ends, states)], format="csr")
     if form == "pairs":
         order = np.lexsort((action, state))
@@ -205,27 +202,23 @@ def from_gymnasium(env: GymEnvironment | Mapping[Any, Any]) -> MDP:
         raise ModelError("Only environments with a table P, such as FrozenLake, have a model.")
     if getattr(bare, "fickle_passenger", False):
         raise ModelError("Taxi's table P leaves out the fickle passenger, so it is not its model.")
-    position = {state: at for at, state in enumerate(table)}
     try:
-        pairs = [(state, action) for state, actions in table.items() for action in actions]
-        entries = [
-            (pair, len(table) if ended else position[target], chance, reward)
-            for pair, (state, action) in enumerate(pairs)
-            for chance, target, reward, ended in table[state][action]
+        rows = [
+            (state, action, TERMINATED if ended else target, float(chance), float(reward))
+            for state, actions in table.items()
+            for action in actions
+            for chance, target, reward, ended in actions[action]
         ]
-        pair, target, chance, reward = np.array(entries, float).T
+        if not {row[2] for row in rows} <= {*table, TERMINATED}:
+            raise LookupError
     except (LookupError, TypeError, ValueError):
         raise ModelError(
             "P[state][action] must list (probability, next state, reward, terminated), "
             "and each next state must be in P."
         ) from None
-    pair, target = pair.astype(int), target.astype(int)
     start = getattr(bare, "initial_state_distrib", None)
-    return MDP.from_pairs(
-        [state for state, _ in pairs],
-        [action for _, action in pairs],
-        sp.csr_array((chance, (pair, target)), (len(pairs), len(table) + 1)),
-        np.bincount(pair, chance * reward, len(pairs)),
+    return MDP.from_table(
+        pd.DataFrame(rows, columns=["state", "action", "next_state", "probability", "reward"]),
         states=[*table, TERMINATED],
         terminal=[TERMINATED],
         start=None if start is None else dict(enumerate(start)),

@@ -14,10 +14,11 @@ import pandas as pd
 from dpopt.algorithms.equations.problem import Answer
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.core import labels
-from dpopt.core.builders.data import MAX_AMOUNT, ROW_SUM_SLACK
+from dpopt.core.builders.data import MAX_AMOUNT, ROW_SUM_SLACK, Payoffs
 from dpopt.core.constraints import Expression, Limit, Objective, Ratio, Term
 from dpopt.core.criteria import Average, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
+from dpopt.core.outcomes import OWN, Deferred, Draw, Outcomes, Table
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.question import Question
 from dpopt.core.restated import Restated
@@ -51,7 +52,9 @@ def _amounts(array: Floats, size: int, what: str, least: float = -MAX_AMOUNT) ->
 def _model(**fields: Any) -> MDP:
     model = ModelArrays(**{name: fields.pop(name) for name in ARRAYS})
     caps = truncations.loaded(fields.pop("bounds", {}), model.pairs)
-    mdp = MDP(dynamics=model, truncations=caps, **fields)
+    paid = fields.pop("payoffs", None)
+    fields = {"outcomes": None} | fields  # version 1 kept only expectations
+    mdp = MDP(dynamics=model, truncations=caps, payoffs=paid and Payoffs(*paid), **fields)
     for starts, count, end, step in (
         (model.offsets, len(mdp.states), model.pairs, 0),
         (model.indptr, model.rows, len(model.data), 1),
@@ -71,11 +74,45 @@ def _model(**fields: Any) -> MDP:
     if mdp.durations is not None:
         mdp.durations.flags.writeable = False
         _amounts(mdp.durations, model.pairs, "durations", np.finfo(float).tiny)
+    if mdp.payoffs:
+        _amounts(mdp.payoffs.by_state, model.states, "payoffs")
+        _amounts(mdp.payoffs.reward, model.pairs, "payoffs")
+    if mdp.outcomes is not None:
+        _check_outcomes(mdp.outcomes, mdp)
     if mdp.start is not None:
         _amounts(mdp.start, model.states, "start", 0.0)
     _require(mdp.sense in ("max", "min") and mdp.states.is_unique, "labels")
     _require(all(period.dynamics.states == model.states for period in mdp.periods), "periods")
     return mdp
+
+
+def _check_outcomes(outcomes: Any, mdp: MDP) -> None:
+    pairs, what = mdp.dynamics.pairs, "outcomes"
+    _require(isinstance(outcomes, Outcomes) and outcomes.paid.keys() <= {OWN, *mdp.metrics}, what)
+    _require(bool(outcomes.draws) == bool(outcomes.next_state), what)
+    _require(mdp.durations is not None or not outcomes.duration, what)
+    stated = [outcomes.next_state, outcomes.duration, *outcomes.paid.values()]
+    for part in (*outcomes.draws, *(table for tables in stated for table in tables)):
+        _indices(part.first, pairs, 2**31, what)
+    draws = outcomes.of(mdp, np.arange(pairs)).draws
+    for first, count, chances in draws:
+        _indices(count - 1, pairs, len(chances), what)
+        _indices(first.astype(int) + count - 1, pairs, len(chances), what)
+        _amounts(chances, len(chances), what, 0.0)
+        mass = np.append(0.0, chances.cumsum())
+        _require(np.abs(mass[first + count] - mass[first] - 1).max() < 1e-5, what)
+    for table in (table for tables in stated for table in tables):
+        strides = [int(stride) for stride in table.strides]
+        _require(len(strides) <= len(draws) and all(0 <= s < 2**31 for s in strides), what)
+        spans = (s * (d.size.astype(int) - 1) for s, d in zip(strides, draws, strict=False))
+        _indices(sum(spans, table.first.astype(int)), pairs, len(table.values), what)
+    for table in (table for tables in stated[1:] for table in tables):
+        _amounts(table.values, len(table.values), what, -np.inf)
+    for table in outcomes.duration:
+        _require(table.values.min() >= 0, what)
+    for table in outcomes.next_state:
+        _indices(table.values, len(table.values), len(mdp.states), what)
+    _require(sum(int(table.values.max()) for table in outcomes.next_state) < len(mdp.states), what)
 
 
 def _check_choice(mdp: MDP, choice: Ints) -> None:
@@ -166,6 +203,9 @@ def _limited(
 
 def _model_fields(mdp: MDP) -> dict[str, Any]:
     fields = attributes(*MODEL)(mdp) | attributes(*ARRAYS)(mdp.dynamics)
+    if isinstance(outcomes := mdp.outcomes, Deferred):
+        outcomes = outcomes.worked_out(mdp, np.arange(mdp.dynamics.pairs))
+    fields |= {"outcomes": outcomes, "payoffs": mdp.payoffs and tuple(mdp.payoffs)}
     return fields | {"bounds": truncations.saved(mdp.truncations)}
 
 
@@ -183,6 +223,9 @@ def _simple(kind: type, *names: str, **renamed: str) -> Kind:
 KINDS = {
     **truncations.KINDS,
     "model": Kind(MDP, _model_fields, _model),
+    "outcomes": _simple(Outcomes, "draws", "next_state", "paid", "duration"),
+    "draw": _simple(Draw, "first", "size", "chances"),
+    "lookup": _simple(Table, "first", "values", "strides", "accrues"),
     "discounted": _simple(Discounted, "discount", "rate", "durations"),
     "average": _simple(Average),
     "total": _simple(Total, "must_stop"),

@@ -9,7 +9,7 @@ from dpopt.io.archive import Reader, Writer
 from dpopt.io.records import KINDS
 from dpopt.solvers.results.evaluation import Evaluation
 
-VERSION = 1
+VERSION = 2
 
 
 def model_of(item: MDP | Evaluation) -> MDP:
@@ -74,10 +74,10 @@ def load(path: Location) -> MDP | Evaluation:
     file = as_path(path)
     with reading(file, "a saved model or solution"), ZipFile(file) as archive:
         reader = Reader(archive, KINDS)
-        if (version := reader.manifest["version"]) != VERSION:
+        if (version := reader.manifest["version"]) not in range(1, VERSION + 1):
             raise ModelError(
-                f"{path} is in version {version} of the format, but this dpopt reads version "
-                f"{VERSION}. Upgrade dpopt."
+                f"{path} is in version {version} of the format, but this dpopt reads up to "
+                f"version {VERSION}. Upgrade dpopt."
             )
         if not isinstance(item := reader.read(), MDP | Evaluation):
             raise ValueError("it holds neither")

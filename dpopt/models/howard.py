@@ -36,7 +36,7 @@ def _from_rows(rows: dict[str, dict[str, tuple[list[float], list[float]]]]) -> M
         start=next(iter(rows)),
         actions=rows.__getitem__,
         transitions=lambda state, action: dict(zip(rows, rows[state][action][0], strict=True)),
-        reward=lambda state, action: np.dot(*rows[state][action]),
+        reward=lambda state, action, after: rows[state][action][1][list(rows).index(after)],
     )
 
 

@@ -1,6 +1,7 @@
 """Sequencing jobs, by dynamic programming over the subsets of them that are done."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import combinations
 from math import comb
 from typing import Any, Literal, NamedTuple
@@ -255,7 +256,8 @@ def stochastic_jobs(
         paid = {"cost": waiting / pace, "duration": 1 / pace, "makespan": 1 / pace}
         return [(tuple(sorted((*done, job))), rate[job] / pace, paid) for job in running]
 
-    return MDP.from_functions((), choices, endings, terminal=[tuple(jobs)])
+    mdp = MDP.from_functions((), choices, endings, terminal=[tuple(jobs)])
+    return replace(mdp, continuous=True)  # durations are exponential, and amounts accrue over them
 
 
 def sequence(solution: Evaluation) -> list[Any]:

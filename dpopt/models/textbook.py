@@ -1,5 +1,6 @@
 """Examples from the textbooks, and random models."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.stats import poisson
 
 from dpopt.core.builders.decisions import MAX_TRANSITIONS
 from dpopt.core.mdp import MDP
+from dpopt.core.outcomes import OWN, Draw, Outcomes, Table
 from dpopt.errors import ModelError, TooLargeError
 from dpopt.models.parameters import (
     Amount,
@@ -123,36 +125,49 @@ def car_rental(
         )
     counts = np.arange(cars + 1)
 
-    def lot(requests: float, returns: float) -> tuple[Any, Any]:
-        """From cars in the morning: the distribution in the evening, and the expected rentals."""
-        rented = poisson.pmf(counts[:, None] - counts, requests)
-        returned = poisson.pmf(counts - counts[:, None], returns)
-        rented[:, 0] = poisson.sf(counts - 1, requests)
+    def lot(requests: float, returns: float) -> Any:
+        """Cars in the morning x cars rented x cars in the evening: the probabilities."""
+        left = counts[:, None] - counts
+        rented = np.where(left > 0, poisson.pmf(counts, requests), poisson.sf(counts - 1, requests))
+        returned = poisson.pmf(-left, returns)
         returned[:, -1] = poisson.sf(cars - counts - 1, returns)
-        return rented @ returned, counts - rented @ counts
+        return (rented * (left >= 0))[..., None] * returned[left.clip(0)]
 
     means = {"request_means": request_means, "return_means": return_means}
-    (day, rentals), (other_day, other_rentals) = map(
-        lot, *(each(given, name, range(2), "the list of lots") for name, given in means.items())
-    )
+    by_lots = (each(given, name, range(2), "the list of lots") for name, given in means.items())
+    days = list(map(lot, *by_lots))
     moves = np.arange(-min(max_move, cars), min(max_move, cars) + 1)
     first, second, move = (a.ravel() for a in np.meshgrid(counts, counts, moves, indexing="ij"))
     fits = np.isin(first - move, counts) & np.isin(second + move, counts)
     state, move = (first * (cars + 1) + second)[fits], move[fits]
     first, second = first[fits] - move, second[fits] + move
-    rented = rentals[first] + other_rentals[second]
+    lots = list(zip(days, (first, second), strict=True))
+    rented = sum((day.sum(axis=2) @ counts)[morning] for day, morning in lots)
     paid_moves = np.where(move > 0, np.maximum(move - free_moves, 0), -move)
     crowded = np.sum([first > free_parking, second > free_parking], axis=0)
-    return MDP.from_pairs(
+    costs = move_cost * paid_moves + parking_cost * crowded
+    mdp = MDP.from_pairs(
         state,
         move,
-        np.kron(day, other_day),
-        rental_price * rented - move_cost * paid_moves - parking_cost * crowded,
+        np.kron(*(day.sum(axis=1) for day in days)),
+        rental_price * rented - costs,
         rows=first * (cars + 1) + second,
         states=pd.MultiIndex.from_product([counts, counts], names=["first", "second"]),
         metrics={"rentals": rented, "cars_moved": np.abs(move)},
         start=(cars // 2, cars // 2),
     )
+
+    # A system equation would go through every joint outcome, so each lot's day is its own draw.
+    size, shared = (cars + 1) ** 2, np.zeros(len(move), int)
+    rentals, evening = np.divmod(np.arange(size), cars + 1)
+
+    def by_lot(one: Any, other: Any) -> tuple[Table, ...]:
+        return Table(shared, one, (1, 0)), Table(shared, other, (0, 1))
+
+    draws = tuple(Draw(morning * size, shared + size, day.ravel()) for day, morning in lots)
+    income = by_lot(rental_price * rentals, rental_price * rentals)
+    paid = {OWN: (*income, Table.certain(-costs)), "rentals": by_lot(rentals * 1.0, rentals * 1.0)}
+    return replace(mdp, outcomes=Outcomes(draws, by_lot(evening * (cars + 1), evening), paid))
 
 
 @checked

@@ -40,6 +40,8 @@ def test_every_field_of_a_model_is_saved():
         *records.MODEL,
         "dynamics",
         "truncations",
+        "payoffs",
+        "outcomes",
     }
 
 
@@ -169,7 +171,7 @@ def with_array(field, array):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda manifest, _: manifest.update(version=2), "version 2 .* Upgrade"),
+        (lambda manifest, _: manifest.update(version=3), "version 3 .* Upgrade"),
         (lambda manifest, _: manifest["records"][0].update(kind="os.getcwd"), "Cannot read"),
         (with_array("indices", np.full(6, 9, np.int32)), "invalid next states"),
         (with_array("data", np.full(6, 0.4)), "invalid probabilities"),

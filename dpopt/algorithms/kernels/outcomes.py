@@ -1,4 +1,4 @@
-"""Turning the outcomes of a system equation into rows of a transition matrix."""
+"""From the outcomes of each pair to its row of the transition matrix, and its expectations."""
 
 from dpopt.algorithms.kernels.base import Floats, Ints, kernel, unsigned
 
@@ -46,3 +46,42 @@ def merge_outcomes(
             weights[unsigned(k)], mass[unsigned(state)] = mass[unsigned(state)], 0.0
         lengths[row] = end - begin
     return end
+
+
+@kernel
+def pair_means(
+    pair: Ints, chance: Floats, values: Floats, means: Floats, mass: Floats, varied: Floats
+) -> bool:
+    """Each pair's mean, and whether any pair's values vary. The last three arrays start at 0.
+
+    A value that is the same on all possible outcomes is kept to the last digit.
+    """
+    varies = False
+    for k in range(len(pair)):
+        at = unsigned(pair[k])
+        if mass[at] == 0:
+            means[at] = values[k]
+        elif chance[k] != 0 and values[k] != means[at]:
+            varied[at], varies = 1.0, True
+        mass[at] += chance[k]
+    for at in range(len(means)):
+        means[at] = 0.0 if varied[at] else means[at]
+    for k in range(len(pair) if varies else 0):
+        at = unsigned(pair[k])
+        if varied[at] and chance[k] != 0:
+            means[at] += chance[k] * values[k]
+    for at in range(len(means)):
+        means[at] /= mass[at] if varied[at] else 1.0
+    return varies
+
+
+@kernel
+def in_matrix_order(pair: Ints, next_state: Ints, chance: Floats) -> bool:
+    """Whether these are the entries of a sparse matrix as it is stored: sorted, none twice or 0."""
+    for k in range(len(pair)):
+        same = k > 0 and pair[k] == pair[k - 1]
+        if not chance[k] > 0 or (k > 0 and pair[k] < pair[k - 1]):
+            return False
+        if same and next_state[k] <= next_state[k - 1]:
+            return False
+    return True

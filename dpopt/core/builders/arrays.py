@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,14 @@ from numpy.typing import ArrayLike
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, assemble, named
+from dpopt.core.builders.data import ModelData, Terminal, assemble, named
+from dpopt.core.builders.listing import DURATION, Listing
 from dpopt.core.labels import Start
+from dpopt.core.memory import require_memory
+from dpopt.core.outcomes import OWN, Outcomes
 from dpopt.errors import ModelError
+
+SPARSELY = "Give from_pairs a sparse matrix, with each distinct row once (rows=)."
 
 
 def from_arrays(
@@ -26,7 +32,7 @@ def from_arrays(
     actions: Iterable[Hashable] | None = None,
     metrics: Mapping[str, ArrayLike] | None = None,
     durations: ArrayLike | None = None,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: Start | None = None,
     normalize: bool = False,
 ) -> ModelData:
@@ -39,8 +45,8 @@ def from_arrays(
         states: a label for each state; by default 0, 1, ...
         actions: a label for each action; by default 0, 1, ...
         metrics: further amounts by name, shaped like the rewards, to report or to constrain.
-        durations: the expected time to the next decision, shaped likewise, if semi-Markov.
-        terminal: states where the process ends. Any pairs that they have are ignored.
+        durations: the time to the next decision, shaped likewise, if semi-Markov.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
 
@@ -71,14 +77,18 @@ def from_arrays(
         )
     count, choices = dense.shape[:2]
 
-    def by_pair(values: Any, what: str) -> Floats:
+    require_memory(dense.size * (1 if dense.flags.c_contiguous else 9), "These arrays", SPARSELY)
+    matrix = _sparse(dense.reshape(-1, count).astype(np.float32 if single else float, copy=False))
+    amounts = _ByTransition(matrix)
+
+    def by_pair(values: Any, key: Any, what: str) -> Floats | None:
+        if values is None:
+            return None
         array = labels.numbers(values, what)
         if not array.ndim:
             return np.full(count * choices, array)
         if array.shape == dense.shape:
-            total = dense.sum(axis=2)
-            paid = (dense * np.where(dense != 0, array, 0.0)).sum(axis=2)
-            array = np.where(total > 0, paid / np.where(total > 0, total, 1.0), array[..., 0])
+            return amounts.mean(array.reshape(matrix.shape), key, what)
         if array.shape != (count, choices):
             expected = f"(states, actions) = {(count, choices)} or {dense.shape}"
             raise ModelError(f"{what} has shape {array.shape}, not {expected}.")
@@ -90,11 +100,9 @@ def from_arrays(
         owner,
         _names(actions, choices, "action"),
         codes,
-        _sparse(dense.reshape(-1, count).astype(np.float32 if single else float, copy=False)),
-        rewards=None if rewards is None else by_pair(rewards, "rewards"),
-        costs=None if costs is None else by_pair(costs, "costs"),
-        metrics={key: by_pair(values, f"metric {key!r}") for key, values in named(metrics)},
-        durations=None if durations is None else by_pair(durations, "durations"),
+        matrix,
+        **_amounts(by_pair, rewards, costs, metrics, durations),
+        outcomes=amounts.outcomes(),
         terminal=terminal,
         start=start,
         normalize=normalize,
@@ -112,7 +120,7 @@ def from_pairs(
     rows: ArrayLike | None = None,
     metrics: Mapping[str, ArrayLike] | None = None,
     durations: ArrayLike | None = None,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: Start | None = None,
     normalize: bool = False,
 ) -> ModelData:
@@ -122,13 +130,13 @@ def from_pairs(
         state: each pair's state: a column number of `transitions`, or a label from `states`.
         action: each pair's action, any hashable label.
         transitions: a sparse or dense matrix, pairs x states. Equal rows are stored once, if many.
-        rewards: each pair's expected reward, to maximise.
+        rewards: each pair's reward, to maximise; or each transition's, as a matrix like that one.
         costs: in place of `rewards`, to minimise.
         states: a label for each column of `transitions`.
         rows: the row of `transitions` that each pair uses, if pairs share rows.
-        metrics: further amounts by name, one per pair, to report or to constrain.
-        durations: each pair's expected time to the next decision, for a semi-Markov model.
-        terminal: states where the process ends. Any pairs that they have are ignored.
+        metrics: further amounts by name, shaped like the rewards, to report or to constrain.
+        durations: the time to the next decision, shaped likewise, if semi-Markov.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
 
@@ -153,21 +161,62 @@ def from_pairs(
     if (given := matrix.shape[0] if used is None else len(used)) != len(owner):
         what = "transitions has" if rows is None else "rows names"
         raise ModelError(f"{what} {given:,} rows, but there are {len(owner):,} state-action pairs.")
+    amounts = _ByTransition(matrix, used)
     return assemble(
         index,
         owner,
         action_labels,
         codes,
         matrix,
-        rewards=rewards,
-        costs=costs,
+        **_amounts(amounts.mean, rewards, costs, metrics, durations),
+        outcomes=amounts.outcomes(),
         rows=used,
-        metrics=metrics,
-        durations=durations,
         terminal=terminal,
         start=start,
         normalize=normalize,
     )
+
+
+def _amounts(
+    by_pair: Callable[[Any, Any, str], Any], rewards: Any, costs: Any, metrics: Any, durations: Any
+) -> dict[str, Any]:
+    return {
+        "rewards": by_pair(rewards, OWN, "rewards"),
+        "costs": by_pair(costs, OWN, "costs"),
+        "metrics": {n: by_pair(values, str(n), f"metric {n!r}") for n, values in named(metrics)},
+        "durations": by_pair(durations, DURATION, "durations"),
+    }
+
+
+class _ByTransition:
+    """Amounts that may be given as a matrix of pairs x states, beside the probabilities."""
+
+    def __init__(self, matrix: sp.csr_array, rows: Ints | None = None) -> None:
+        self.matrix, self.rows = matrix, rows
+
+    @cached_property
+    def listing(self) -> Listing:
+        matrix = self.matrix if self.rows is None else self.matrix[self.rows]
+        pair = np.arange(matrix.shape[0], dtype=np.int32).repeat(np.diff(matrix.indptr))
+        return Listing(pair, matrix.indices, matrix.data, matrix.shape[0])
+
+    def mean(self, given: Any, key: Any, what: str) -> Any:
+        """Each pair's expectation of a matrix. Anything else is returned as it is."""
+        if given is None or (not sp.issparse(given) and labels.numbers(given, what).ndim != 2):
+            return given
+        values = sp.csr_array(given) if sp.issparse(given) else labels.numbers(given, what)
+        listing = self.listing
+        if values.shape != (shape := (listing.pairs, self.matrix.shape[1])):
+            raise ModelError(f"{what} has shape {values.shape}, not {shape[:1]} or {shape}.")
+        paid = values[listing.pair, listing.next_state.clip(0, shape[1] - 1)]
+        means = listing.mean(key, paid)
+        if not sp.issparse(values):  # a pair with no transitions may be marked as unavailable
+            empty = np.bincount(listing.pair, minlength=len(means)) == 0
+            means[empty] = values[empty, 0]
+        return means
+
+    def outcomes(self) -> Outcomes:
+        return self.listing.outcomes() if "listing" in vars(self) else Outcomes()
 
 
 def matrix_of(given: Any, what: str) -> sp.csr_array:
@@ -206,6 +255,7 @@ def pairs_of(
 def _sparse(dense: np.ndarray) -> sp.csr_array:
     stored = dense != 0
     indptr = np.concatenate([[0], stored.sum(axis=1).cumsum()])
+    require_memory(36 * int(indptr[-1]), f"{indptr[-1]:,} transitions", SPARSELY)
     return sp.csr_array((dense[stored], stored.nonzero()[1], indptr), dense.shape)
 
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NoReturn
+from numbers import Real
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.algorithms.chains.dynamics import offsets_of
+from dpopt.algorithms.chains.dynamics import expected_by_row, offsets_of
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.core import labels
 from dpopt.core.builders.rows import BadRowError, distinct_rows
 from dpopt.core.builders.truncation import Truncation
 from dpopt.core.labels import show
+from dpopt.core.outcomes import Deferred, Outcomes
 from dpopt.errors import ModelError
 
 MAX_ENTRIES = 2**31 - 1  # of states, pairs or nonzeros, since indices have 32 bits
@@ -21,6 +23,21 @@ MAX_AMOUNT = 1e100
 ROW_SUM_SLACK = 1e-9
 ROUNDED_SLACK = 0.05  # normalize=True corrects rounding, not a missing transition
 FAULTS_SHOWN = 10
+
+# The states where the process ends; or a mapping from each to what is paid on arriving there.
+Terminal: TypeAlias = Iterable[Hashable] | Mapping[Any, float]
+
+
+class Payoffs(NamedTuple):
+    """What arriving in a terminal state pays, as a reward. It is discounted from that moment."""
+
+    by_state: Floats
+    reward: Floats  # each pair's, without them
+
+    def added_to(self, model: ModelArrays, discount: Any = 1.0) -> ModelArrays:
+        """The model with each pair's expected payoff, times this factor, in its reward."""
+        arriving = expected_by_row(model, self.by_state)[model.row_of_pair]
+        return model._replace(reward=self.reward + discount * arriving)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +56,8 @@ class ModelData:
     truncations: Mapping[str, Truncation] = field(default_factory=dict)  # by parameter name
     periods: tuple["ModelData", ...] = ()  # if there are any, the fields above are period 0's
     repeat: bool = False
+    payoffs: Payoffs | None = None  # the rewards in `dynamics` include them, undiscounted
+    outcomes: Outcomes | Deferred | None = field(default_factory=Outcomes)  # None if not known
 
 
 def refuse(faults: Iterable[str], count: int, advice: str = "") -> NoReturn:
@@ -60,6 +79,24 @@ def named(given: Any, what: str = "metrics") -> Iterable[tuple[str, Any]]:
     if given is not None and not hasattr(given, "items"):
         raise ModelError(f"{what} must be a dict, with a name for each entry.")
     return () if given is None else given.items()
+
+
+def payoffs_in(terminal: Any) -> dict[Any, float]:
+    """The payoff of each terminal state, if `terminal=` gives any."""
+    labelled = isinstance(terminal, pd.Series) and terminal.index.dtype.kind not in "iu"
+    if not (isinstance(terminal, Mapping) or (labelled and terminal.dtype.kind in "iuf")):
+        return {}
+    for state, payoff in terminal.items():
+        if not (isinstance(payoff, Real) and abs(float(payoff)) <= MAX_AMOUNT):
+            raise ModelError(
+                f"The payoff of terminal state {show(state)} is {payoff!r:.60}. It must be a "
+                f"finite number of size at most {MAX_AMOUNT:g}."
+            )
+    return {state: float(payoff) for state, payoff in terminal.items()}
+
+
+def terminal_states(terminal: Any) -> list[Any]:
+    return list(payoffs_in(terminal)) or labels.one_or_many(terminal)
 
 
 def per_pair(values: Any, what: str, pairs: int) -> Floats:
@@ -90,11 +127,12 @@ def assemble(
     rows: Ints | None = None,
     metrics: Mapping[str, Any] | None = None,
     durations: Any = None,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: Any = None,
     normalize: bool = False,
     source: Callable[[Any], str] | None = None,
     borrowed: bool = True,
+    outcomes: Outcomes | Deferred | None = Outcomes(),  # noqa: B008 (it is frozen)
 ) -> ModelData:
     """Validate and copy a model given pair by pair, in any order.
 
@@ -109,7 +147,7 @@ def assemble(
     reward = per_pair(amounts, f"{word}s", count) * (1.0 if sense == "max" else -1.0)
     ends = np.zeros(len(states), bool)
     lone = isinstance(terminal, tuple) and labels.lookup(states, [terminal])[0] >= 0
-    if ending := [terminal] if lone else labels.one_or_many(terminal):
+    if ending := [terminal] if lone else terminal_states(terminal):
         ends[labels.positions(states, ending)] = True
     kept = _kept_pairs(owner, reward, ends)
 
@@ -131,6 +169,8 @@ def assemble(
     reward, offsets = pick(reward), offsets_of(pick(owner), len(states))
     codes = pick(action_codes).astype(np.int32)
     check_amounts(reward if sense == "max" else -reward, word, name)
+    if kept is not None:
+        _check_losses(states, owner, offsets, ends, matrix, rows, word)
     _check_actions(states, offsets, codes, ends, name)
     rows = pick(rows) if rows is not None else kept
     slack = ROUNDED_SLACK if normalize else 1e-5 if matrix.dtype == np.float32 else ROW_SUM_SLACK
@@ -143,15 +183,24 @@ def assemble(
         if len(bad := np.flatnonzero(durations <= 0)):
             faults = (f"The duration of {name(pair)} is {durations[pair]:g}." for pair in bad)
             refuse(faults, len(bad), "Durations must be positive.")
+    dynamics, payoffs = ModelArrays(offsets, *arrays, reward), None
+    if any((paid := payoffs_in(terminal)).values()):
+        sign = 1.0 if sense == "max" else -1.0
+        payoffs = Payoffs(sign * labels.by_state(states, paid, "terminal"), reward)
+        dynamics = payoffs.added_to(dynamics)
+    if kept is not None and isinstance(outcomes, Outcomes):
+        outcomes = outcomes.take(kept)
     return ModelData(
         states,
         action_labels,
         codes,
-        ModelArrays(offsets, *arrays, reward),
+        dynamics,
         sense,
         {str(key): column(values, f"metric {key!r}") for key, values in named(metrics)},
         durations,
         start=None if start is None else labels.distribution(states, start),
+        payoffs=payoffs,
+        outcomes=outcomes,
     )
 
 
@@ -171,6 +220,29 @@ def _kept_pairs(owner: Ints, reward: Floats, terminal: Mask) -> Ints | None:
         return None
     kept = np.flatnonzero((reward != -np.inf) & ~terminal[owner])
     return kept if grouped else kept[np.argsort(owner[kept], kind="stable")]
+
+
+def _check_losses(
+    states: pd.Index,
+    owner: Ints,
+    offsets: Ints,
+    terminal: Mask,
+    matrix: sp.csr_array,
+    rows: Ints | None,
+    word: str,
+) -> None:
+    """Refuse a state whose actions lead somewhere, but all at an infinite loss."""
+    lost = np.flatnonzero(((offsets[1:] == offsets[:-1]) & ~terminal)[owner])
+    moving = np.diff(matrix.indptr)[lost if rows is None else rows[lost]] > 0
+    if len(doomed := np.unique(owner[lost[moving]])):
+        loss, penalty = ("-inf", "-1e9") if word == "reward" else ("inf", "1e9")
+        faults = (f"In state {show(states[s])} every action's {word} is {loss}." for s in doomed)
+        refuse(
+            faults,
+            len(doomed),
+            f"If that is a state to be avoided, give its actions a finite {word} far worse than "
+            f"any other, such as {penalty}.",
+        )
 
 
 def _check_actions(

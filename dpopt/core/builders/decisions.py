@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.algorithms.kernels.base import Ints, Mask
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core import labels
-from dpopt.core.builders.data import named
+from dpopt.core.builders.data import MAX_ENTRIES, Terminal, named, payoffs_in, terminal_states
 from dpopt.core.builders.variables import Formula, Grid
 from dpopt.core.labels import show
+from dpopt.core.memory import SMALL, require_memory
 from dpopt.errors import ModelError, TooLargeError
 
 MAX_STATES = 10_000_000
 MAX_TRANSITIONS = 300_000_000  # each takes 12 bytes, and twice that while the model is built
 SPARSEST_GRID = 20  # a grid that `where` thins out may be this many times the limit on states
 PAIR_WEIGHT = 4  # a pair takes as much memory as this many transitions
+STATE_BYTES = 40  # at the peak of building, as are the other figures of memory
 CHUNK = 2**16  # array entries handled at a time, few enough to stay in the processor's cache
 SAMPLE = 256  # states or rows from which a model's size is estimated
 
@@ -31,6 +33,11 @@ def check_size(count: float, what: str, limit: float, option: str) -> None:
             f"{int(limit):,}. Narrow its ranges or count in larger units; if memory allows, "
             f"raise {option}= in its builder."
         )
+
+
+def check_memory(size: float, count: float, what: str) -> None:
+    advice = "Narrow its ranges, or count in larger units."
+    require_memory(size, f"Building a model of about {int(count):,} {what}", advice)
 
 
 def chunks(count: int, size: int = CHUNK) -> Iterator[slice]:
@@ -76,6 +83,7 @@ class Decisions:
         self.known: list[str] = []
         self.declare(self.states.members)
         self.where = None if where is None else Formula(where, "where", self.known)
+        self.payoffs = {self._end(end): paid for end, paid in payoffs_in(terminal).items()}
         self.terminal = Formula(self._as_test(terminal), "terminal", self.known)
         self.declare(self.actions.members)
         self.post_decision: dict[str, Formula] = {}
@@ -101,13 +109,23 @@ class Decisions:
     def _as_test(self, terminal: Any) -> Any:
         if terminal is None or callable(terminal):
             return terminal or False
-        listed = [self.states.flatten(end, "terminal") for end in labels.one_or_many(terminal)]
-        points = [int(self.states.points([c.reshape(1) for c in end])[0]) for end in listed]
-        if min(points, default=0) < 0:
-            raise ModelError(f"terminal lists a state outside the ranges: {terminal!r}.")
-        return lambda **state: np.isin(
-            self.states.points(self.states.flatten(state, "terminal")), points
-        )
+        grid, points = self.states, list(map(self._end, terminal_states(terminal)))
+        return lambda **state: np.isin(grid.points(grid.flatten(state, "terminal")), points)
+
+    def _end(self, state: Any) -> int:
+        """A terminal state's point of the grid."""
+        columns = [column.reshape(1) for column in self.states.flatten(state, "terminal")]
+        if (point := int(self.states.points(columns)[0])) < 0:
+            raise ModelError(f"terminal lists a state outside the ranges: {show(state)}.")
+        return point
+
+    def payoff(self, columns: list[np.ndarray]) -> Floats | float:
+        """What arriving in these states pays, given a column for each axis."""
+        if not self.payoffs:
+            return 0.0
+        points = np.asarray(self.states.points(columns))
+        paid = pd.Series(self.payoffs).reindex(points.ravel(), fill_value=0.0)
+        return paid.to_numpy().reshape(points.shape)
 
     @cached_property
     def _action_positions(self) -> list[Ints]:
@@ -134,50 +152,72 @@ class Decisions:
 
 
 class Pairs:
-    """Every state, and every feasible state-action pair."""
+    """Every state, and every feasible state-action pair; or the `chosen` states and actions."""
 
-    def __init__(self, decisions: Decisions, max_states: int, max_transitions: int) -> None:
+    def __init__(
+        self,
+        decisions: Decisions,
+        max_states: int = MAX_ENTRIES,
+        max_transitions: int = MAX_ENTRIES,
+        chosen: tuple[Ints, Ints] | None = None,
+        bytes_each: int = 0,
+    ) -> None:
+        """`bytes_each` is the memory that the builder will need for a pair."""
         self.decisions, grid = decisions, decisions.states
         points = self._points(max_states)
         self.positions = grid.positions(points)
         self.states, count = grid.index(self.positions), len(points)
         self.state_at = np.full(grid.size, -1, np.int32)  # by point of the grid
         self.state_at[points] = np.arange(count, dtype=np.int32)
-        ends = decisions.terminal.array(Scope(decisions, self._state(slice(None))), (count,), bool)
-        self.terminal = self.states[ends]
+        self.owner, self.codes = chosen or self._feasible(max_transitions, bytes_each)
+        self.count = len(self.codes)
+        if not self.count:
+            raise ModelError("No state has a feasible action. Check feasible= and terminal=.")
 
+    @property
+    def terminal(self) -> Terminal:
+        decisions, count = self.decisions, len(self.states)
+        if decisions.payoffs:
+            found = ((self.state_at[point], paid) for point, paid in decisions.payoffs.items())
+            return {self.states[at]: paid for at, paid in found if at >= 0}
+        scope = Scope(decisions, self._state(slice(None)))
+        return self.states[decisions.terminal.array(scope, (count,), bool)]
+
+    def _feasible(self, max_transitions: int, bytes_each: int) -> tuple[Ints, Ints]:
+        decisions, count = self.decisions, len(self.states)
         width, limit = decisions.actions.size, max_transitions // PAIR_WEIGHT
         check_size(count * width, "{} states x actions", 100 * limit, "max_transitions")
-        if count * width > limit:
+        if count * width > min(limit, SMALL / max(bytes_each, 1)):
             some = sample(count)[: max(100 * CHUNK // width, 1)]
             estimate = decisions.allowed(self._state(some), len(some)).mean() * count * width
             check_size(estimate, "about {} state-action pairs", limit, "max_transitions")
+            check_memory(estimate * bytes_each, estimate, "state-action pairs")
         codes, counts = [], []
         for part in chunks(count, 4 * CHUNK // width):
             allowed = decisions.allowed(self._state(part), part.stop - part.start)
             codes.append(np.broadcast_to(np.arange(width, dtype=np.int32), allowed.shape)[allowed])
             counts.append(allowed.sum(axis=1))
-        self.codes = np.concatenate(codes)
-        self.owner = np.arange(count, dtype=np.int32).repeat(np.concatenate(counts))
-        self.count = len(self.codes)
-        if not self.count:
-            raise ModelError("No state has a feasible action. Check feasible= and terminal=.")
+        owner = np.arange(count, dtype=np.int32).repeat(np.concatenate(counts))
+        return owner, np.concatenate(codes)
 
     def _points(self, max_states: int) -> Ints:
         grid, where = self.decisions.states, self.decisions.where
         if where is None:
             check_size(grid.size, "{} states", max_states, "max_states")
+            check_memory(STATE_BYTES * grid.size, grid.size, "states")
             return np.arange(grid.size)
         check_size(grid.size, "a grid of {} states", SPARSEST_GRID * max_states, "max_states")
+        check_memory(4 * grid.size, grid.size, "grid points")
 
         def kept(points: Ints) -> Ints:
             positions = grid.positions(points)
             scope = Scope(self.decisions, lambda k: grid.values(k, positions[k]))
             return points[where.array(scope, points.shape, bool)]
 
-        if grid.size > max_states:
+        if grid.size > min(max_states, SMALL / STATE_BYTES):
             share = len(kept(np.random.default_rng(0).integers(grid.size, size=CHUNK))) / CHUNK
             check_size(share * grid.size // 1.1, "over {} states", max_states, "max_states")
+            check_memory(STATE_BYTES * share * grid.size, share * grid.size, "states")
         points = np.concatenate([kept(np.arange(at.start, at.stop)) for at in chunks(grid.size)])
         check_size(len(points), "{} states", max_states, "max_states")
         if not len(points):

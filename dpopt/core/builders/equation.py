@@ -24,6 +24,7 @@ from dpopt.core.builders.decisions import (
     MAX_TRANSITIONS,
     Pairs,
     Scope,
+    check_memory,
     check_size,
     chunks,
     off_grid,
@@ -32,10 +33,13 @@ from dpopt.core.builders.decisions import (
 )
 from dpopt.core.builders.noise import Distribution
 from dpopt.core.builders.system import SystemEquation
+from dpopt.core.builders.tabulating import outcomes_of
 from dpopt.core.builders.variables import Formula
 from dpopt.core.labels import suggestion
+from dpopt.core.memory import SMALL
 from dpopt.errors import ModelError, TooLargeError
 
+ENTRY_BYTES = 24
 MAX_JOINT_OUTCOMES = 10_000_000
 EVALUATIONS_PER_TRANSITION = 100  # so the limit on transitions also limits the time to build
 
@@ -72,7 +76,8 @@ def from_equation(
         post_decision (Mapping): formulas by name, for variables that follow from the decision.
         where (Callable): a formula that says which combinations of the variables are states.
         metrics (Mapping): further amounts by name, each written like the reward.
-        terminal (Callable | Iterable): a formula for where the process ends, or a list of states.
+        terminal (Callable | Iterable): a formula for where the process ends; a list of states; or
+            a mapping of them to a payoff on arrival.
         start (Start): the usual starting state, or a mapping of states to probabilities.
 
     Returns:
@@ -108,8 +113,8 @@ def from_equation(
         system = SystemEquation(**description)
     elif description or not isinstance(system, SystemEquation):
         raise ModelError("Give from_equation either keywords alone, or one SystemEquation.")
-    compiler = _Compiler(system, Pairs(system, max_states, max_transitions), max_transitions)
-    pairs = compiler.pairs
+    pairs = Pairs(system, max_states, max_transitions, bytes_each=_pair_bytes(system))
+    compiler = _Compiler(system, pairs, max_transitions)
     matrix, rows = compiler.transitions()
     amounts = system.amount(compiler.expectation, pairs.count)
     metrics = {name: compiler.total(terms) for name, terms in system.metrics.items()}
@@ -127,7 +132,12 @@ def from_equation(
         terminal=pairs.terminal,
         start=system.start,
         borrowed=False,
+        outcomes=outcomes_of(system),
     )
+
+
+def _pair_bytes(system: SystemEquation) -> int:
+    return 55 + 8 * len(system.metrics)
 
 
 class _Compiler:
@@ -140,7 +150,7 @@ class _Compiler:
         system, names, outcomes = self.system, self.system.noise_in(formula), 1
         some = self.pairs.scope(chosen[sample(len(chosen))])
         for name in names:
-            outcomes *= len(system.table(name, some)[0])
+            outcomes *= len(system.table(name, some).values)
         if outcomes > MAX_JOINT_OUTCOMES:
             raise TooLargeError(
                 f"The noise in {formula.what} has {outcomes:,} joint outcomes, above the limit of "
@@ -171,10 +181,12 @@ class _Compiler:
     def transitions(self) -> tuple[sp.csr_array, Ints | None]:
         """The distinct rows, and the row of each pair."""
         chosen, rows = self.alike(self.system.inputs(self.system.next_state))
-        if len(chosen) * len(self.pairs.states) > self.max_transitions:
+        if len(chosen) * len(self.pairs.states) > min(self.max_transitions, SMALL / ENTRY_BYTES):
             some = self._matrix(np.sort(chosen[sample(len(chosen))]))
             estimate = some.nnz / some.shape[0] * len(chosen)
             check_size(estimate, "about {} transitions", self.max_transitions, "max_transitions")
+            size = ENTRY_BYTES * estimate + _pair_bytes(self.system) * self.pairs.count
+            check_memory(size, estimate, "transitions")
         return self._matrix(chosen), rows
 
     def _matrix(self, chosen: Ints) -> sp.csr_array:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from dpopt.algorithms.chains.dynamics import owners
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, named
+from dpopt.core.builders.data import ModelData, Terminal, named
 from dpopt.core.builders.decisions import (
     MAX_STATES,
     MAX_TRANSITIONS,
     Decisions,
     Pairs,
+    check_memory,
     check_size,
     chunks,
     off_grid,
 )
-from dpopt.core.builders.rates import assemble_rates
+from dpopt.core.builders.rates import assemble_rates, event_outcomes
 from dpopt.core.builders.variables import Formula, Terms, Variables, terms
 from dpopt.core.labels import Start
+from dpopt.core.outcomes import OWN, Deferred, Outcomes
 from dpopt.errors import LabelError, ModelError
 
 EVENT_KEYS = ("rate", "when", "change", "next_state", "reward", "cost")
@@ -39,7 +43,7 @@ def from_events(
     post_decision: Mapping[str, Callable[..., Any]] | None = None,
     where: Callable[..., Any] | None = None,
     metrics: Mapping[str, Terms | str] | None = None,
-    terminal: Callable[..., Any] | Iterable[Hashable] | None = None,
+    terminal: Callable[..., Any] | Terminal | None = None,
     start: Start | None = None,
     max_states: int = MAX_STATES,
     max_transitions: int = MAX_TRANSITIONS // 10,
@@ -64,7 +68,8 @@ def from_events(
         post_decision: formulas by name, for variables that follow from the decision.
         where: a formula that says which combinations of the variables are states.
         metrics: by name, a formula per unit of time, or the name of an event to count.
-        terminal: a formula for where the process ends, or a list of states.
+        terminal: a formula for where the process ends; a list of states; or a mapping of them to a
+            payoff on arrival.
         start: the usual starting state, or a mapping of states to probabilities.
         max_states: a model with more states is refused before it is built.
         max_transitions: likewise for transitions.
@@ -100,48 +105,93 @@ def from_events(
     }
     if not events or not any(paid.values()):
         raise ModelError("Give at least one event, and a reward to maximise or a cost to minimise.")
-    pairs = Pairs(decisions, max_states, 4 * max_transitions)
+    known, own = decisions.known, _Amount([], {name: [] for name in events})
+    for word, per_time in (("cost", cost), ("reward", reward)):
+        sign = -1.0 if word == "cost" and paid["reward"] else 1.0
+        own.accruing.extend((sign, term) for term in terms(per_time, word, known))
+        for name, event in events.items():
+            lumps = terms(event.get(word), f"The {word} of event {name!r}", known)
+            own.lumps[name].extend((sign, term) for term in lumps)
+    counted = {str(name): _metric(name, given, events, known) for name, given in named(metrics)}
+    process = _Process(decisions, events, {OWN: own, **counted})
+
+    each = 100 + 8 * len(events) + 24 * len(counted)  # bytes for a pair
+    pairs = Pairs(decisions, max_states, 4 * max_transitions, bytes_each=each)
     rates = {name: _rate(pairs, name, event) for name, event in events.items()}
     size = sum(map(np.count_nonzero, rates.values()))
     check_size(size, "{} transitions", max_transitions, "max_transitions")
-
-    def total(given: Any, what: str) -> Floats:
-        return sum(map(pairs.evaluate, terms(given, what, decisions.known)), np.zeros(pairs.count))
-
-    def amount(word: str, per_time: Any) -> Floats:
-        amounts = total(per_time, word)
-        for name, event in events.items():
-            if word in event:
-                lump = total(event[word], f"The {word} of event {name!r}")
-                amounts += rates[name] * np.where(rates[name] > 0, lump, 0.0)
-        return amounts
-
-    def metric(name: str, given: Any) -> Floats:
-        if not isinstance(given, str):
-            return total(given, f"Metric {name!r}")
-        if given not in rates:
-            advice = labels.suggestion(given, rates)
-            raise LabelError(f"Metric {name!r} counts {given!r}, which is no event.{advice}")
-        return rates[given]
-
+    check_memory(80 * size + (each - 8 * len(events)) * pairs.count, size, "transitions")
     matrix = sp.csr_array((pairs.count, len(pairs.states)))
     for name, event in events.items():
         active = np.flatnonzero(rates[name])
         entries = rates[name][active], (active, _targets(pairs, name, event, active))
         matrix += sp.csr_array(entries, matrix.shape)
-    costs = amount("cost", cost)
+    means = {key: amount.per_time(pairs, rates) for key, amount in process.amounts.items()}
+    lumpy = any(any(amount.lumps.values()) for amount in process.amounts.values())
     return assemble_rates(
         pairs.states,
         pairs.owner,
         decisions.action_labels,
         pairs.codes,
         matrix,
-        rewards=amount("reward", reward) - costs if paid["reward"] else None,
-        costs=None if paid["reward"] else costs,
-        metrics={name: metric(name, given) for name, given in named(metrics)},
+        **{"rewards" if paid["reward"] else "costs": means.pop(OWN)},
+        metrics=means,
         terminal=pairs.terminal,
         start=decisions.start,
+        outcomes=Deferred.by(process.outcomes) if lumpy else Outcomes(),
     )
+
+
+class _Amount(NamedTuple):
+    """A reward, cost or metric, as terms with their signs."""
+
+    accruing: list[tuple[float, Formula]]  # per unit of time
+    lumps: dict[str, list[tuple[float, Formula]]]  # by the event that pays them
+
+    def per_time(self, pairs: Pairs, rates: Mapping[str, Floats]) -> Floats:
+        total = _sum(self.accruing, pairs)
+        for name, lump in self.lumps.items():
+            if lump:
+                total += rates[name] * np.where(rates[name] > 0, _sum(lump, pairs), 0.0)
+        return total
+
+
+def _sum(signed: Iterable[tuple[float, Formula]], pairs: Pairs) -> Floats:
+    return sum((sign * pairs.evaluate(term) for sign, term in signed), np.zeros(pairs.count))
+
+
+def _metric(name: str, given: Any, events: Mapping[str, Any], known: list[str]) -> _Amount:
+    what = f"Metric {name!r}"
+    if not isinstance(given, str):
+        return _Amount([(1.0, term) for term in terms(given, what, known)], {})
+    if given not in events:
+        advice = labels.suggestion(given, events)
+        raise LabelError(f"{what} counts {given!r}, which is no event.{advice}")
+    return _Amount([], {given: [(1.0, Formula(1.0, what, known))]})
+
+
+@dataclass
+class _Process:
+    decisions: Decisions
+    events: Mapping[str, Mapping[str, Any]]
+    amounts: Mapping[Any, _Amount]
+
+    def outcomes(self, model: ModelData, chosen: Ints) -> Outcomes:
+        """Of some pairs of the model that was built: an outcome for each event."""
+        pairs = Pairs(self.decisions, chosen=(owners(model.dynamics), model.action_codes))
+        entries, lumps = [], dict[Any, list[Floats]]()
+        for name, event in self.events.items():
+            active = np.flatnonzero(rate := _rate(pairs, name, event))
+            entries.append((active, _targets(pairs, name, event, active), rate[active]))
+            for key, amount in self.amounts.items():
+                if any(amount.lumps.values()):
+                    lumps.setdefault(key, []).append(
+                        _sum(amount.lumps.get(name, ()), pairs)[active]
+                    )
+        pair, next_state, rate = map(np.concatenate, zip(*entries, strict=True))
+        paid = {key: np.concatenate(parts) for key, parts in lumps.items()}
+        accruing = {key: _sum(self.amounts[key].accruing, pairs) for key in paid}
+        return event_outcomes(pairs.owner, pair, next_state, rate, paid, accruing).take(chosen)
 
 
 def _checked(name: str, event: Any) -> Mapping[str, Any]:

@@ -13,9 +13,18 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, assemble, named
+from dpopt.core.builders.data import (
+    ModelData,
+    Terminal,
+    assemble,
+    named,
+    payoffs_in,
+    terminal_states,
+)
+from dpopt.core.builders.listing import DURATION, Listing
 from dpopt.core.builders.variables import arguments_of
 from dpopt.core.labels import Start, show
+from dpopt.core.outcomes import OWN
 from dpopt.errors import DpoptError, ModelError
 
 OUTCOMES = (
@@ -35,7 +44,7 @@ def from_functions(
     cost: Callable[..., float] | float | None = None,
     metrics: Mapping[str, Callable[..., float] | float] | None = None,
     duration: Callable[..., float] | float | None = None,
-    terminal: Callable[[Any], bool] | Iterable[Hashable] | None = None,
+    terminal: Callable[[Any], bool] | Terminal | None = None,
     normalize: bool = False,
     max_states: int = 1_000_000,
     max_transitions: int = 20_000_000,
@@ -54,8 +63,9 @@ def from_functions(
         reward: a number, or a function of `(state, action)` or `(state, action, next_state)`.
         cost: written like the reward. Given both, the model maximises their difference.
         metrics: further amounts by name, each written like the reward.
-        duration: the expected time to the next decision, written likewise, if semi-Markov.
-        terminal: a function that says whether the process ends in a state, or a list of states.
+        duration: the time to the next decision, written likewise, if semi-Markov.
+        terminal: a function that says whether the process ends in a state; a list of states; or a
+            mapping of them to a payoff on arrival.
         normalize: rescale probabilities that add to within 0.05 of 1.
         max_states: the search stops with an error past this many states.
         max_transitions: likewise for transitions.
@@ -83,7 +93,7 @@ def from_functions(
     given = dict(named(metrics), reward=reward, cost=cost, duration=duration)
     search = _Search({name: rule for name, rule in given.items() if rule is not None})
     offered = actions if callable(actions) else _constant(labels.one_or_many(actions))
-    listed = [] if callable(terminal) else labels.one_or_many(terminal)
+    listed = [] if callable(terminal) else terminal_states(terminal)
     ends = terminal if callable(terminal) else listed.__contains__
     search.run(start, offered, transitions, ends, max_states, max_transitions)
 
@@ -91,23 +101,26 @@ def from_functions(
     rank = np.empty(count, np.int32)
     rank[order] = np.arange(count)
     arrays = np.asarray(search.chances), rank[np.asarray(search.targets)], np.asarray(search.indptr)
-    amounts = search.amounts()
-    rewards, costs = amounts.pop("reward", None), amounts.pop("cost", None)
-    if rewards is not None and costs is not None:
-        rewards, costs = rewards - costs, None
-    if rewards is None and costs is None:
+    pair = np.arange(len(search.owner), dtype=np.int32).repeat(np.diff(search.indptr))
+    listing, names = Listing(pair, arrays[1], arrays[0], len(search.owner)), search.names()
+    if "reward" not in names and "cost" not in names:
         raise ModelError("Give a reward, to maximise, or a cost, to minimise.")
+    own = {"reward": 1, "cost": -1} if "reward" in names else {"cost": 1}
+    amounts = {"rewards" if "reward" in own else "costs": search.mean(listing, OWN, own)}
+    if "duration" in names:
+        amounts["durations"] = search.mean(listing, DURATION, {"duration": 1})
+    others = (name for name in names if name not in ("reward", "cost", "duration"))
+    payoffs = payoffs_in(terminal)
     return assemble(
         labels.as_index([search.states[at] for at in order], "state"),
         rank[np.asarray(search.owner)],
         labels.flat(labels.as_index(search.code_of, "action")),
         np.asarray(search.codes),
         sp.csr_array(arrays, (len(search.owner), count)),
-        rewards=rewards,
-        costs=costs,
-        durations=amounts.pop("duration", None),
-        metrics=amounts,
-        terminal=search.terminal,
+        **amounts,  # type: ignore[arg-type]
+        metrics={name: search.mean(listing, str(name), {name: 1}) for name in others},
+        outcomes=listing.outcomes(),
+        terminal={state: payoffs.get(state, 0.0) for state in search.terminal},
         start=start,
         normalize=normalize,
     )
@@ -129,7 +142,8 @@ class _Search:
         rules = {name: rule if callable(rule) else _constant(rule) for name, rule in rules.items()}
         self.by_outcome = [(name, rule) for name, rule in rules.items() if _needs_next_state(rule)]
         self.by_pair = {n: (r, array("d")) for n, r in rules.items() if not _needs_next_state(r)}
-        self.paid: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        # By name, the outcomes that pay it and what they pay.
+        self.paid: dict[str, Any] = defaultdict(lambda: (array("i"), array("d")))
         self.states: list[Any] = []
         self.terminal: list[Any] = []
         self.number_of: dict[Any, int] = {}
@@ -201,7 +215,7 @@ class _Search:
             raise _too_large(f"{len(seen):,} states, past max_states={limit:,}", stack[-1])
 
     def _add(self, number: int, state: Any, action: Any, outcomes: Any) -> None:
-        pair, number_of = len(self.owner), self.number_of
+        number_of = self.number_of
         if not hasattr(outcomes, "__iter__"):
             raise _misshapen(state, action, outcomes)
         for outcome in outcomes.items() if hasattr(outcomes, "items") else outcomes:
@@ -220,9 +234,9 @@ class _Search:
                 raise _unhashable("next state", target, state) from None
             self.targets.append(found := self._discover(target) if found is None else found)
             for name, amount in amounts:
-                self.paid[name][pair] += chance * amount
+                self._pay(name, amount)
             for name, rule in self.by_outcome:
-                self.paid[name][pair] += chance * rule(state, action, self.states[found])
+                self._pay(name, rule(state, action, self.states[found]))
         for rule, values in self.by_pair.values():
             values.append(rule(state, action))
         self.owner.append(number)
@@ -232,21 +246,33 @@ class _Search:
             raise _unhashable("action", action, state) from None
         self.indptr.append(len(self.targets))
 
+    def _pay(self, name: str, amount: float) -> None:
+        outcomes, amounts = self.paid[name]
+        amounts.append(amount)
+        outcomes.append(len(self.targets) - 1)
+
     def order(self) -> list[int]:
         with suppress(TypeError):
             return sorted(range(len(self.states)), key=self.states.__getitem__)
         return list(range(len(self.states)))
 
-    def amounts(self) -> dict[str, Floats]:
-        """Each pair's expectation of everything that is paid."""
-        count = len(self.owner)
-        totals = np.bincount(np.arange(count).repeat(np.diff(self.indptr)), self.chances, count)
-        found = {name: np.array(values) for name, (_, values) in self.by_pair.items()}
-        for name, paid in self.paid.items():
-            pairs = list(paid)
-            mean = np.fromiter(paid.values(), float) / np.where(totals[pairs] > 0, totals[pairs], 1)
-            found.setdefault(name, np.zeros(count))[pairs] += mean
-        return found
+    def names(self) -> list[str]:
+        """Of everything that is paid."""
+        return list(self.by_pair | self.paid)
+
+    def mean(self, listing: Listing, key: Any, signs: Mapping[str, int]) -> Floats:
+        """Each pair's expectation of a sum of named amounts, which `listing` keeps under `key`."""
+        by_pair, paid = np.zeros(listing.pairs), []
+        for name, sign in signs.items():
+            if name in self.by_pair:
+                by_pair += sign * np.array(self.by_pair[name][1])
+            if name in self.paid:
+                outcomes, amounts = self.paid[name]
+                paid.append(sign * np.bincount(outcomes, amounts, len(listing.pair)))
+        if not paid:
+            return by_pair
+        means = listing.mean(key, sum(paid, by_pair[listing.pair]))
+        return np.where(np.diff(self.indptr) > 0, means, by_pair)
 
 
 def _too_large(size: str, latest: Any) -> ModelError:

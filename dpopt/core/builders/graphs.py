@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, refuse
+from dpopt.core.builders.data import ModelData, Terminal, payoffs_in, refuse
 from dpopt.core.builders.tables import from_table
 from dpopt.core.labels import Start, show
 from dpopt.errors import LabelError, ModelError
@@ -75,7 +75,7 @@ def from_graph(
     *,
     cost: str | None = None,
     reward: str | None = None,
-    terminal: Hashable | Iterable[Hashable] | None = None,
+    terminal: Hashable | Terminal | None = None,
     start: Start | None = None,
 ) -> ModelData:
     """Build a model from a networkx DiGraph or MultiDiGraph.
@@ -88,7 +88,8 @@ def from_graph(
         graph: its nodes are the states.
         cost: the edge attribute to minimise. By default the edges' own "cost" or "reward".
         reward: in place of `cost`, the attribute to maximise.
-        terminal: a node or nodes where the process ends; by default those with no edge out.
+        terminal: a node or nodes where the process ends, or a mapping of them to a payoff on
+            arrival; by default those with no edge out.
         start: the usual starting node, or a mapping of nodes to probabilities.
 
     Returns:
@@ -125,11 +126,13 @@ def from_graph(
     ):
         table[column] = pd.Series(list(values), table.index, dtype=object)
     sinks = [node for node, degree in graph.out_degree if not degree]
-    ends = sinks if terminal is None else nodes_of(graph, terminal)
+    payoffs = payoffs_in(terminal)
+    ends = sinks if terminal is None else nodes_of(graph, list(payoffs) or terminal)
     if stuck := list(set(sinks).difference(ends)):
         faults = (f"Node {show(node)} has no edge out, and is not terminal." for node in stuck)
         refuse(faults, len(stuck), "Remove it if it is a dead end; as terminal it would be a goal.")
-    return from_table(table.assign(**{word: amounts}), states=graph, terminal=ends, start=start)
+    table = table.assign(**{word: amounts})
+    return from_table(table, states=graph, terminal=payoffs or ends, start=start)
 
 
 def to_graph(states: list[Hashable], table: pd.DataFrame) -> Any:
@@ -137,6 +140,9 @@ def to_graph(states: list[Hashable], table: pd.DataFrame) -> Any:
 
     graph: Any = nx.MultiDiGraph()
     graph.add_nodes_from(states)
-    rows = table.to_dict("records")
-    graph.add_edges_from((r.pop("state"), r.pop("next_state"), r["action"], r) for r in rows)
+    for row in table.to_dict("records"):
+        edge, action = (row.pop("state"), row.pop("next_state")), row["action"]
+        again = graph.has_edge(*edge, action)  # another outcome with the same next state
+        key = (action, graph.number_of_edges(*edge)) if again else action
+        graph.add_edges_from([(*edge, key, row)])
     return graph

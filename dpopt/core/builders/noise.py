@@ -1,9 +1,10 @@
 """Discrete distributions: a user's demand, wear or arrivals as a finite table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Real
-from typing import Any, Protocol, TypeAlias
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,15 @@ from dpopt.core import labels
 from dpopt.core.builders.data import ROW_SUM_SLACK
 from dpopt.errors import ModelError, TooLargeError
 
-TAIL = 1e-15  # a tail this light is lumped, which changes an expectation only by rounding
+TAIL = 1e-15  # a tail this light is lumped; `tails` goes further where a cost needs it
+FAINTEST = 1e-280  # a smaller probability is about to underflow
 MAX_OUTCOMES = 2**17
+
+
+class NoiseTable(NamedTuple):
+    values: np.ndarray
+    chances: Floats  # one row, or one for each entry of a distribution's array parameters
+    cut: tuple[bool, bool] = (False, False)  # whether there are more values below, and above
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +36,25 @@ class Distribution:
 
     values: np.ndarray
     probabilities: Floats
+    law: Any = field(default=None, repr=False)  # with the `pmf` and `support` that it was cut from
+    whole: "Distribution | None" = field(default=None, repr=False)  # that it was `lumped` from
+
+    def table(self, doublings: int = 0) -> NoiseTable:
+        if self.law is None:
+            return NoiseTable(self.values, self.probabilities[None])
+        if not doublings:
+            return NoiseTable(self.values, self.probabilities[None], _cut(self.law, self.values))
+        if doublings not in self._longer_tables:
+            table = _longer(self.law, self.values, doublings)
+            if not isinstance(self.law, _Rounded) and 1 - table.chances.sum() >= 1e3 * TAIL:
+                lumped = _with_tail(self.law, table.values, table.chances[0])
+                table = NoiseTable(lumped.values, lumped.probabilities[None], table.cut)
+            self._longer_tables[doublings] = table
+        return self._longer_tables[doublings]
+
+    @cached_property
+    def _longer_tables(self) -> dict[int, NoiseTable]:
+        return {}
 
     @property
     def mean(self) -> float:
@@ -41,14 +68,16 @@ class Distribution:
     def lumped(self, top: int) -> "Distribution":
         """With all values from `top` up moved to the two whole numbers around their mean.
 
-        The expectation of any function that is linear from `top` up stays exact.
+        The expectation of any function that is linear from `top` up stays exact, and a simulation
+        still draws from the whole distribution.
         """
         tail = self.values >= top
         if tail.sum() <= 2:
             return self
         mass = self.probabilities[tail].sum()
         centre = self.values[tail] @ self.probabilities[tail] / mass
-        return _with_lump(self.values[~tail], self.probabilities[~tail], mass, max(centre, top))
+        kept = self.values[~tail], self.probabilities[~tail]
+        return replace(_with_lump(*kept, mass, max(centre, top)), whole=self.whole or self)
 
     def total(self, copies: int) -> "Distribution":
         """The sum of independent copies, for a distribution on whole numbers."""
@@ -70,10 +99,10 @@ class Distribution:
 
 
 class ScipyDistribution(Protocol):
-    """A `scipy.stats` distribution with its parameters, such as `poisson(5)`."""
+    """A `scipy.stats` distribution with its parameters: `poisson(5)` or `Binomial(n=9, p=0.5)`."""
 
-    def isf(self, probability: Any, /) -> Any: ...
-    def sf(self, value: Any, /) -> Any: ...
+    def cdf(self, value: Any, /) -> Any: ...
+    def support(self) -> Any: ...
 
 
 Noise: TypeAlias = ScipyDistribution | Distribution | Mapping[Any, float] | Sequence[float] | float
@@ -84,7 +113,8 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
 
     Args:
         given: a discrete `scipy.stats` distribution; a mapping or Series from values to
-            probabilities; a list of whole-number observations; or one certain value.
+            probabilities; whole-number observations, as a list or a Series by date; or one
+            certain value.
         what: its name in an error.
 
     Returns:
@@ -107,9 +137,10 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
             f"{what} is continuous. Use a discrete distribution, or round it to whole numbers "
             "with dp.models.rounded(...)."
         )
-    if isinstance(given, Mapping | pd.Series):
-        table = dict(given.items())
-        return _from_table(np.array(list(table)), list(table.values()), what)
+    if isinstance(given, pd.Series):
+        given = _read_series(given, what)
+    if isinstance(given, Mapping):
+        return _from_table(np.array(list(given)), list(given.values()), what)
     if isinstance(given, Real):
         return _from_table(np.array([given]), [1.0], what)
     if isinstance(given, list | tuple | range | np.ndarray):
@@ -123,17 +154,19 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
     )
 
 
-def rounded(continuous: ScipyDistribution) -> Distribution:
-    """Round a continuous distribution to whole numbers, with negative ones as 0.
+def rounded(continuous: ScipyDistribution, lowest: int | None = None) -> Distribution:
+    """Round a continuous distribution to whole numbers.
 
     Args:
-        continuous: a `scipy.stats` distribution, such as `gamma(4)`.
+        continuous: a `scipy.stats` distribution, such as `gamma(4)` or `Normal(mu=0, sigma=8)`.
+        lowest: anything lower counts as this; 0 for a normal demand. By default a value keeps its
+            sign, as a shock must.
 
     Returns:
         A table with `values` and `probabilities`, to use as a demand or any other noise.
 
     Raises:
-        ModelError: its parameters are invalid, or it reaches past 131,072.
+        ModelError: its parameters are invalid, or it spreads over more than 131,072 values.
 
     Examples:
         >>> import dpopt as dp
@@ -142,42 +175,104 @@ def rounded(continuous: ScipyDistribution) -> Distribution:
         >>> demand.values.tolist(), demand.probabilities.tolist()
         ([0, 1, 2], [0.25, 0.5, 0.25])
     """
-    if not hasattr(continuous, "isf"):
+    if not hasattr(continuous, "cdf"):
         raise ModelError(
             "rounded needs a scipy.stats distribution, such as gamma(4) or norm(9, 2)."
         )
-    top = continuous.isf(TAIL)
-    if not top < MAX_OUTCOMES:
+    if not (lowest is None or isinstance(lowest, Integral)):
+        raise ModelError(f"lowest must be a whole number, not {lowest!r:.60}.")
+    law = _Rounded(continuous, -np.inf if lowest is None else lowest)
+    try:
+        ends = [float(law.method(*names)(TAIL)) for names in (("ppf", "icdf"), ("isf", "iccdf"))]
+    except TypeError:
+        raise ModelError("rounded needs one number for each parameter, as in gamma(4).") from None
+    low, high = np.maximum([np.floor(ends[0]), np.ceil(ends[1])], law.lowest)
+    if not high - low < MAX_OUTCOMES:
         raise ModelError(
-            f"The distribution has invalid parameters, or reaches past {MAX_OUTCOMES:,}. "
-            "Check them, or count in larger units."
+            f"The distribution has invalid parameters, or spreads over more than {MAX_OUTCOMES:,} "
+            "values. Check them, or count in larger units."
         )
-    values = np.arange(max(int(top), 0) + 2)
-    return _trimmed(values, -np.diff(continuous.sf(values[:-1] + 0.5), prepend=1.0, append=0.0))
+    values = np.arange(int(low), int(high) + 1)
+    return replace(_trimmed(values, law.pmf(values)), law=law)
 
 
-def conditional_table(given: Any, what: str) -> tuple[np.ndarray, Floats]:
-    """Values, and a row of probabilities for each entry of a distribution's array parameters."""
+def as_units(given: Distribution) -> Distribution:
+    """As a count in a library model, whose costs are linear in the tail.
+
+    A rounded bell curve of positive values is cut off at 0.
+    """
+    if isinstance(given.law, _Rounded) and given.values[0] < 0 < given.quantile(0.5):
+        given = rounded(given.law.continuous, lowest=0)
+    return replace(given, law=None)
+
+
+class _Rounded(NamedTuple):
+    continuous: Any
+    lowest: float
+
+    def method(self, classic: str, newer: str) -> Any:
+        return getattr(self.continuous, classic if hasattr(self.continuous, classic) else newer)
+
+    def support(self) -> Any:
+        return np.maximum(np.round(self.continuous.support()), self.lowest)
+
+    def pmf(self, values: np.ndarray) -> Floats:
+        """By differences of whichever tail is smaller, so that both keep their digits."""
+        edges = np.append(values - 0.5, values.ravel()[-1] + 0.5)
+        edges[0] = -np.inf if edges[0] < self.lowest else edges[0]
+        below, above = self.continuous.cdf(edges), self.method("sf", "ccdf")(edges)
+        return np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)).reshape(values.shape)
+
+
+def conditional_table(given: Any, what: str, doublings: int = 0) -> NoiseTable:
+    """Of what a formula returned, whose parameters may be arrays."""
     if isinstance(given, Mapping):
         columns = np.broadcast_arrays(*(labels.numbers(p, what) for p in given.values()))
-        values, chances = np.array(list(given)), np.stack([c.ravel() for c in columns], axis=1)
-    elif hasattr(given, "pmf") and hasattr(given, "isf"):
-        low, high = np.min(given.ppf(TAIL)), np.max(given.isf(TAIL))
-        if not high - low < MAX_OUTCOMES:
-            raise ModelError(f"{what} has invalid parameters, or over {MAX_OUTCOMES:,} values.")
-        values = np.arange(int(low), int(high) + 1)
-        chances = np.stack([np.ravel(given.pmf(value)) for value in values], axis=1)
-    else:
+        return NoiseTable(np.array(list(given)), np.stack([c.ravel() for c in columns], axis=1))
+    if not hasattr(given, "pmf") or _continuous(given):
         raise ModelError(
             f"{what} must return a discrete scipy.stats distribution, or a dict of values and "
             "their probabilities."
         )
-    return values, chances
+    values, chances, complete = _window(law := _lenient(given), what)
+    if not complete:
+        raise _too_wide(what)
+    inner = (chances.cumsum(axis=1) > TAIL) & (chances[:, ::-1].cumsum(axis=1)[:, ::-1] > TAIL)
+    first, last = np.flatnonzero(inner.any(axis=0))[[0, -1]]
+    values, chances = values[first : last + 1], chances[:, first : last + 1]
+    return (
+        _longer(law, values, doublings)
+        if doublings
+        else NoiseTable(values, chances, _cut(law, values))
+    )
 
 
 def _continuous(given: Any) -> bool:
     """scipy's newer classes give every distribution a `pmf`."""
-    return any(kind.__name__ == "ContinuousDistribution" for kind in type(given).__mro__)
+    kinds = {kind.__name__ for kind in type(given).__mro__}
+    return not kinds.isdisjoint({"ContinuousDistribution", "Mixture"})
+
+
+def _lenient(given: Any) -> Any:
+    """scipy's `Binomial` gives NaN where its array of trials has a 0; `binom` does not."""
+    if type(given).__name__ != "Binomial":
+        return given
+    from scipy.stats import binom
+
+    return binom(**given._original_parameters)
+
+
+def _read_series(given: pd.Series, what: str) -> Any:
+    """Observations if it is by date, and else a table; whole numbers could be either."""
+    if isinstance(given.index, pd.DatetimeIndex | pd.PeriodIndex):
+        return given.to_numpy()
+    counts = (labels.numbers(given, what) % 1 == 0).all() and given.name != "proportion"
+    if not given.index.is_unique or (counts and (len(given) > 1 or given.index.tolist() == [0])):
+        raise ModelError(
+            f"{what} is a Series that may hold observations, counts or probabilities. Pass "
+            "observations as series.tolist(), and the others as (series / series.sum()).to_dict()."
+        )
+    return dict(given.items())
 
 
 def _from_table(values: np.ndarray, probabilities: Any, what: str) -> Distribution:
@@ -201,29 +296,76 @@ def _from_table(values: np.ndarray, probabilities: Any, what: str) -> Distributi
 def _from_scipy(given: Any, what: str) -> Distribution:
     if hasattr(listed := getattr(given, "dist", given), "xk"):
         return _from_table(listed.xk + (given.support()[0] - listed.xk[0]), listed.pk, what)
+    values, (chances, *others), complete = _window(law := _lenient(given), what)
+    if others:
+        raise ModelError(f"{what} needs one number for each parameter, as in poisson(5).")
+    mass = 1 - chances.sum()
+    if not complete and (_cut(law, values)[0] or not np.isfinite(law.mean()) or mass > 1e-3):
+        raise _too_wide(what)
+    # The mean of a very light tail cannot be found by subtraction.
+    light = complete or mass < 1e3 * TAIL
+    return replace(
+        _trimmed(values, chances) if light else _with_tail(law, values, chances), law=law
+    )
+
+
+def _window(law: Any, what: str) -> tuple[np.ndarray, Floats, bool]:
+    """Values around the median, their chances, and whether only light tails are left out."""
     try:
-        (low, high), middle = map(float, given.support()), float(given.median())
+        (low, high), middle = _support(law), np.asarray(law.median(), float)
     except TypeError:
         raise ModelError(f"{what} needs one number for each parameter, as in poisson(5).") from None
-    if not np.isfinite(middle) or np.isnan(low):
+    if not np.isfinite(middle).all() or np.isnan(low):
         raise ModelError(f"{what} has invalid parameters.")
+    if np.ptp(middle) > MAX_OUTCOMES:
+        raise _too_wide(what)
     for reach in (2**power for power in range(5, MAX_OUTCOMES.bit_length() - 1)):
-        values = np.arange(max(low, middle - reach), min(high, middle + reach) + 1)
-        chances = given.pmf(values)
-        if (values == values.round()).all():
-            values = values.astype(np.int64)
-        edge = max(chances[0] * (values[0] > low), chances[-1] * (values[-1] < high))
-        if edge * reach < TAIL and abs(chances.sum() - 1) < 1e-6:
-            return _trimmed(values, chances)
-    mass, excess = 1 - chances.sum(), given.mean() - values @ chances
-    if values[0] > low or not np.isfinite(excess) or mass > 1e-3:
-        raise ModelError(
-            f"{what} has no finite mean, or spreads over more than {MAX_OUTCOMES // 2:,} values. "
-            "Count in larger units, or give a table."
-        )
-    if mass < 1e3 * TAIL:  # too little is left for its mean to be found by subtraction
-        return _trimmed(values, chances)
+        values = np.arange(max(low, middle.min() - reach), min(high, middle.max() + reach) + 1)
+        values = values.astype(np.int64) if (values == values.round()).all() else values
+        chances = _chances(law, values)
+        edge = (chances[:, [0, -1]] * _cut(law, values)).max()
+        if edge * reach < TAIL and np.abs(chances.sum(axis=1) - 1).max() < 1e-6:
+            return values, chances, True
+    return values, chances, False
+
+
+def _support(law: Any) -> tuple[float, float]:
+    low, high = law.support()
+    return float(np.min(low)), float(np.max(high))
+
+
+def _cut(law: Any, values: np.ndarray) -> tuple[bool, bool]:
+    low, high = _support(law)
+    return bool(values[0] > low), bool(values[-1] < high)
+
+
+def _chances(law: Any, values: np.ndarray) -> Floats:
+    """A row for each entry of the law's parameters."""
+    upright = values.reshape(-1, *[1] * np.ndim(law.support()[0]))
+    return np.ascontiguousarray(law.pmf(upright).reshape(len(values), -1).T)
+
+
+def _longer(law: Any, values: np.ndarray, doublings: int) -> NoiseTable:
+    (low, high), more = _support(law), (2**doublings - 1) * (int(np.ptp(values)) + 1)
+    below, above = int(min(more, values[0] - low)), int(min(more, high - values[-1]))
+    values = values[0] + np.arange(-below, int(np.ptp(values)) + above + 1)
+    with np.errstate(all="ignore"):
+        chances = _chances(law, values)
+    kept = chances.max(axis=0) > FAINTEST
+    return NoiseTable(values[kept], chances[:, kept], _cut(law, values[kept]))
+
+
+def _with_tail(law: Any, values: np.ndarray, chances: Floats) -> Distribution:
+    """With all that lies above the values lumped at its own mean."""
+    mass, excess = 1 - chances.sum(), law.mean() - values @ chances
     return _with_lump(values, chances, mass, max(excess / mass, values[-1] + 1))
+
+
+def _too_wide(what: str) -> ModelError:
+    return ModelError(
+        f"{what} has no finite mean, or spreads over more than {MAX_OUTCOMES // 2:,} values. "
+        "Count in larger units, or give a table."
+    )
 
 
 def _trimmed(values: np.ndarray, chances: Floats) -> Distribution:

@@ -17,10 +17,12 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from dpopt.algorithms.chains.dynamics import selector
-from dpopt.algorithms.kernels.base import Ints
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core.builders.arrays import matrix_of, pairs_of
-from dpopt.core.builders.data import ModelData, assemble, named, per_pair, refuse
+from dpopt.core.builders.data import ModelData, Terminal, assemble, named, per_pair, refuse
+from dpopt.core.builders.listing import Listing
 from dpopt.core.labels import Start, show
+from dpopt.core.outcomes import Outcomes, Table
 from dpopt.errors import ModelError
 
 
@@ -33,12 +35,12 @@ def from_rates(
     costs: ArrayLike | None = None,
     states: Iterable[Hashable] | None = None,
     metrics: Mapping[str, ArrayLike] | None = None,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: Start | None = None,
 ) -> ModelData:
     """Build a continuous-time model from a matrix of transition rates.
 
-    Amounts are per unit of time. For one that is paid at an event, add it times the event's rate.
+    Amounts are per unit of time. To pay one at an event, use `from_table` or `from_events`.
 
     Args:
         state: each pair's state: a column number of `rates`, or a label from `states`.
@@ -49,7 +51,7 @@ def from_rates(
         costs: in place of `rewards`, to minimise.
         states: a label for each column of `rates`.
         metrics: further amounts by name, one per pair, to report or to constrain.
-        terminal: states where the process ends. Any pairs that they have are ignored.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival.
         start: the usual starting state, or a mapping of states to probabilities.
 
     Returns:
@@ -106,9 +108,7 @@ def assemble_rates(
             for k in bad
         )
         refuse(faults, len(bad), "Rates must be finite and not negative.")
-    total, fastest = np.bincount(pair, rate, len(owner)), np.zeros(len(states))
-    np.maximum.at(fastest, owner, total)
-    clock = np.where(fastest > 0, fastest, fastest.max(initial=0.0) or 1.0)[owner]
+    clock = _clock(owner, total := np.bincount(pair, rate, len(owner)))
     moving = sp.csr_array((rate / clock[pair], (pair, target)), rates.shape)
 
     def per_decision(values: Any, what: str) -> Any:
@@ -127,3 +127,37 @@ def assemble_rates(
         **options,
     )
     return replace(data, continuous=True)
+
+
+def _clock(owner: Ints, total: Floats) -> Floats:
+    """For each pair, the largest total rate in its state."""
+    fastest = np.zeros(owner.max(initial=0) + 1)
+    np.maximum.at(fastest, owner, total)
+    return np.where(fastest > 0, fastest, fastest.max() or 1.0)[owner]
+
+
+def event_outcomes(
+    owner: Ints,
+    pair: Ints,
+    next_state: Ints,
+    rate: Floats,
+    lumps: Mapping[Any, Floats],
+    accruing: Mapping[Any, Floats],
+) -> Outcomes:
+    """The outcomes of events, an entry for each, which pay `lumps`. `accruing` is by pair.
+
+    An event that changes nothing may still pay, so these have a clock of their own.
+    """
+    if not (lumps := {name: paid for name, paid in lumps.items() if paid.any()}):
+        return Outcomes()
+    clock = _clock(owner, total := np.bincount(pair, rate, len(owner)))
+    waits = np.flatnonzero(total < clock)
+    pair, rate = np.append(pair, waits), np.append(rate, (clock - total)[waits])
+    listing = Listing(pair, np.append(next_state, owner[waits]), rate / clock[pair], len(owner))
+    listing.varying = {name: np.append(paid, np.zeros(len(waits))) for name, paid in lumps.items()}
+    outcomes = listing.outcomes(own_draw=True)
+    paid = {
+        name: (*tables, *([Table.certain(accruing[name], True)] if name in accruing else []))
+        for name, tables in outcomes.paid.items()
+    }
+    return replace(outcomes, paid=paid, duration=(Table.certain(1 / clock),))

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.core.builders.data import ROW_SUM_SLACK, named
+from dpopt.core.builders.data import ROW_SUM_SLACK, Terminal, named
 from dpopt.core.builders.decisions import Decisions, Scope, off_grid, settings
-from dpopt.core.builders.noise import Distribution, Noise, conditional_table, distribution
+from dpopt.core.builders.noise import (
+    Distribution,
+    Noise,
+    NoiseTable,
+    conditional_table,
+    distribution,
+)
+from dpopt.core.builders.tails import spread, summed
 from dpopt.core.builders.variables import Formula, Terms, Variables, terms
 from dpopt.core.labels import Start
 from dpopt.errors import ModelError
@@ -22,7 +28,7 @@ class StepResult(NamedTuple):
 
     Attributes:
         states: the next states, a row each.
-        amounts: the rewards or costs, in the model's own sign.
+        amounts: the rewards or costs, in the model's own sign, with any payoff on arrival.
         metrics: each metric's amounts, by name.
     """
 
@@ -75,7 +81,7 @@ class SystemEquation(Decisions):
         post_decision: Mapping[str, Callable[..., Any]] | None = None,
         where: Callable[..., Any] | None = None,
         metrics: Mapping[str, Terms] | None = None,
-        terminal: Callable[..., Any] | Iterable[Hashable] | None = None,
+        terminal: Callable[..., Any] | Terminal | None = None,
         start: Start | None = None,
     ) -> None:
         super().__init__(states, actions, where, feasible, post_decision, terminal, start)
@@ -121,13 +127,16 @@ class SystemEquation(Decisions):
         names = frozenset(n for f in sources if isinstance(f, Formula) for n in f.names)
         return names.difference(self.noise)
 
-    def table(self, name: str, scope: Scope) -> tuple[np.ndarray, Floats]:
-        """A noise's values, and their probabilities: one row, or one for each pair in `scope`."""
+    def table(self, name: str, scope: Scope, doublings: int = 0) -> NoiseTable:
+        """A noise's values, and their probabilities: one row, or one for each pair in `scope`.
+
+        Each of the `doublings` takes the table twice as far into a tail that was cut off.
+        """
         noise = self.noise[name]
         if isinstance(noise, Distribution):
-            return noise.values, noise.probabilities[None]
-        values, chances = conditional_table(noise(scope), noise.what)
-        totals = chances.sum(axis=1, keepdims=True)
+            return noise.table(doublings)
+        table = conditional_table(noise(scope), noise.what, doublings)
+        chances, totals = table.chances, table.chances.sum(axis=1, keepdims=True)
         valid = (chances >= 0) & (abs(totals - 1) <= ROW_SUM_SLACK)
         if len(bad := np.flatnonzero(~valid.all(axis=1))):
             given = [np.asarray(scope[n]).ravel()[bad[0]] for n in noise.names]
@@ -135,17 +144,11 @@ class SystemEquation(Decisions):
                 f"{noise.what} is no distribution at {settings(noise.names, given)}: its "
                 f"probabilities are {np.array2string(chances[bad[0]], threshold=8)}."
             )
-        return values, chances / totals
+        return table._replace(chances=chances / totals)
 
     def spread(self, names: Iterable[str], scope: Scope) -> Floats:
         """Put each noise's values along an axis of its own; return their joint probabilities."""
-        tables = {name: self.table(name, scope) for name in names}
-        factors = [np.ones((1,) * (len(tables) + 1))]
-        for axis, (name, (values, chances)) in enumerate(tables.items()):
-            shape = [len(values) if other == axis else 1 for other in range(len(tables))]
-            scope[name] = values.reshape(1, *shape)
-            factors.append(chances.reshape(-1, *shape))
-        return reduce(np.multiply, factors)
+        return spread({name: self.table(name, scope) for name in names}, scope)
 
     def successors(self, scope: Scope) -> list[np.ndarray]:
         """The next state, as a column for each axis."""
@@ -199,16 +202,16 @@ class SystemEquation(Decisions):
             scope = self._scope(states, actions, len(self.noise_in(term)))
             return self.expectation(term, scope, len(states))
 
-        return self.amount(expectation, len(states))
+        amounts = self.amount(expectation, len(states))
+        if self.payoffs:
+            after, chances = self.outcomes(states, actions)
+            amounts += (chances * self.payoff(list(np.moveaxis(after, 2, 0)))).sum(axis=1)
+        return amounts
 
     def expectation(self, term: Formula, scope: Scope, count: int) -> Floats:
-        chances = self.spread(self.noise_in(term), scope)
-        values = term.array(scope, (count, *chances.shape[1:]), float).reshape(count, -1)
-        chances = chances.reshape(len(chances), -1)
-        with np.errstate(invalid="ignore"):
-            if len(chances) == 1 and chances.all():
-                return values @ chances[0]
-            return (np.where(chances > 0, values, 0.0) * chances).sum(axis=1)
+        """At each of the `count` pairs in `scope`, which has a spare axis for each noise."""
+        names = self.noise_in(term)
+        return summed(term, scope, count, names, lambda name, far: self.table(name, scope, far))
 
     def outcomes(self, states: np.ndarray, actions: Ints) -> tuple[np.ndarray, Floats]:
         """The exact distribution of the next state.
@@ -255,8 +258,9 @@ class SystemEquation(Decisions):
 
         if not (allowed := self.feasible.array(scope, (count,), bool)).all():
             raise ModelError(f"feasible= does not hold {place(int(allowed.argmin()))}.")
-        for name in self.noise:
-            values, chances = self.table(name, scope)
+        for name, noise in self.noise.items():
+            whole = isinstance(noise, Distribution) and noise.whole
+            values, chances, _ = whole.table() if whole else self.table(name, scope)
             edges, drawn = chances.cumsum(axis=1)[:, :-1], rng.random(count)
             if len(edges) == 1:
                 scope[name] = values[edges[0].searchsorted(drawn, "right")]
@@ -268,12 +272,13 @@ class SystemEquation(Decisions):
             inside &= self.where.array(Scope(self, columns.__getitem__), (count,), bool)
         if not inside.all():
             row = int(inside.argmin())
-            noise = settings(self.noise, [scope[name][row] for name in self.noise])
-            cause = f"{place(row)} with noise {noise}"
+            shown = settings(self.noise, [scope[name][row] for name in self.noise])
+            cause = f"{place(row)} with noise {shown}"
             raise off_grid(self.states, [column[row] for column in columns], cause)
 
         def value_of(term: Formula) -> Floats:
             return term.array(scope, (count,), float)
 
         metrics = {n: sum(map(value_of, each), np.zeros(count)) for n, each in self.metrics.items()}
-        return StepResult(np.stack(columns, axis=1), self.amount(value_of, count), metrics)
+        amounts = self.amount(value_of, count) + self.payoff(columns)
+        return StepResult(np.stack(columns, axis=1), amounts, metrics)

@@ -14,16 +14,19 @@ from pandas.api.types import is_numeric_dtype
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, assemble
+from dpopt.core.builders.data import ModelData, Terminal, assemble, payoffs_in, terminal_states
 from dpopt.core.builders.faults import Faults
+from dpopt.core.builders.listing import DURATION, Listing
 from dpopt.core.builders.periods import by_period
-from dpopt.core.builders.rates import assemble_rates
+from dpopt.core.builders.rates import assemble_rates, event_outcomes
 from dpopt.core.labels import Start, show
+from dpopt.core.outcomes import OWN
 from dpopt.errors import ModelError
 
 LABELS = ("state", "action", "next_state")
 AMOUNTS = ("reward", "cost", "reward_rate", "cost_rate")
-KNOWN = (*LABELS, *AMOUNTS, "probability", "rate", "duration", "period")
+KNOWN = (*LABELS, *AMOUNTS, "probability", "rate", "duration", "period", "terminal_payoff")
+KEYS: dict[str, Any] = {"reward": OWN, "cost": OWN, "duration": DURATION}
 ALIASES = {name.replace("_", ""): name for name in KNOWN} | {
     "idstatefrom": "state",
     "idaction": "action",
@@ -45,25 +48,27 @@ def from_table(
     table: pd.DataFrame,
     *,
     states: Iterable[Hashable] | None = None,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: Start | None = None,
     normalize: bool = False,
 ) -> ModelData:
     """Build a model from a DataFrame with one row per transition.
 
     The columns are `state`, `action`, `next_state`, `probability`, and `reward` or `cost`. Rows
-    that repeat a transition add up. Optional columns:
+    that repeat a transition are separate outcomes. Optional columns:
 
     - `duration`: the time that the transition takes, for a semi-Markov model.
     - `period`: 0, 1, ... (or 1, 2, ...), for a finite horizon whose data change.
     - `rate` in place of `probability`, for continuous time. Amounts are then paid at the event,
       except in columns that end in `_rate`, such as `cost_rate`, which accrue per unit of time.
+    - `terminal_payoff`: on the rows that lead to a terminal state, what arriving there pays.
     - Any other numeric column is a metric, paid per transition like the reward.
 
     Args:
         table: the transitions. Errors cite rows by its index.
         states: the states in order; by default in order of appearance, or ascending if numbers.
-        terminal: states where the process ends. Each next state with no rows must be among them.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival. Each
+            next state with no rows must be among them.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
 
@@ -85,17 +90,17 @@ def from_table(
         >>> round(dp.solve(mdp, dp.Total()).objective, 4)
         4.0
     """
-    table, ends = _standard(table), labels.one_or_many(terminal)
+    table, ends = _standard(table), terminal_states(terminal)
     if normalize and "probability" not in table:
         raise ModelError("normalize=True (--normalize) rescales probabilities, not rates.")
     with Faults() as faults:
-        rows = _coded(table, states, ends, faults)
+        rows, payoffs = _coded(table, states, ends, faults), payoffs_in(terminal)
         if "period" not in table:
-            return _stage(rows, start, normalize, faults)
+            return _stage(rows, payoffs, start, normalize, faults)
         stages = []
         for number, kept in _periods(rows.table).items():
             with faults.caught(f"In period {number:g}"), Faults() as own:
-                stages.append(_stage(rows.take(kept), start, normalize, own))
+                stages.append(_stage(rows.take(kept), payoffs, start, normalize, own))
     return by_period(stages)
 
 
@@ -255,7 +260,8 @@ def numbers_in(
 
 def _metric_names(table: pd.DataFrame, timed: bool) -> list[str]:
     """Columns that mostly hold numbers: one typo is then reported, not taken for a note."""
-    special = {*LABELS, "reward", "cost", "period", "rate" if timed else "probability"}
+    special = {*LABELS, "reward", "cost", "period", "terminal_payoff"}
+    special.add("rate" if timed else "probability")
     names = []
     for name in (name for name in table.columns if name not in special):
         sample = table[name].dropna().head(1000)
@@ -267,7 +273,30 @@ def _metric_names(table: pd.DataFrame, timed: bool) -> list[str]:
     return names
 
 
-def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> ModelData:
+def _terminal(rows: _Rows, payoffs: dict[Any, float], faults: Faults) -> Terminal:
+    """The terminal states, with the payoffs that were given for them or stand in the table."""
+    if "terminal_payoff" in (table := rows.table):
+        table = table.assign(terminal_payoff=table["terminal_payoff"].astype(object).fillna(0))
+        paid, _ = numbers_in(table, "terminal_payoff", faults)
+        ending, payoffs = set(rows.terminal), dict(payoffs)
+        paying = np.isin(rows.next_state, rows.next_state[paid != 0])
+        stated = pd.DataFrame({"state": rows.next_state, "paid": paid}, table.index)[paying]
+        for row, at, amount in stated.drop_duplicates().itertuples():
+            if (state := rows.states[at]) not in ending:
+                fault = "is not terminal. List it as terminal (--terminal)"
+            elif payoffs.setdefault(state, amount) != amount:
+                fault = f"has a payoff of {payoffs[state]:g} elsewhere. Give it just one"
+            else:
+                continue
+            place = f"Row {row} has a terminal_payoff of {amount:g}"
+            faults.add([f"{place}, but its next state {show(state)} {fault}."], 1)
+            break
+    return {state: payoffs.get(state, 0.0) for state in rows.terminal} if payoffs else rows.terminal
+
+
+def _stage(
+    rows: _Rows, payoffs: dict[Any, float], start: Any, normalize: bool, faults: Faults
+) -> ModelData:
     table, states, actions = rows.table, rows.states, rows.actions
     pair, keys = _pairs(rows.state * np.int64(len(actions)) + rows.action)
     owner, codes = np.divmod(keys, len(actions))
@@ -285,31 +314,33 @@ def _stage(rows: _Rows, start: Any, normalize: bool, faults: Faults) -> ModelDat
         found = [str(row) for row in table.index[pair == at].unique()[:6]]
         return f"row{'s' * (len(found) > 1)} {', '.join(found[:5])}{', ...' * (len(found) > 5)}"
 
-    amounts: dict[str, Floats] = {}
+    listing = Listing(pair, rows.next_state, weight, len(keys))
+    amounts, lumps, accruing = dict[Any, Floats](), {}, {}
     for name in (*table.columns.intersection(["reward", "cost"]), *_metric_names(table, timed)):
-        values, bad = numbers_in(table, name, faults)
-        typical: Floats = np.empty(len(keys))
-        typical[pair] = values
-        varies = np.zeros(len(keys), bool)
-        varies[pair[values != typical[pair]]] = True
+        values, bad = numbers_in(table, name, faults, negative=name != "duration")
+        key = KEYS.get(name.removesuffix("_rate") if timed and name in KNOWN else name, name)
         if timed and name.endswith("_rate"):
+            mean: Floats = np.empty(len(keys))
+            mean[pair], accruing[key] = values, mean
+            varies = np.unique(pair[values != mean[pair]]).tolist() if not len(bad) else []
             uneven = (
                 f"{name} must be the same on all rows of a state and action: see {source(at)}."
-                for at in np.flatnonzero(varies).tolist()
+                for at in varies
             )
-            faults.add(uneven, 0 if len(bad) else int(varies.sum()))
-            name = name.removesuffix("_rate") if name in KNOWN else name
+            faults.add(uneven, len(varies))
         elif timed:
-            typical = np.bincount(pair, weight * values)
-        elif varies.any():  # an amount that is the same on all its rows is kept to the last digit
-            weighted = np.bincount(pair, weight * values)
-            np.divide(weighted, total, out=typical, where=varies & (total > 0))
-        amounts[name] = amounts.get(name, 0.0) + typical
-    shared: dict[str, Any] = {"terminal": rows.terminal, "start": start, "source": source}
-    shared |= {"rewards": amounts.pop("reward", None), "costs": amounts.pop("cost", None)}
+            lumps[key], mean = values, np.bincount(pair, weight * values)
+        else:
+            mean = listing.mean(key, values)
+        amounts[key] = amounts.get(key, 0.0) + mean
+    rewarded = "reward" in table or (timed and "reward_rate" in table)
+    shared: dict[str, Any] = {"rewards" if rewarded else "costs": amounts.pop(OWN)}
+    shared |= {"terminal": _terminal(rows, payoffs, faults), "start": start, "source": source}
     if timed:
+        shared["outcomes"] = event_outcomes(owner, pair, rows.next_state, weight, lumps, accruing)
         return assemble_rates(states, owner, actions, codes, matrix, metrics=amounts, **shared)
-    shared |= {"durations": amounts.pop("duration", None), "normalize": normalize}
+    shared |= {"durations": amounts.pop(DURATION, None), "normalize": normalize}
+    shared["outcomes"] = listing.outcomes()
     return assemble(states, owner, actions, codes, matrix, metrics=amounts, **shared)
 
 

@@ -73,6 +73,10 @@ class Criterion(ABC):
         """Whether this is a discounted total over an infinite horizon."""
         return self.takes_discount and self.horizon is None
 
+    def arrays(self, mdp: MDP) -> ModelArrays:
+        """The model's pairs, with what differs by outcome discounted; `clock` does the rest."""
+        return mdp.dynamics
+
     def last_value(self, mdp: MDP) -> Floats:
         """The reward of each state after the last period."""
         return np.zeros(len(mdp.states))
@@ -151,6 +155,10 @@ class Criterion(ABC):
         mdp = policy.mdp
         time = policy.weights * self.clock(mdp).time
         return time / np.bincount(mdp.owner, time)[mdp.owner]
+
+    def amounts(self, mdp: MDP) -> Floats:
+        """`mdp.amounts`, with any terminal payoffs discounted from the moment of arrival."""
+        return mdp.sign * self.arrays(mdp).reward + 0.0
 
     def per_occupancy(self, mdp: MDP, amounts: Floats) -> Floats:
         """An amount per decision, restated per unit of occupancy."""

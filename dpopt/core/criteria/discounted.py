@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
+import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import System
@@ -86,18 +87,42 @@ class Discounted(Stationary):
     def clock(self, mdp: MDP) -> Clock:
         if mdp.durations is None and self.discount is not None:
             return Clock(float(self.discount), complement(self.discount))
-        rate = self.rate or -np.log1p(-complement(self.discount or 0.0))
         if mdp.durations is None:
-            return Clock(float(np.exp(-rate)), float(-np.expm1(-rate)))
-        decay = rate * mdp.durations
+            return Clock(float(np.exp(-self._rate)), float(-np.expm1(-self._rate)))
+        carry, lost = self._discount(mdp.durations)
+        if timed := mdp.timed_outcomes:
+            carry, lost = (
+                np.bincount(timed.pair, timed.chance * each)
+                for each in self._discount(timed.duration)
+            )
+        return Clock(carry, lost, carry if mdp.continuous else 1.0, lost / self._rate)
+
+    @property
+    def _rate(self) -> float:
+        return self.rate or -np.log1p(-complement(self.discount or 0.0))
+
+    def _discount(self, durations: Floats) -> tuple[Floats, Floats]:
+        """The expected discount factor over each duration, and 1 less that."""
+        decay = self._rate * durations
         if self.durations == "fixed":
-            carry, lost = np.exp(-np.minimum(decay, 600)), -np.expm1(-decay)
-        else:
-            carry, lost = 1 / (1 + decay), decay / (1 + decay)
-        return Clock(carry, lost, carry if mdp.continuous else 1.0, lost / rate)
+            return np.exp(-np.minimum(decay, 600)), -np.expm1(-decay)
+        return 1 / (1 + decay), decay / (1 + decay)
+
+    def arrays(self, mdp: MDP) -> ModelArrays:
+        """An outcome that comes sooner weighs more, so each is weighted by its own discount."""
+        model, timed = mdp.dynamics, mdp.timed_outcomes
+        if not (timed or mdp.payoffs):
+            return model
+        clock = self.clock(mdp)
+        if timed:
+            weights = timed.chance * self._discount(timed.duration)[0] / clock.carry[timed.pair]
+            entries = weights, (timed.pair, timed.next_state)
+            rows = sp.csr_array(entries, (model.pairs, model.states))
+            model = dyn.from_matrix(model.offsets, rows, model.reward)
+        return mdp.payoffs.added_to(model, clock.carry / clock.pay) if mdp.payoffs else model
 
     def dynamics(self, mdp: MDP) -> ModelArrays:
-        clock, model = self.clock(mdp), mdp.dynamics
+        clock, model = self.clock(mdp), self.arrays(mdp)
         if mdp.durations is None:
             return model._replace(discount=clock.carry, one_minus_discount=clock.lost)
         return uniformised(model, clock, self.per_occupancy(mdp, model.reward) * clock.time.min())
@@ -115,4 +140,4 @@ class Discounted(Stationary):
         return compact(model, np.arange(model.pairs), np.flatnonzero(~dyn.terminals(model)), False)
 
     def lp_data(self, mdp: MDP) -> LPData:
-        return build_lp(mdp.dynamics, np.arange(mdp.dynamics.pairs), self.clock(mdp))
+        return build_lp(self.arrays(mdp), np.arange(mdp.dynamics.pairs), self.clock(mdp))

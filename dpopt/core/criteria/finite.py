@@ -23,6 +23,7 @@ from dpopt.core.criteria.criterion import Criterion, Stage, StationaryModel
 from dpopt.core.criteria.discounted import complement, is_number
 from dpopt.core.criteria.lp_data import Clock, LPBlock, LPData, build_lp
 from dpopt.core.mdp import MDP
+from dpopt.core.memory import require_memory
 from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.errors import ModelError, TooLargeError
 
@@ -113,6 +114,7 @@ class FiniteHorizon(Criterion):
             )
         if (size := self.periods * len(mdp.states)) > MAX_VALUES:
             raise TooLargeError(f"Periods x states is {size:,}, above the limit of {MAX_VALUES:,}.")
+        require_memory(12 * size, f"{size:,} values", "Shorten the horizon, or use fewer states.")
 
     def clock(self, mdp: MDP) -> Clock:
         return Clock(float(self.discount), complement(self.discount))
@@ -123,19 +125,23 @@ class FiniteHorizon(Criterion):
         check_amounts(values, "terminal value", lambda at: f"state {labels.show(mdp.states[at])}")
         return mdp.sign * values
 
+    def arrays(self, mdp: MDP) -> ModelArrays:
+        return mdp.payoffs.added_to(mdp.dynamics, self.discount) if mdp.payoffs else mdp.dynamics
+
     def _discounted(self, model: ModelArrays) -> ModelArrays:
         return model._replace(
             discount=float(self.discount), one_minus_discount=complement(self.discount)
         )
 
     def solve_backwards(self, mdp: MDP) -> Answer:
-        stages = [self._discounted(model.dynamics) for model in mdp.periods or (mdp,)]
+        stages = [self._discounted(self.arrays(model)) for model in mdp.periods or (mdp,)]
         return by_periods(
             lambda period: stages[period % len(stages)], self.periods, self.last_value(mdp)
         )
 
     def _expand(self, mdp: MDP) -> tuple[ModelArrays, Ints]:
-        models, count = [mdp.at(period).dynamics for period in range(self.periods)], len(mdp.states)
+        arrays = {stage: self.arrays(stage) for stage in mdp.periods or (mdp,)}
+        models, count = [arrays[stage] for stage in self.models(mdp)], len(mdp.states)
         if (size := sum(len(model.data) + model.pairs for model in models)) > MAX_EXPANDED:
             raise TooLargeError(
                 f"The time-expanded model would have {size:,} entries, above the limit of "
@@ -176,7 +182,7 @@ class FiniteHorizon(Criterion):
 
     def chain(self, policy: Policy) -> ModelArrays:
         """Of one period's rule."""
-        model = self._discounted(policy.mdp.dynamics)
+        model = self._discounted(self.arrays(policy.mdp))
         if policy.randomised:
             return dyn.as_chain(dyn.mix(model, policy.weights))
         return dyn.follow(model, policy.choice)

@@ -31,7 +31,7 @@ def changed(array, where, value):
         (changed(P, (1, 1), [0.333, 0.666]), R, "normalize=True"),
         (P, changed(R, (1, 0), np.nan), "reward of action 'wait' in state 'high' is nan"),
         (P, changed(R, (1, 0), np.inf), "is inf"),
-        (P, changed(R, 1, -np.inf), "State 'high' has no action"),
+        (P, changed(R, 1, -np.inf), "In state 'high' every action's reward is -inf"),
         (P, R[0], r"rewards has shape \(2,\)"),
         (np.ones((3, 2, 2)) / 2, R, "transpose"),
         ([[1, 2], [3]], R, "equal length"),

@@ -89,7 +89,7 @@ def test_forms_of_noise():
     assert distribution(stats.poisson(1e6)).mean == pytest.approx(1e6)
     assert distribution(stats.poisson(2)).total(7).quantile(0.9) == stats.poisson(14).ppf(0.9)
     assert distribution(stats.geom(0.1)).lumped(5).mean == pytest.approx(10)
-    assert rounded(stats.norm(1, 2)).probabilities[0] == pytest.approx(stats.norm(1, 2).cdf(0.5))
+    assert rounded(stats.norm(1, 2), 0).probabilities[0] == pytest.approx(stats.norm(1, 2).cdf(0.5))
 
 
 def test_noise_that_depends_on_the_state():
