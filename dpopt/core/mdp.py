@@ -157,7 +157,7 @@ class MDP(ModelData):
     @cached_property
     def timed_outcomes(self) -> TimedOutcomes | None:
         """Every outcome, if the duration of some pair depends on it."""
-        if self.continuous or not (isinstance(self.outcomes, Outcomes) and self.outcomes.duration):
+        if not (isinstance(self.outcomes, Outcomes) and self.outcomes.duration):
             return None
         outcomes = self.outcomes.of(self, np.arange(self.dynamics.pairs))
         listed = outcomes.listed()

@@ -190,19 +190,17 @@ def _agrees(outcomes: Outcomes, model: ModelData, pairs: Ints) -> bool:
     affordable = int(CHECKED_OUTCOMES / outcomes.joint_counts().max()) + 1
     some = np.unique(np.linspace(0, len(pairs) - 1, min(affordable, len(pairs))).astype(int))
     outcomes, pairs = outcomes.take(some), pairs[some]
-    tick = outcomes.duration[0].values[outcomes.duration[0].first]
-    ticks = 1.0 if model.durations is None else model.durations[pairs] / tick  # in one decision
+    tick = np.ones(len(pairs)) if model.durations is None else model.durations[pairs]
+    numbers = dyn.expected_by_row(model.dynamics, np.arange(float(len(model.states))))
     checks = [(outcomes.paid[name], mean) for name, mean in _expected_amounts(model, pairs).items()]
-    if not model.continuous:  # where events that change nothing have their own rows
-        numbers = dyn.expected_by_row(model.dynamics, np.arange(float(len(model.states))))
-        checks.append((outcomes.next_state, numbers[model.dynamics.row_of_pair[pairs]]))
+    checks.append((outcomes.next_state, numbers[model.dynamics.row_of_pair[pairs]]))
     for tables, stated in checks:
         mean, gross = np.zeros((2, len(pairs)))
         for table in tables:
             listed = outcomes.listed([table])
-            terms = listed.chance * listed.total([table]) * (tick[listed.pair] ** table.accrues)
-            mean += np.bincount(listed.pair, terms, len(pairs)) * ticks
-            gross += np.bincount(listed.pair, np.abs(terms), len(pairs)) * ticks
+            terms = listed.chance * listed.total([table]) * tick[listed.pair] ** table.accrues
+            mean += np.bincount(listed.pair, terms, len(pairs))
+            gross += np.bincount(listed.pair, np.abs(terms), len(pairs))
         if not (np.abs(mean - stated) <= 1e-7 * gross + 1e-12 * (1 + gross.max())).all():
             return False
     return True

@@ -138,6 +138,7 @@ def from_events(
         metrics=means,
         terminal=pairs.terminal,
         start=decisions.start,
+        loops=lumpy,
         outcomes=Deferred.by(process.outcomes) if lumpy else Outcomes(),
     )
 
@@ -178,7 +179,9 @@ class _Process:
 
     def outcomes(self, model: ModelData, chosen: Ints) -> Outcomes:
         """Of some pairs of the model that was built: an outcome for each event."""
-        pairs = Pairs(self.decisions, chosen=(owners(model.dynamics), model.action_codes))
+        assert model.durations is not None
+        listed = owners(model.dynamics)[chosen], model.action_codes[chosen]
+        pairs, clock = Pairs(self.decisions, chosen=listed), 1 / model.durations[chosen]
         entries, lumps = [], dict[Any, list[Floats]]()
         for name, event in self.events.items():
             active = np.flatnonzero(rate := _rate(pairs, name, event))
@@ -191,7 +194,7 @@ class _Process:
         pair, next_state, rate = map(np.concatenate, zip(*entries, strict=True))
         paid = {key: np.concatenate(parts) for key, parts in lumps.items()}
         accruing = {key: _sum(self.amounts[key].accruing, pairs) for key in paid}
-        return event_outcomes(pairs.owner, pair, next_state, rate, paid, accruing).take(chosen)
+        return event_outcomes(pairs.owner, clock, (pair, next_state, rate), paid, accruing)
 
 
 def _checked(name: str, event: Any) -> Mapping[str, Any]:

@@ -36,7 +36,7 @@ class Listing:
         return means
 
     def outcomes(self, own_draw: bool = False) -> Outcomes:
-        """Unless `own_draw`, the entries are those of the model's matrix, and may be left to it."""
+        """Unless `own_draw`, entries that are just those of the model's matrix are left to it."""
         if not self.varying:
             return Outcomes()
         starts = offsets_of(self.pair, self.pairs)

@@ -95,11 +95,15 @@ def assemble_rates(
     rewards: Any = None,
     costs: Any = None,
     metrics: Mapping[str, Any] | None = None,
+    loops: bool = False,
     **options: Any,
 ) -> ModelData:
-    """Like `assemble`, for a matrix of rates and amounts per unit of time."""
+    """Like `assemble`, for a matrix of rates and amounts per unit of time.
+
+    With `loops`, an event that leaves the state as it is counts too, since it may pay something.
+    """
     entries = rates.tocoo()
-    moves = entries.col != owner[entries.row]
+    moves = (entries.col != owner[entries.row]) | loops
     pair, target, rate = entries.row[moves], entries.col[moves], entries.data[moves].astype(float)
     if len(bad := np.flatnonzero(~((rate >= 0) & np.isfinite(rate)))):
         faults = (
@@ -108,7 +112,7 @@ def assemble_rates(
             for k in bad
         )
         refuse(faults, len(bad), "Rates must be finite and not negative.")
-    clock = _clock(owner, total := np.bincount(pair, rate, len(owner)))
+    clock = fastest(owner, total := np.bincount(pair, rate, len(owner)))
     moving = sp.csr_array((rate / clock[pair], (pair, target)), rates.shape)
 
     def per_decision(values: Any, what: str) -> Any:
@@ -129,30 +133,28 @@ def assemble_rates(
     return replace(data, continuous=True)
 
 
-def _clock(owner: Ints, total: Floats) -> Floats:
+def fastest(owner: Ints, total: Floats) -> Floats:
     """For each pair, the largest total rate in its state."""
-    fastest = np.zeros(owner.max(initial=0) + 1)
-    np.maximum.at(fastest, owner, total)
-    return np.where(fastest > 0, fastest, fastest.max() or 1.0)[owner]
+    largest = np.zeros(owner.max(initial=0) + 1)
+    np.maximum.at(largest, owner, total)
+    return np.where(largest > 0, largest, largest.max() or 1.0)[owner]
 
 
 def event_outcomes(
     owner: Ints,
-    pair: Ints,
-    next_state: Ints,
-    rate: Floats,
+    clock: Floats,
+    events: tuple[Ints, Ints, Floats],
     lumps: Mapping[Any, Floats],
     accruing: Mapping[Any, Floats],
 ) -> Outcomes:
-    """The outcomes of events, an entry for each, which pay `lumps`. `accruing` is by pair.
+    """Of events that each have a pair, a next state and a rate, and pay `lumps` as they happen.
 
-    An event that changes nothing may still pay, so these have a clock of their own.
+    `clock` is the rate at which each pair was uniformised, and `accruing` is by pair too.
     """
-    if not (lumps := {name: paid for name, paid in lumps.items() if paid.any()}):
-        return Outcomes()
-    clock = _clock(owner, total := np.bincount(pair, rate, len(owner)))
-    waits = np.flatnonzero(total < clock)
-    pair, rate = np.append(pair, waits), np.append(rate, (clock - total)[waits])
+    pair, next_state, rate = events
+    idle = clock - np.bincount(pair, rate, len(owner))
+    waits = np.flatnonzero(idle > 1e-14 * clock)
+    pair, rate = np.append(pair, waits), np.append(rate, idle[waits])
     listing = Listing(pair, np.append(next_state, owner[waits]), rate / clock[pair], len(owner))
     listing.varying = {name: np.append(paid, np.zeros(len(waits))) for name, paid in lumps.items()}
     outcomes = listing.outcomes(own_draw=True)
@@ -160,4 +162,4 @@ def event_outcomes(
         name: (*tables, *([Table.certain(accruing[name], True)] if name in accruing else []))
         for name, tables in outcomes.paid.items()
     }
-    return replace(outcomes, paid=paid, duration=(Table.certain(1 / clock),))
+    return replace(outcomes, paid=paid)

@@ -18,7 +18,7 @@ from dpopt.core.builders.data import ModelData, Terminal, assemble, payoffs_in, 
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.listing import DURATION, Listing
 from dpopt.core.builders.periods import by_period
-from dpopt.core.builders.rates import assemble_rates, event_outcomes
+from dpopt.core.builders.rates import assemble_rates, event_outcomes, fastest
 from dpopt.core.labels import Start, show
 from dpopt.core.outcomes import OWN
 from dpopt.errors import ModelError
@@ -337,7 +337,12 @@ def _stage(
     shared: dict[str, Any] = {"rewards" if rewarded else "costs": amounts.pop(OWN)}
     shared |= {"terminal": _terminal(rows, payoffs, faults), "start": start, "source": source}
     if timed:
-        shared["outcomes"] = event_outcomes(owner, pair, rows.next_state, weight, lumps, accruing)
+        if lumps := {key: values for key, values in lumps.items() if values.any()}:
+            clock, events = fastest(owner, total), (pair, rows.next_state, weight)
+            shared |= {
+                "loops": True,
+                "outcomes": event_outcomes(owner, clock, events, lumps, accruing),
+            }
         return assemble_rates(states, owner, actions, codes, matrix, metrics=amounts, **shared)
     shared |= {"durations": amounts.pop(DURATION, None), "normalize": normalize}
     shared["outcomes"] = listing.outcomes()
