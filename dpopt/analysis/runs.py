@@ -53,9 +53,11 @@ class Runs:
         self.log = PathLog(np.zeros(1, np.int64), run, pair, after, np.empty(rows))
         self._segments: list[tuple[MDP, int]] = []  # each model in turn, and where its rows end
         self._amounts: dict[MDP, Floats] = {}
-        drawn = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
+        self.part = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
+        self.settled = self.running.state.copy()  # each run's state after its warm-up
+        self.counted = np.full(count, np.inf)  # the time that its average is over
         for part, (_, policy) in enumerate(policies):
-            runs = np.flatnonzero(drawn == part)
+            runs = np.flatnonzero(self.part == part)
             if criterion.horizon:
                 self._to_horizon(criterion, policy, runs)
             elif criterion.has_gain:
@@ -67,8 +69,7 @@ class Runs:
 
     def _amounts_of(self, model: MDP) -> Floats:
         if model not in self._amounts:
-            metrics = (model.metrics[name] for name in self.question.mdp.metrics)
-            self._amounts[model] = np.stack([model.amounts, *metrics])
+            self._amounts[model] = amounts_of(model, self.question.mdp)
         return self._amounts[model]
 
     def _walk(self, policy: Policy, runs: Ints, steps: int, choice: Ints | None = None) -> None:
@@ -99,22 +100,25 @@ class Runs:
         running = self.running
         self._walk(policy, runs, self.warmup)
         running.totals[runs], began = 0.0, running.time[runs]
+        self.settled[runs] = running.state[runs]
         self._walk(policy, runs, self.periods or 0)
         ended = policy.choice[running.state[runs]] < 0  # a run that has ended averages 0
-        running.totals[runs] /= np.where(ended, np.inf, running.time[runs] - began)[:, None]
+        self.counted[runs] = np.where(ended, np.inf, running.time[runs] - began)
+        running.totals[runs] /= self.counted[runs, None]
 
     def _to_the_end(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
         """A run ends on entering a recurrent class, whose amounts are 0 or add up without end."""
         running, mdp = self.running, policy.mdp
         label = recurrent_classes(criterion.chain(policy))
-        longest = UNTIL_THE_END // len(self.steps)
-        self._walk(policy, runs, longest, np.where(label >= 0, -1, policy.choice))
+        choice, going = np.where(label >= 0, -1, policy.choice), runs
+        while len(going := going[label[running.state[going]] < 0]):
+            if (steps := (UNTIL_THE_END - int(self.steps.sum())) // len(going)) < 1:
+                raise ConvergenceError(
+                    f"A run has not ended after {self.steps.max():,} decisions. Lower runs=, or "
+                    "give periods= to count only so many decisions."
+                )
+            self._walk(policy, going, steps, choice)
         ended_in = label[running.state[runs]]
-        if (ended_in < 0).any():
-            raise ConvergenceError(
-                f"A run has not ended after {longest:,} decisions. Lower runs=, or give periods= "
-                "to count only so many decisions."
-            )
         used = np.flatnonzero((policy.weights > 0) & (label[mdp.owner] >= 0))
         for column, amounts in enumerate(self._amounts_of(mdp)):
             gains, losses = (
@@ -172,6 +176,11 @@ class Runs:
         if mdp.durations is None:
             return paths.rename(columns={"time": "period"}).astype({"period": int})
         return paths
+
+
+def amounts_of(model: MDP, mdp: MDP) -> Floats:
+    """Quantities x pairs, for one period's model of `mdp`: the objective, and then each metric."""
+    return np.stack([model.amounts, *(model.metrics[name] for name in mdp.metrics)])
 
 
 def _draw(chances: Floats, bits: Ints) -> Ints:

@@ -1,12 +1,20 @@
-"""Estimating a policy's value from independent, seeded runs."""
+"""Estimating a policy's value from independent, seeded runs.
 
-from functools import cached_property
-from typing import Any
+Student's t interval holds if the runs' totals are unbiased and their mean is close to normal.
+`doubt` tests both, for either simulator, and `lengthened` runs more or longer until they hold.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from dpopt.algorithms.chains.linear import NumericalError
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.analysis.moments import RUNS_PER_SKEW, Known, known, moments
 from dpopt.analysis.runs import Runs
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
@@ -24,11 +32,65 @@ from dpopt.solvers.solve import evaluate
 AVERAGE_RUNS, AVERAGE_PERIODS = 30, 100_000
 RUNS, FEWEST_RUNS = 10_000, 30
 USUAL_STEPS = 20_000_000  # by default, long runs are fewer so as to take about this many steps
+LENGTHENED_STEPS, LENGTHENED_RUNS = 500_000_000, 1_000_000  # the most that defaults grow to
 MAX_RUNS = 10_000_000
 MAX_STEPS = 10_000_000_000
 MAX_PATH_ROWS = 20_000_000
 PATH_ROWS = 200_000
 EXPECTED_AMOUNTS = "Each decision is paid its expected amount, so runs do not show the real spread."
+UNSEEN = "Without a table, an interval knows nothing of an event so rare that no run met it."
+ILL_CONDITIONED = "The chain mixes too slowly, or its amounts differ too much, to judge its runs."
+MAX_BIAS = 0.25  # in standard errors; a bias of b adds about 0.11 b² to a 5% chance of missing
+ROUNDING = 1e-9  # of a total, relative to its size
+
+
+class Doubt(NamedTuple):
+    """Why a quantity has no interval, and the factors by which runs should be more or longer."""
+
+    reason: str
+    more: float = 1.0
+    longer: float = 1.0
+
+
+def doubt(totals: Floats, known: Known, too_short: Callable[[float], str]) -> Doubt | None:
+    """What speaks against a t interval, if anything. `too_short` words a need for longer runs."""
+    count = len(totals)
+    if np.isinf(known.mean) or not np.isfinite(totals).all():
+        return Doubt("A run may add to it for ever. For a part of it, use dp.FiniteHorizon.")
+    if count == 1:
+        return Doubt(f"One run shows no spread. Try runs={FEWEST_RUNS}.")
+    mean, spread = totals.mean(), totals.std(ddof=1)
+    resolution = known.resolution + ROUNDING * abs(mean)
+    scale = max(known.variance**0.5, resolution)
+    if known.stretch > 1 or known.bias > max(
+        MAX_BIAS * max(spread, scale) / count**0.5, resolution
+    ):
+        longer = max(known.stretch, 4)
+        return Doubt(too_short(longer), longer=longer)
+    if (alike := spread <= ROUNDING * abs(mean)) and abs(mean - known.mean) <= resolution:
+        return None
+    skew, safety = abs(known.third) / (scale**3 or np.inf), 1.2
+    if not alike and spread > 2 * scale:
+        # The known moments do not explain the spread: use the sample's skewness, less its noise.
+        seen = abs(np.mean(((totals - mean) / spread) ** 3)) - 2 * (6 / count) ** 0.5
+        skew, safety = max(abs(known.third) / spread**3, seen), 4
+    if count < RUNS_PER_SKEW * skew**2 or (alike and skew):
+        enough = round_up(max(safety * RUNS_PER_SKEW * skew**2, 4 * count * alike))
+        advice = f"Try runs={enough:_}." if enough <= MAX_RUNS else "Use dp.evaluate."
+        reason = f"Rare or lopsided outcomes matter too much for {count:,} runs. {advice}"
+        return Doubt(reason, more=enough / count)
+    if alike:
+        return Doubt(
+            "Every run gave the same total, which says nothing of rarer outcomes. If there are "
+            "any, raise runs= until some are met; if nothing is random, the mean needs no interval."
+        )
+    return None
+
+
+def round_up(count: float) -> int:
+    """To two digits."""
+    unit = 10 ** max(int(np.log10(count)) - 1, 0)
+    return int(np.ceil(count / unit - ROUNDING)) * unit
 
 
 class Simulation(Summarised):
@@ -41,15 +103,29 @@ class Simulation(Summarised):
         totals: a row for each run, with its reward or cost and, on a `dp.MDP`, each metric. They
             are in the criterion's own terms: a (discounted) total, or an average.
         estimates: a row for each of those columns, with its `mean`, its `std_error`, and the ends
-            `low` and `high` of its Student's t interval.
+            `low` and `high` of its Student's t interval. Those are NaN where it would not hold.
         confidence: the level of those intervals.
+        doubts: for each quantity that has no interval, why not and what to try.
     """
 
-    def __init__(self, totals: pd.DataFrame, confidence: float, runs: Runs | None = None) -> None:
+    def __init__(
+        self,
+        totals: pd.DataFrame,
+        confidence: float,
+        runs: Runs | None = None,
+        facts: Sequence[Known] | None = None,
+        too_short: Callable[[float], str] = str,
+    ) -> None:
         self.totals, self.confidence, self._runs = totals.rename_axis("run"), confidence, runs
+        facts = facts or [Known()] * totals.shape[1]
+        found = [doubt(*each, too_short) for each in zip(totals.to_numpy().T, facts, strict=True)]
+        self.doubts = {name: why.reason for name, why in zip(totals, found, strict=True) if why}
+        self._doubt = found[0]
         with np.errstate(invalid="ignore"):
             mean, error = totals.mean(), totals.std() / np.sqrt(len(totals))
         margin = error * stdtrit(len(totals) - 1, (1 + confidence) / 2)
+        margin = margin.clip(ROUNDING * mean.abs() + [each.resolution for each in facts])
+        margin = margin.where([why is None for why in found])
         columns = {"mean": mean, "std_error": error, "low": mean - margin, "high": mean + margin}
         self.estimates = pd.DataFrame(columns).rename_axis("quantity")
 
@@ -73,7 +149,13 @@ class Simulation(Summarised):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The objective's confidence interval."""
+        """The objective's confidence interval.
+
+        Raises:
+            ModelError: these runs give none that would hold; the message says what to try.
+        """
+        if self._doubt:
+            raise NotDefinedError(f"There is no interval. {self._doubt.reason}")
         low, high = self.estimates[["low", "high"]].iloc[0]
         return float(low), float(high)
 
@@ -104,10 +186,30 @@ class Simulation(Summarised):
         """The settings and the estimates, as they are printed."""
         facts = {"runs": f"{len(self.totals):,}"} if self._runs is None else self._runs.facts()
         facts["intervals"] = f"{100 * self.confidence:g}% confidence"
-        notes = ["The intervals know nothing of an event so rare that no run met it."]
-        if self._runs is not None:
-            notes.insert(0, EXPECTED_AMOUNTS)
+        notes = [f"No interval for {name}. {reason}" for name, reason in self.doubts.items()]
+        notes.append(UNSEEN if self._runs is None else EXPECTED_AMOUNTS)
         return Summary("Simulation", facts, [self.estimates], notes)
+
+
+def lengthened(
+    attempt: Callable[[int, int], tuple[Simulation, int]],
+    runs: int,
+    periods: int,
+    free: tuple[bool, bool],
+    most_steps: float,
+) -> Simulation:
+    """Raise `runs` and `periods`, where `free` to, until the objective has an interval.
+
+    `attempt(runs, periods)` simulates afresh, and also returns the steps that it took.
+    """
+    while True:
+        simulation, steps = attempt(runs, periods)
+        _, more, longer = simulation._doubt or Doubt("")
+        allowed = (more == 1 or free[0]) and (longer == 1 or free[1])
+        fits = steps * more * longer <= most_steps and runs * more <= LENGTHENED_RUNS
+        if not (more * longer > 1 and allowed and fits):
+            return simulation
+        runs, periods = round(runs * more), periods if longer == 1 else round_up(periods * longer)
 
 
 def simulate(
@@ -123,6 +225,9 @@ def simulate(
     confidence: float = 0.95,
 ) -> Simulation:
     """Run a policy many times: `simulate(solution)`, or `simulate(mdp, criterion, policy)`.
+
+    Where the objective's interval needs it, the default `runs` and `periods` grow, up to 500
+    million decisions. An interval that would not hold is not given.
 
     Args:
         mdp: a model; or a result, which then supplies the criterion, the policy and the start.
@@ -169,19 +274,47 @@ def simulate(
         periods = whole(periods, "periods", 1, MAX_STEPS)
     elif any(truncation.distorts for truncation in mdp.truncations.values()):
         evaluate(mdp, criterion, given, start=start)  # refuses a policy that meets a truncation
-    if criterion.has_gain:
-        periods, runs = periods or AVERAGE_PERIODS, AVERAGE_RUNS if runs is None else runs
-        warmup = periods // 10 if warmup is None else whole(warmup, "warmup", 0, MAX_STEPS)
-    length = (periods or _usual_length(mdp, criterion)) + (warmup or 0)
-    usual = int(np.clip(USUAL_STEPS // length, FEWEST_RUNS, RUNS))
+    if warmup is not None:
+        warmup = whole(warmup, "warmup", 0, MAX_STEPS)
+    seed, average = whole(seed, "seed", 0, 2**64), criterion.has_gain
+
+    def warmup_for(periods: int) -> int:
+        return periods // 10 * average if warmup is None else warmup
+
+    counted = periods or AVERAGE_PERIODS * average  # 0 runs to the end
+    length = (counted or _usual_length(mdp, criterion)) + warmup_for(counted)
+    usual = AVERAGE_RUNS if average else int(np.clip(USUAL_STEPS // length, FEWEST_RUNS, RUNS))
     count = usual if runs is None else whole(runs, "runs", 1, MAX_RUNS)
     if count * length > MAX_STEPS:
         raise TooLargeError(
             f"{count:,} runs of about {length:,.0f} decisions are above the limit of {MAX_STEPS:,} "
             "in all. Lower runs= or periods=."
         )
-    done = Runs(question, parts, count, periods, warmup or 0, whole(seed, "seed", 0, 2**64))
-    return Simulation(done.totals(), confidence, done)
+    try:
+        by_quantity = list(zip(*(moments(question, part) for _, part in parts), strict=True))
+    except NumericalError:
+        done = Runs(question, parts, count, counted or None, warmup_for(counted), seed)
+        unknown = [Known(bias=np.inf)] * (1 + len(mdp.metrics))
+        return Simulation(done.totals(), confidence, done, unknown, lambda _: ILL_CONDITIONED)
+
+    def attempt(count: int, periods: int) -> tuple[Simulation, int]:
+        done = Runs(question, parts, count, periods or None, warmup_for(periods), seed)
+        facts = [known(done, column, each) for column, each in enumerate(by_quantity)]
+        simulation = Simulation(done.totals(), confidence, done, facts, partial(_too_short, done))
+        return simulation, int(done.steps.sum())
+
+    free = runs is None, average and periods is None
+    return lengthened(attempt, count, counted, free, LENGTHENED_STEPS)
+
+
+def _too_short(runs: Runs, longer: float) -> str:
+    if not runs.question.criterion.has_gain:
+        return "Too much comes after the runs are cut off. Leave out periods=."
+    periods = round_up(max((runs.periods or 0) * longer, runs.warmup * 4))
+    advice = f"Try periods={periods:_} and warmup={periods:_}, or more."
+    if 2 * periods * len(runs.steps) > MAX_STEPS:
+        advice = "Use dp.evaluate."
+    return f"The runs are too short to forget where they began. {advice}"
 
 
 def _usual_length(mdp: MDP, criterion: Criterion) -> float:

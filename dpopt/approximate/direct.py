@@ -17,7 +17,7 @@ from dpopt.approximate.results import Approximation
 from dpopt.approximate.rules import NotAllowedError, Rule, from_function
 from dpopt.approximate.simulators import Model, TabularSpace, simulator
 from dpopt.approximate.spaces import generator
-from dpopt.approximate.walks import returns
+from dpopt.approximate.walks import returns, sizes
 from dpopt.core.builders.decisions import settings
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
@@ -90,7 +90,8 @@ def policy_search(
             if isinstance(space, TabularSpace):
                 table = candidate(point).on(space.model)
                 return -space.sign * evaluate(space.model, criterion, table).objective
-            return -returns(space, candidate(point).act, runs, periods, generator(seed)).mean()
+            act = candidate(point).act
+            return -returns(space, act, *sizes(space, runs, periods), generator(seed)).totals.mean()
         except NotAllowedError as error:
             refusals.append(f"With {settings(parameters, named(point).values())}: {error}")
             return np.inf

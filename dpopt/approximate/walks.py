@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
-from dpopt.analysis.simulation import Simulation
+from dpopt.analysis.moments import Known
+from dpopt.analysis.simulation import ROUNDING, Simulation, lengthened, round_up
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import PolicyOrResult, as_rule
 from dpopt.approximate.simulators import Model, TabularSpace, simulator
@@ -21,6 +23,8 @@ from dpopt.errors import ConvergenceError, ModelError
 Act = Callable[[np.ndarray, Noise], Ints]
 LONGEST = 20_000  # periods after which a total is given up
 SAMPLES = 2_000
+BATCHES = 10  # that an average's periods are split into; its warm-up is as long as two
+LENGTHENED_STEPS = 64_000  # the most that defaults grow to, for each run that goes in one array
 
 
 class Steps(NamedTuple):
@@ -145,25 +149,94 @@ def probability(value: Any, name: str) -> float:
     return float(value)
 
 
-def returns(space: Space, act: Act, runs: Any, periods: Any, rng: np.random.Generator) -> Floats:
-    """What each run from the start earns, in the criterion's own terms."""
-    totals = np.zeros(whole(200 if runs is None else runs, "runs", 2, 10**7))
-    usual = 1000 if space.average else space.horizon(1e-6, LONGEST)
-    length = whole(usual if periods is None else periods, "periods")
-    warmup = length // 5 if space.average else 0
-    for at in chunks(len(totals), 8 * space.usual_runs):
+class Returns(NamedTuple):
+    """What runs from the start earned."""
+
+    totals: Floats  # in the criterion's own terms
+    batches: Floats  # for an average, runs x batch means, from the second half of the warm-up on
+    left: Floats  # the discount at which each run was cut off; 0 if it ended
+    timed_out: bool  # whether an environment's time limit cut any off
+    steps: int
+
+
+def sizes(space: Space, runs: Any, periods: Any) -> tuple[int, int]:
+    """The number of runs and their periods, where 0 stands for running to the end."""
+    runs = whole(200 if runs is None else runs, "runs", 2, 10**7)
+    return runs, 1000 * space.average if periods is None else whole(periods, "periods")
+
+
+def returns(space: Space, act: Act, runs: int, periods: int, rng: np.random.Generator) -> Returns:
+    length = periods or space.horizon(1e-6, LONGEST)
+    warmup, steps, timed_out = length // 5 * space.average, 0, False
+    totals, left = np.zeros((2, runs))
+    batch = np.arange(-warmup, length * space.average) * BATCHES // length + 2
+    sums = np.zeros((runs, (BATCHES + 2) * space.average))
+    for at in chunks(runs, 8 * space.usual_runs):
         runs_now = from_start(space, act, at.stop - at.start, warmup + length, rng)
         for period, step in enumerate(runs_now, -warmup):
-            if period >= 0:
-                totals[at.start + step.run] += space.discount**period * step.reward
-            if space.average and period < length - 1 and not step.going.all():
+            run, steps, last = at.start + step.run, steps + len(step.run), period == length - 1
+            if space.average:
+                sums[run, batch[warmup + period]] += step.reward
+            else:
+                totals[run] += space.discount**period * step.reward
+            if last or not step.going.all():
+                cut = ~step.ended & (last | ~step.going)
+                left[run[cut]] = space.discount ** (period + 1)
+                timed_out |= not last and bool(cut.any())
+            if space.average and timed_out:
                 raise ModelError("The environment's time limit is too short: lower periods=.")
-            if period == LONGEST - 1 and periods is None and space.discount == 1:
+            if last and not periods and space.discount == 1 and step.going.any():
                 raise ConvergenceError(
                     f"A run has not ended after {LONGEST:,} periods. Give periods= to count only "
                     "so many."
                 )
-    return totals / length if space.average else totals
+    if space.average:
+        totals = sums[:, 2:].sum(axis=1) / length
+        sums = (sums / np.bincount(batch, minlength=BATCHES + 2).clip(1))[:, 1:]
+    return Returns(totals, sums, left, timed_out, steps)
+
+
+def _stretch(batches: Floats) -> float:
+    """How many times longer runs should be, if their batch means still drift or are correlated."""
+    runs, counted = len(batches), batches[:, 1:]
+    rounding = ROUNDING * np.abs(batches).max()
+    # Single batches show a short memory even in few runs; pairs of them show a faint, long one.
+    pairs = counted.reshape(runs, -1, 2).mean(axis=2)
+    for means, allowed in (counted, 0.18), (pairs, max(2.5 / np.sqrt(4 * runs), 0.05)):
+        gaps = means - means.mean(axis=0)
+        lagged, variance = np.mean(gaps[:, 1:] * gaps[:, :-1]), np.mean(gaps**2) + rounding**2
+        if lagged > allowed * variance:
+            return 16 if lagged > 0.6 * variance else 4
+    early, late = (half.mean(axis=1) for half in np.split(counted, 2, axis=1))
+    drifts = np.array([early, batches[:, 0]]) - late
+    noise = stdtrit(runs - 1, 0.998) * drifts.std(axis=1, ddof=1) / np.sqrt(runs)
+    return 4 if (np.abs(drifts.mean(axis=1)) > noise + rounding).any() else 1
+
+
+def _judged(space: Space, found: Returns, periods: int) -> Simulation:
+    """With no table, the runs' bias is judged from the runs themselves."""
+    if space.average:
+        known = Known(stretch=_stretch(found.batches) if periods >= BATCHES else 100)
+    elif (found.left == 1).any():
+        known = Known(bias=np.inf)
+    else:  # a run that was cut off might have gone on like the one of largest total
+        known = Known(bias=np.abs(found.totals).max() * np.mean(found.left / (1 - found.left)))
+
+    def too_short(longer: float) -> str:
+        if space.average:
+            return (
+                "The runs still remember where they began, or do not all have the same long run. "
+                f"It takes at least periods={round_up(periods * longer):_}."
+            )
+        if found.timed_out:
+            return (
+                "The environment's time limit cuts runs off. Make it with a larger "
+                "max_episode_steps=."
+            )
+        return "Too much may come after the runs are cut off. Raise periods=."
+
+    totals = pd.DataFrame({space.amount_name: space.sign * found.totals + 0.0})
+    return Simulation(totals, 0.95, None, [known], too_short)
 
 
 def simulate(
@@ -177,7 +250,9 @@ def simulate(
 ) -> Simulation:
     """Estimate a policy's objective on a system equation or an environment.
 
-    A `dp.MDP` goes to `dp.simulate`, with that function's defaults.
+    A `dp.MDP` goes to `dp.simulate`, with that function's defaults. Where the interval needs it,
+    the default `runs` and `periods` grow, up to 16 million steps; fewer on an environment, or with
+    a policy that searches. An interval that the runs speak against is not given.
 
     Args:
         model: a `dp.MDP`, a `dp.SystemEquation` or a Gymnasium environment.
@@ -207,5 +282,12 @@ def simulate(
         given: Any = getattr(policy, "policy", policy)
         return simulate_table(model, criterion, given, runs=runs, periods=periods, seed=seed)
     space = simulator(model, criterion)
-    totals = returns(space, as_rule(space, policy).act, runs, periods, generator(seed, 1))
-    return Simulation(pd.DataFrame({space.amount_name: space.sign * totals + 0.0}), 0.95)
+    rule = as_rule(space, policy)
+
+    def attempt(runs: int, periods: int) -> tuple[Simulation, int]:
+        found = returns(space, rule.act, runs, periods, generator(seed, 1))
+        return _judged(space, found, periods), found.steps
+
+    free = runs is None, space.average and periods is None
+    most = LENGTHENED_STEPS * space.usual_runs / rule.effort
+    return lengthened(attempt, *sizes(space, runs, periods), free, most)

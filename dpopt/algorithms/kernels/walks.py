@@ -105,3 +105,31 @@ def walk(
         running.steps[run] += taken
         running.alive[run] = alive
     log.used[0] = noted
+
+
+@kernel
+def back_up_moments(
+    model: ModelArrays, chances: Floats, amounts: Floats, carry: Floats, ahead: Floats, out: Floats
+) -> None:
+    """Each state's mean, variance and third central moment of `amount + carry * total ahead`.
+
+    `ahead` and `out` are states x 3. The other arrays have an entry for each pair.
+    """
+    for state in range(len(out)):
+        mean = second = third = 0.0
+        for centred in (False, True):
+            for pair in range(model.offsets[state], model.offsets[state + 1]):
+                if chances[pair] == 0:
+                    continue
+                row, factor = model.row_of_pair[pair], carry[pair]
+                for entry in range(model.indptr[row], model.indptr[row + 1]):
+                    after, chance = model.indices[entry], chances[pair] * model.data[entry]
+                    total = amounts[pair] + factor * ahead[after, 0]
+                    if centred:
+                        gap, variance = total - mean, factor**2 * ahead[after, 1]
+                        second += chance * (gap**2 + variance)
+                        third += chance * (gap**3 + 3 * gap * variance)
+                        third += chance * factor**3 * ahead[after, 2]
+                    else:
+                        mean += chance * total
+        out[state, 0], out[state, 1], out[state, 2] = mean, second, third

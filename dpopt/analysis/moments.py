@@ -1,0 +1,195 @@
+"""What a policy's chain says about its runs: how skewed their totals are, and how biased.
+
+A sample cannot show an event that it never met, or a start that it has not yet forgotten. So the
+first three moments of a run's total are computed, each by a linear system like that for a value
+(Sobel's recursion). They decide how long to simulate and whether an interval is given, and never
+where it lies.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.linear import System
+from dpopt.algorithms.chains.long_run import LongRun
+from dpopt.algorithms.chains.structure import reachable, recurrent_classes
+from dpopt.algorithms.kernels.base import Floats, ModelArrays
+from dpopt.algorithms.kernels.walks import back_up_moments
+from dpopt.analysis.runs import Runs, amounts_of
+from dpopt.core.policy import Policy
+from dpopt.core.question import Question
+
+MEMORIES = 25  # the shortest run that gives an average, in units of the chain's memory
+RUNS_PER_SKEW = 10  # times g²; n runs of skewness g add about 0.24 g²/n to a 5% chance of missing
+
+
+class Known(NamedTuple):
+    """What is known of one quantity besides its totals. The defaults are for knowing nothing."""
+
+    mean: float = np.nan
+    variance: float = 0.0  # of one run's total
+    third: float = 0.0  # its third central moment
+    bias: float = 0.0  # from where the runs start or are cut off
+    stretch: float = 1.0  # above 1 if the runs should be that many times longer
+    resolution: float = 0.0  # the error that is left when nothing is random
+
+
+class Moments(NamedTuple):
+    """Of one quantity under one policy, with an entry for each state."""
+
+    chances: Floats  # of starting there; for an average, of being there in the long run
+    moments: Floats  # states x 3; for an average over n decisions, times 1, n and n²
+    value: Floats  # what is still to come; for an average, the bias
+    swing: Floats | float = 0.0  # for an average, the bias over the mean duration of a decision
+
+
+def moments(question: Question, policy: Policy) -> list[Moments]:
+    """For the objective, and then each metric."""
+    criterion = question.criterion
+    find = _to_horizon if criterion.horizon else _averaged if criterion.has_gain else _to_the_end
+    return list(find(question, policy))
+
+
+def _backup(
+    policy: Policy, chances: Floats, amounts: Floats, carry: Floats | float, ahead: Floats
+) -> Floats:
+    out, carry = np.empty_like(ahead), np.full(len(amounts), carry)
+    back_up_moments(policy.mdp.dynamics, np.array(chances), amounts, carry, ahead, out)
+    return out
+
+
+def _chain(policy: Policy, chances: Floats) -> ModelArrays:
+    """From one decision to the next. Where the chances are all 0, it stays for ever."""
+    return dyn.as_chain(dyn.mix(policy.mdp.dynamics, chances))
+
+
+def _in_reach(question: Question, policy: Policy) -> Floats:
+    """Each pair's probability, or 0 in a state that no run gets to."""
+    reached = reachable(_chain(policy, policy.weights), question.start)
+    return policy.weights * reached[policy.mdp.owner]
+
+
+def _to_horizon(question: Question, policy: Policy) -> Iterator[Moments]:
+    mdp, criterion = question.mdp, question.criterion
+    discount, found = (
+        criterion.period_discount,
+        np.zeros((1 + len(mdp.metrics), len(mdp.states), 3)),
+    )
+    found[0, :, 0] = mdp.sign * criterion.last_value(mdp)
+    for period in reversed(range(criterion.horizon or 0)):
+        rule = policy.at(period)
+        chances, resting = rule.weights, rule.choice < 0
+        for ahead, amounts in zip(found, amounts_of(rule.mdp, mdp), strict=True):
+            rested = ahead[resting] * discount ** np.arange(1, 4)
+            ahead[:] = _backup(rule, chances, amounts, discount, ahead)
+            ahead[resting] = rested
+    return (Moments(question.start, each, np.zeros(len(each))) for each in found)
+
+
+def _to_the_end(question: Question, policy: Policy) -> Iterator[Moments]:
+    mdp, criterion = question.mdp, question.criterion
+    clock, chances, size = criterion.clock(mdp), _in_reach(question, policy), len(mdp.states)
+    endless = np.zeros(len(chances), bool)
+    if criterion.may_never_stop:
+        endless = (chances > 0) & (recurrent_classes(_chain(policy, chances)) >= 0)[mdp.owner]
+        chances[endless] = 0
+    systems = [_discounted(policy, chances, clock.carry)] * 3
+    if not criterion.may_never_stop:
+        systems[1:] = (_discounted(policy, chances, clock.carry**power) for power in (2, 3))
+    for amounts in amounts_of(mdp, mdp):
+        found = np.zeros((size, 3))
+        for k, system in enumerate(systems):
+            step = _backup(policy, chances, amounts * clock.pay, clock.carry, found)[:, k]
+            found[:, k] = system.values(np.append(step, 0.0))[:size]
+        if amounts[endless].any():
+            found[:, 0] = np.inf
+        yield Moments(question.start, found, found[:, 0])
+
+
+def _discounted(policy: Policy, chances: Floats, carry: Floats | float) -> System:
+    """The chain with one more state, which absorbs what each pair's discount takes away."""
+    kept = dyn.row_matrix(_chain(policy, chances * carry))
+    lost = np.bincount(policy.mdp.owner, chances * (1 - carry), kept.shape[0])
+    rows = sp.block_array([[kept, sp.csr_array(lost[:, None])], [None, sp.eye_array(1)]])
+    each = np.arange(len(lost) + 2)
+    return System(dyn.from_matrix(each, rows, np.zeros(len(lost) + 1)))
+
+
+def _averaged(question: Question, policy: Policy) -> Iterator[Moments]:
+    mdp, chances = question.mdp, policy.weights
+    run, size = LongRun(_chain(policy, chances)), len(mdp.states)
+    durations, limit = question.criterion.clock(mdp).time, run.limit(question.start)
+
+    def long_run(by_state: Floats) -> Floats:
+        """Its mean in each state's recurrent class."""
+        means = np.bincount(run.label + 1, run.stationary * by_state)
+        return means[run.label + 1] if run.classes > 1 else np.full(size, means[1])
+
+    def by_state(by_pair: Floats) -> Floats:
+        return np.bincount(mdp.owner, chances * by_pair, size)
+
+    def bias(by_state: Floats) -> Floats:
+        value = run.evaluate(by_state).value
+        return run.centred(value) if run.classes == 1 else value
+
+    pace = long_run(by_state(durations * np.ones(len(chances))))
+    pace[pace == 0] = 1
+    for amounts in amounts_of(mdp, mdp):
+        gain = long_run(by_state(amounts)) / pace
+        if run.classes > 1:
+            gain = run.passage.values(np.zeros(size), gain)
+        excess, ahead = amounts - gain[mdp.owner] * durations, np.zeros((size, 3))
+        ahead[:, 0] = bias(by_state(excess))
+        second = _backup(policy, chances, excess, 1.0, ahead)[:, 1]
+        ahead[:, 1] = bias(second)
+        third = _backup(policy, chances, excess, 1.0, ahead)[:, 2]
+        found = np.column_stack([gain, long_run(second) / pace**2, long_run(third) / pace**3])
+        yield Moments(limit, found, ahead[:, 0], ahead[:, 0] / pace)
+
+
+def known(runs: Runs, column: int, parts: Sequence[Moments]) -> Known:
+    """About one quantity of these runs, from its moments under each part of their policy."""
+    running, totals = runs.running, runs.running.totals[:, column]
+    weighted = zip(runs.policies, parts, strict=True)
+    chances = np.concatenate([chance * part.chances for (chance, _), part in weighted])
+    chances, used = chances[chances > 0], chances > 0
+    means, second, third = np.concatenate([part.moments for part in parts])[used].T
+    if np.isinf(means).any() or not np.isfinite(totals).all():
+        return Known(np.inf)
+    value = np.stack([part.value for part in parts])
+    stretch, resolution, periods = 1.0, 0.0, runs.periods or 0
+    if runs.question.criterion.has_gain:
+        second, third = second / periods, third / periods**2
+        ends = (value[runs.part, states] / runs.counted for states in (runs.settled, running.state))
+        gain = np.stack([part.moments[:, 0] for part in parts])[runs.part, running.state]
+        bias = sum(map(_beyond_noise, ends)) + _ratio_bias(totals, runs.counted, gain)
+        # An average errs by noise, of order 1/√n, and by the bias at its two ends over n. Their
+        # variances are equal at n = the chain's memory.
+        swing = np.concatenate([part.swing for part in parts])[used] / periods
+        edges, noise = chances @ swing**2, chances @ second
+        if noise <= 1e-18 * periods * edges:  # a fixed cycle, which a run leaves part way round
+            resolution = float(np.ptp(swing))
+        elif (shortfall := MEMORIES * edges / max(noise, totals.var())) > 1:
+            skew = chances @ third / noise**1.5  # which falls as 1/√n too
+            stretch = max(2 * shortfall, 1.2 * RUNS_PER_SKEW * skew**2 / len(totals))
+    else:
+        bias = abs(np.mean(running.weight * value[runs.part, running.state])) if periods else 0.0
+    gap = means - (mean := chances @ means)
+    variance, third = chances @ (gap**2 + second), chances @ (gap**3 + 3 * gap * second + third)
+    return Known(mean, max(variance, 0.0), third, float(bias), stretch, resolution)
+
+
+def _beyond_noise(sample: Floats) -> float:
+    """How far its mean is from 0, less two standard errors."""
+    return max(abs(sample.mean()) - 2 * sample.std() / np.sqrt(len(sample)), 0.0)
+
+
+def _ratio_bias(averages: Floats, times: Floats, gain: Floats) -> float:
+    """The mean of the runs' ratios less the ratio of their sums, among runs of the same gain."""
+    going = np.isfinite(times)
+    usual = pd.Series(times[going]).groupby(gain[going]).transform("mean").to_numpy()
+    return abs((averages - gain)[going] @ (times[going] / usual - 1)) / len(times)
