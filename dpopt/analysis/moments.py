@@ -7,11 +7,10 @@ where it lies.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import System
@@ -20,10 +19,12 @@ from dpopt.algorithms.chains.structure import reachable, recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, ModelArrays
 from dpopt.algorithms.kernels.walks import back_up_moments
 from dpopt.analysis.runs import Runs, amounts_of
+from dpopt.core.criteria import Criterion, Discounted
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 
 MEMORIES = 25  # the shortest run that gives an average, in units of the chain's memory
+MAX_BIAS = 0.25  # in standard errors; a bias of b adds about 0.11 b² to a 5% chance of missing
 RUNS_PER_SKEW = 10  # times g²; n runs of skewness g add about 0.24 g²/n to a 5% chance of missing
 
 
@@ -44,7 +45,7 @@ class Moments(NamedTuple):
     chances: Floats  # of starting there; for an average, of being there in the long run
     moments: Floats  # states x 3; for an average over n decisions, times 1, n and n²
     value: Floats  # what is still to come; for an average, the bias
-    swing: Floats | float = 0.0  # for an average, the bias over the mean duration of a decision
+    swing: Floats | float = 0.0  # for an average, the bias over a decision's mean duration
 
 
 def moments(question: Question, policy: Policy) -> list[Moments]:
@@ -64,7 +65,9 @@ def _backup(
 
 def _chain(policy: Policy, chances: Floats) -> ModelArrays:
     """From one decision to the next. Where the chances are all 0, it stays for ever."""
-    return dyn.as_chain(dyn.mix(policy.mdp.dynamics, chances))
+    mixed = dyn.mix(policy.mdp.dynamics, chances)
+    moving = np.bincount(policy.mdp.owner, chances, mixed.states) > 0
+    return dyn.follow(mixed, np.where(moving, dyn.only_policy(mixed), np.int32(-1)))
 
 
 def _in_reach(question: Question, policy: Policy) -> Floats:
@@ -97,26 +100,27 @@ def _to_the_end(question: Question, policy: Policy) -> Iterator[Moments]:
     if criterion.may_never_stop:
         endless = (chances > 0) & (recurrent_classes(_chain(policy, chances)) >= 0)[mdp.owner]
         chances[endless] = 0
-    systems = [_discounted(policy, chances, clock.carry)] * 3
-    if not criterion.may_never_stop:
-        systems[1:] = (_discounted(policy, chances, clock.carry**power) for power in (2, 3))
+        systems = [(System(_chain(policy, chances)), np.ones(size))] * 3
+    else:
+        systems = [_discounted(criterion, policy, power) for power in (1, 2, 3)]
     for amounts in amounts_of(mdp, mdp):
         found = np.zeros((size, 3))
-        for k, system in enumerate(systems):
+        for k, (system, pace) in enumerate(systems):
             step = _backup(policy, chances, amounts * clock.pay, clock.carry, found)[:, k]
-            found[:, k] = system.values(np.append(step, 0.0))[:size]
+            found[:, k] = system.values(step * pace)
         if amounts[endless].any():
             found[:, 0] = np.inf
         yield Moments(question.start, found, found[:, 0])
 
 
-def _discounted(policy: Policy, chances: Floats, carry: Floats | float) -> System:
-    """The chain with one more state, which absorbs what each pair's discount takes away."""
-    kept = dyn.row_matrix(_chain(policy, chances * carry))
-    lost = np.bincount(policy.mdp.owner, chances * (1 - carry), kept.shape[0])
-    rows = sp.block_array([[kept, sp.csr_array(lost[:, None])], [None, sp.eye_array(1)]])
-    each = np.arange(len(lost) + 2)
-    return System(dyn.from_matrix(each, rows, np.zeros(len(lost) + 1)))
+def _discounted(criterion: Criterion, policy: Policy, power: int) -> tuple[System, Floats]:
+    """The chain under a power of the discount, and each state's decisions in one of its steps."""
+    mdp, rate = policy.mdp, power * criterion.discount_rate
+    durations: Any = criterion.durations
+    steeper = Discounted(rate=rate, durations=durations) if rate < np.inf else criterion
+    time = steeper.clock(mdp).time
+    lasts = np.bincount(mdp.owner, policy.weights * time, len(mdp.states))
+    return System(steeper.chain(policy)), np.min(time) / lasts.clip(np.min(time))
 
 
 def _averaged(question: Question, policy: Policy) -> Iterator[Moments]:
@@ -153,34 +157,38 @@ def _averaged(question: Question, policy: Policy) -> Iterator[Moments]:
 
 def known(runs: Runs, column: int, parts: Sequence[Moments]) -> Known:
     """About one quantity of these runs, from its moments under each part of their policy."""
-    running, totals = runs.running, runs.running.totals[:, column]
+    running, totals, periods = runs.running, runs.running.totals[:, column], runs.periods or 0
     weighted = zip(runs.policies, parts, strict=True)
     chances = np.concatenate([chance * part.chances for (chance, _), part in weighted])
     chances, used = chances[chances > 0], chances > 0
-    means, second, third = np.concatenate([part.moments for part in parts])[used].T
+    _, by_state, value, swing = (np.stack(field) for field in zip(*parts, strict=True))
+    means, second, third = by_state.reshape(-1, 3)[used].T
     if np.isinf(means).any() or not np.isfinite(totals).all():
         return Known(np.inf)
-    value = np.stack([part.value for part in parts])
-    stretch, resolution, periods = 1.0, 0.0, runs.periods or 0
-    if runs.question.criterion.has_gain:
+    if average := runs.question.criterion.has_gain:
         second, third = second / periods, third / periods**2
-        ends = (value[runs.part, states] / runs.counted for states in (runs.settled, running.state))
-        gain = np.stack([part.moments[:, 0] for part in parts])[runs.part, running.state]
-        bias = sum(map(_beyond_noise, ends)) + _ratio_bias(totals, runs.counted, gain)
-        # An average errs by noise, of order 1/√n, and by the bias at its two ends over n. Their
-        # variances are equal at n = the chain's memory.
-        swing = np.concatenate([part.swing for part in parts])[used] / periods
-        edges, noise = chances @ swing**2, chances @ second
-        if noise <= 1e-18 * periods * edges:  # a fixed cycle, which a run leaves part way round
-            resolution = float(np.ptp(swing))
-        elif (shortfall := MEMORIES * edges / max(noise, totals.var())) > 1:
-            skew = chances @ third / noise**1.5  # which falls as 1/√n too
-            stretch = max(2 * shortfall, 1.2 * RUNS_PER_SKEW * skew**2 / len(totals))
-    else:
-        bias = abs(np.mean(running.weight * value[runs.part, running.state])) if periods else 0.0
     gap = means - (mean := chances @ means)
-    variance, third = chances @ (gap**2 + second), chances @ (gap**3 + 3 * gap * second + third)
-    return Known(mean, max(variance, 0.0), third, float(bias), stretch, resolution)
+    variance = max(chances @ (gap**2 + second), 0.0)
+    found = Known(mean, variance, chances @ (gap**3 + 3 * gap * second + third))
+    if not average:
+        cut_off = running.weight * value[runs.part, running.state] if periods else 0.0
+        return found._replace(bias=float(abs(np.mean(cut_off))))
+    # An average over n decisions errs by noise, of order 1/√n, and by the bias at its two ends,
+    # over n. The chain's memory is the n at which their variances are equal.
+    ends = (value[runs.part, states] / runs.counted for states in (runs.settled, running.state))
+    found = found._replace(bias=sum(map(_beyond_noise, ends)))
+    swing = swing.ravel()[used] / periods
+    edges, noise = chances @ swing**2, chances @ second
+    if noise <= 1e-18 * periods * edges:  # a fixed cycle, which a run leaves part way round
+        return found._replace(resolution=float(np.ptp(swing)))
+    # Each of these must be below 1, and falls as 1/n.
+    spread, gain = max(variance, totals.var()), by_state[runs.part, running.state, 0]
+    memory = MEMORIES * edges / max(noise, totals.var())
+    ratio = (_ratio_bias(totals, runs.counted, gain) / MAX_BIAS) ** 2 * len(totals) / spread
+    skew = RUNS_PER_SKEW * (chances @ third / noise**1.5) ** 2 / len(totals)
+    if max(memory, ratio) > 1:
+        return found._replace(stretch=max(2 * memory, 2 * ratio, 1.2 * skew))
+    return found
 
 
 def _beyond_noise(sample: Floats) -> float:

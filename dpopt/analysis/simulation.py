@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 from dpopt.algorithms.chains.linear import NumericalError
 from dpopt.algorithms.kernels.base import Floats
-from dpopt.analysis.moments import RUNS_PER_SKEW, Known, known, moments
+from dpopt.analysis.moments import MAX_BIAS, RUNS_PER_SKEW, Known, known, moments
 from dpopt.analysis.runs import Runs
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
@@ -40,7 +40,6 @@ PATH_ROWS = 200_000
 EXPECTED_AMOUNTS = "Each decision is paid its expected amount, so runs do not show the real spread."
 UNSEEN = "Without a table, an interval knows nothing of an event so rare that no run met it."
 ILL_CONDITIONED = "The chain mixes too slowly, or its amounts differ too much, to judge its runs."
-MAX_BIAS = 0.25  # in standard errors; a bias of b adds about 0.11 b² to a 5% chance of missing
 ROUNDING = 1e-9  # of a total, relative to its size
 
 
@@ -58,14 +57,13 @@ def doubt(totals: Floats, known: Known, too_short: Callable[[float], str]) -> Do
     if np.isinf(known.mean) or not np.isfinite(totals).all():
         return Doubt("A run may add to it for ever. For a part of it, use dp.FiniteHorizon.")
     if count == 1:
-        return Doubt(f"One run shows no spread. Try runs={FEWEST_RUNS}.")
+        return Doubt("One run shows no spread. Leave out runs=.")
     mean, spread = totals.mean(), totals.std(ddof=1)
     resolution = known.resolution + ROUNDING * abs(mean)
     scale = max(known.variance**0.5, resolution)
-    if known.stretch > 1 or known.bias > max(
-        MAX_BIAS * max(spread, scale) / count**0.5, resolution
-    ):
-        longer = max(known.stretch, 4)
+    allowed = max(MAX_BIAS * max(spread, scale) / count**0.5, resolution)
+    if known.stretch > 1 or known.bias > allowed:
+        longer = known.stretch if known.stretch > 1 else 16 if known.bias > 1.5 * allowed else 4
         return Doubt(too_short(longer), longer=longer)
     if (alike := spread <= ROUNDING * abs(mean)) and abs(mean - known.mean) <= resolution:
         return None
