@@ -67,7 +67,7 @@ def doubt(totals: Floats, known: Known, too_short: Callable[[float], str]) -> Do
         return Doubt(too_short(longer), longer=longer)
     if (alike := spread <= ROUNDING * abs(mean)) and abs(mean - known.mean) <= resolution:
         return None
-    skew, safety = abs(known.third) / (scale**3 or np.inf), 1.2
+    skew, safety = abs(known.third) / (scale**3 or np.inf), 2.5
     if not alike and spread > 2 * scale:
         # The known moments do not explain the spread: use the sample's skewness, less its noise.
         seen = abs(np.mean(((totals - mean) / spread) ** 3)) - 2 * (6 / count) ** 0.5
