@@ -18,7 +18,8 @@ from dpopt.algorithms.chains.long_run import LongRun
 from dpopt.algorithms.chains.structure import reachable, recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, ModelArrays
 from dpopt.algorithms.kernels.walks import back_up_moments
-from dpopt.analysis.runs import Runs, amounts_of
+from dpopt.analysis.runs import Runs
+from dpopt.analysis.sampler import Samplers, Step
 from dpopt.core.criteria import Criterion, Discounted
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
@@ -48,18 +49,16 @@ class Moments(NamedTuple):
     swing: Floats | float = 0.0  # for an average, the bias over a decision's mean duration
 
 
-def moments(question: Question, policy: Policy) -> list[Moments]:
+def moments(question: Question, policy: Policy, samplers: Samplers) -> list[Moments]:
     """For the objective, and then each metric."""
     criterion = question.criterion
     find = _to_horizon if criterion.horizon else _averaged if criterion.has_gain else _to_the_end
-    return list(find(question, policy))
+    return list(find(question, policy, samplers))
 
 
-def _backup(
-    policy: Policy, chances: Floats, amounts: Floats, carry: Floats | float, ahead: Floats
-) -> Floats:
-    out, carry = np.empty_like(ahead), np.full(len(amounts), carry)
-    back_up_moments(policy.mdp.dynamics, np.array(chances), amounts, carry, ahead, out)
+def _backup(step: Step, chances: Floats, amounts: Floats, ahead: Floats) -> Floats:
+    out = np.empty_like(ahead)
+    back_up_moments(step.rows, step.by_entry, np.array(chances), amounts, step.carry, ahead, out)
     return out
 
 
@@ -76,7 +75,7 @@ def _in_reach(question: Question, policy: Policy) -> Floats:
     return policy.weights * reached[policy.mdp.owner]
 
 
-def _to_horizon(question: Question, policy: Policy) -> Iterator[Moments]:
+def _to_horizon(question: Question, policy: Policy, samplers: Samplers) -> Iterator[Moments]:
     mdp, criterion = question.mdp, question.criterion
     discount, found = (
         criterion.period_discount,
@@ -85,17 +84,17 @@ def _to_horizon(question: Question, policy: Policy) -> Iterator[Moments]:
     found[0, :, 0] = mdp.sign * criterion.last_value(mdp)
     for period in reversed(range(criterion.horizon or 0)):
         rule = policy.at(period)
-        chances, resting = rule.weights, rule.choice < 0
-        for ahead, amounts in zip(found, amounts_of(rule.mdp, mdp), strict=True):
+        chances, resting, step = rule.weights, rule.choice < 0, samplers[rule.mdp].step
+        for ahead, amounts in zip(found, step.amounts, strict=True):
             rested = ahead[resting] * discount ** np.arange(1, 4)
-            ahead[:] = _backup(rule, chances, amounts, discount, ahead)
+            ahead[:] = _backup(step, chances, amounts, ahead)
             ahead[resting] = rested
     return (Moments(question.start, each, np.zeros(len(each))) for each in found)
 
 
-def _to_the_end(question: Question, policy: Policy) -> Iterator[Moments]:
+def _to_the_end(question: Question, policy: Policy, samplers: Samplers) -> Iterator[Moments]:
     mdp, criterion = question.mdp, question.criterion
-    clock, chances, size = criterion.clock(mdp), _in_reach(question, policy), len(mdp.states)
+    sampler, chances, size = samplers[mdp], _in_reach(question, policy), len(mdp.states)
     endless = np.zeros(len(chances), bool)
     if criterion.may_never_stop:
         endless = (chances > 0) & (recurrent_classes(_chain(policy, chances)) >= 0)[mdp.owner]
@@ -103,12 +102,12 @@ def _to_the_end(question: Question, policy: Policy) -> Iterator[Moments]:
         systems = [(System(_chain(policy, chances)), np.ones(size))] * 3
     else:
         systems = [_discounted(criterion, policy, power) for power in (1, 2, 3)]
-    for amounts in amounts_of(mdp, mdp):
+    for amounts, expected in zip(sampler.step.amounts, sampler.expected, strict=True):
         found = np.zeros((size, 3))
         for k, (system, pace) in enumerate(systems):
-            step = _backup(policy, chances, amounts * clock.pay, clock.carry, found)[:, k]
+            step = _backup(sampler.step, chances, amounts, found)[:, k]
             found[:, k] = system.values(step * pace)
-        if amounts[endless].any():
+        if expected[endless].any():
             found[:, 0] = np.inf
         yield Moments(question.start, found, found[:, 0])
 
@@ -123,7 +122,7 @@ def _discounted(criterion: Criterion, policy: Policy, power: int) -> tuple[Syste
     return System(steeper.chain(policy)), np.min(time) / lasts.clip(np.min(time))
 
 
-def _averaged(question: Question, policy: Policy) -> Iterator[Moments]:
+def _averaged(question: Question, policy: Policy, samplers: Samplers) -> Iterator[Moments]:
     mdp, chances = question.mdp, policy.weights
     run, size = LongRun(_chain(policy, chances)), len(mdp.states)
     durations, limit = question.criterion.clock(mdp).time, run.limit(question.start)
@@ -142,15 +141,16 @@ def _averaged(question: Question, policy: Policy) -> Iterator[Moments]:
 
     pace = long_run(by_state(durations * np.ones(len(chances))))
     pace[pace == 0] = 1
-    for amounts in amounts_of(mdp, mdp):
-        gain = long_run(by_state(amounts)) / pace
+    step = samplers[mdp].step
+    for amounts, expected in zip(step.amounts, samplers[mdp].expected, strict=True):
+        gain = long_run(by_state(expected)) / pace
         if run.classes > 1:
             gain = run.passage.values(np.zeros(size), gain)
-        excess, ahead = amounts - gain[mdp.owner] * durations, np.zeros((size, 3))
-        ahead[:, 0] = bias(by_state(excess))
-        second = _backup(policy, chances, excess, 1.0, ahead)[:, 1]
+        excess, ahead = amounts - gain[step.state] * step.time, np.zeros((size, 3))
+        ahead[:, 0] = bias(by_state(expected - gain[mdp.owner] * durations))
+        second = _backup(step, chances, excess, ahead)[:, 1]
         ahead[:, 1] = bias(second)
-        third = _backup(policy, chances, excess, 1.0, ahead)[:, 2]
+        third = _backup(step, chances, excess, ahead)[:, 2]
         found = np.column_stack([gain, long_run(second) / pace**2, long_run(third) / pace**3])
         yield Moments(limit, found, ahead[:, 0], ahead[:, 0] / pace)
 

@@ -7,6 +7,7 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.walks import PaidPolicy, PathLog, RunStates, walk
+from dpopt.analysis.sampler import Samplers
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import flat, show
 from dpopt.core.mdp import MDP
@@ -29,6 +30,7 @@ class Runs:
         self,
         question: Question,
         policies: list[tuple[float, Policy]],
+        samplers: Samplers,
         count: int,
         periods: int | None,
         warmup: int,
@@ -36,7 +38,8 @@ class Runs:
         rows: int = 0,
     ) -> None:
         self.question, self.periods, self.warmup = question, periods, warmup
-        self.policies, self.seed = policies, seed
+        self.policies, self.samplers, self.seed = policies, samplers, seed
+        self.real = all(sampler.real for sampler in samplers.values())
         mdp, criterion = question.mdp, question.criterion
         bits = np.random.default_rng(seed).integers(2**64, size=(count, 3), dtype=np.uint64)
         self.running = RunStates(
@@ -50,9 +53,9 @@ class Runs:
         )
         self.steps = self.running.steps
         run, pair, after = np.empty((3, rows), np.int32)
-        self.log = PathLog(np.zeros(1, np.int64), run, pair, after, np.empty(rows))
+        amounts = np.zeros((rows, 1 + len(mdp.metrics)))
+        self.log = PathLog(np.zeros(1, np.int64), run, pair, after, np.empty(rows), amounts)
         self._segments: list[tuple[MDP, int]] = []  # each model in turn, and where its rows end
-        self._amounts: dict[MDP, Floats] = {}
         self.part = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
         self.settled = self.running.state.copy()  # each run's state after its warm-up
         self.counted = np.full(count, np.inf)  # the time that its average is over
@@ -67,24 +70,19 @@ class Runs:
             else:
                 self._walk(policy, runs, periods or 2**62)
 
-    def _amounts_of(self, model: MDP) -> Floats:
-        if model not in self._amounts:
-            self._amounts[model] = amounts_of(model, self.question.mdp)
-        return self._amounts[model]
-
     def _walk(self, policy: Policy, runs: Ints, steps: int, choice: Ints | None = None) -> None:
         model, criterion = policy.mdp, self.question.criterion
         paid = PaidPolicy(
             np.array(policy.choice if choice is None else choice, np.int32),
             policy.weights if policy.randomised else NONE,
-            self._amounts_of(model),
-            NONE if model.durations is None else np.array(model.durations),
             model.continuous or criterion.durations == "exponential",
             model.continuous,
             criterion.discount_rate,
             criterion.discounts_for_ever and self.periods is None,
         )
-        walk(model.dynamics, paid, self.running, runs, steps, self.log)
+        outcomes = self.samplers[model].packed
+        drawn = np.empty(outcomes.size.shape[1], np.int64)
+        walk(model.dynamics.offsets, outcomes, paid, self.running, runs, steps, self.log, drawn)
         if len(self.log.run) or not self._segments:
             self._segments.append((model, int(self.log.used[0])))
 
@@ -120,7 +118,7 @@ class Runs:
             self._walk(policy, going, steps, choice)
         ended_in = label[running.state[runs]]
         used = np.flatnonzero((policy.weights > 0) & (label[mdp.owner] >= 0))
-        for column, amounts in enumerate(self._amounts_of(mdp)):
+        for column, amounts in enumerate(self.samplers[mdp].expected):
             gains, losses = (
                 np.isin(ended_in, label[mdp.owner[used[sign * amounts[used] > 0]]])
                 for sign in (1, -1)
@@ -155,7 +153,8 @@ class Runs:
 
     def paths(self, count: int, rows: int) -> pd.DataFrame:
         """Replay the first `count` runs, which take `rows` decisions, and list each decision."""
-        run = Runs(self.question, self.policies, count, self.periods, self.warmup, self.seed, rows)
+        asked = self.question, self.policies, self.samplers
+        run = Runs(*asked, count, self.periods, self.warmup, self.seed, rows)
         mdp, record, frames = self.question.mdp, run.log, []
         models = {model: k for k, model in enumerate(dict(run._segments))}
         lengths = np.diff([0, *(end for _, end in run._segments)])
@@ -168,19 +167,14 @@ class Runs:
                 "state": flat(mdp.states[model.owner[pair]]),
                 "action": model.action_labels[model.action_codes[pair]],
                 "next_state": flat(mdp.states[record.after[at]]),
-                mdp.amount_name: model.amounts[pair],
             }
-            columns |= {n: values[pair] for n, values in model.metrics.items() if n not in columns}
+            for name, paid in zip((mdp.amount_name, *mdp.metrics), record.amounts.T, strict=True):
+                columns.setdefault(name if self.real else f"expected_{name}", paid[at])
             frames.append(pd.DataFrame(columns))
         paths = pd.concat(frames).sort_values(["run", "time"], kind="stable", ignore_index=True)
         if mdp.durations is None:
             return paths.rename(columns={"time": "period"}).astype({"period": int})
         return paths
-
-
-def amounts_of(model: MDP, mdp: MDP) -> Floats:
-    """Quantities x pairs, for one period's model of `mdp`: the objective, and then each metric."""
-    return np.stack([model.amounts, *(model.metrics[name] for name in mdp.metrics)])
 
 
 def _draw(chances: Floats, bits: Ints) -> Ints:

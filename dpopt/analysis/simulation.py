@@ -16,6 +16,7 @@ from dpopt.algorithms.chains.linear import NumericalError
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.analysis.moments import MAX_BIAS, RUNS_PER_SKEW, Known, known, moments
 from dpopt.analysis.runs import Runs
+from dpopt.analysis.sampler import samplers
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.discounted import is_number
@@ -23,6 +24,7 @@ from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import PolicyLike
 from dpopt.core.question import Question, ask
+from dpopt.core.restated import restate
 from dpopt.errors import ModelError, TooLargeError
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import NotDefinedError
@@ -37,7 +39,12 @@ MAX_RUNS = 10_000_000
 MAX_STEPS = 10_000_000_000
 MAX_PATH_ROWS = 20_000_000
 PATH_ROWS = 200_000
-EXPECTED_AMOUNTS = "Each decision is paid its expected amount, so runs do not show the real spread."
+NO_SPREAD = (
+    "Each decision was paid its expected amount, so these runs give means but no spread. That is "
+    "so for a file of version 1, which you can build again; for formulas that cannot be pickled, "
+    "or have too many outcomes, which dp.approximate.simulate runs as a SystemEquation; and for "
+    "backorders with a lead time."
+)
 UNSEEN = "Without a table, an interval knows nothing of an event so rare that no run met it."
 ILL_CONDITIONED = "The chain mixes too slowly, or its amounts differ too much, to judge its runs."
 ROUNDING = 1e-9  # of a total, relative to its size
@@ -94,13 +101,9 @@ def round_up(count: float) -> int:
 class Simulation(Summarised):
     """Estimates from independent runs: what `dp.simulate` and `dp.approximate.simulate` return.
 
-    On a `dp.MDP` each decision is paid its expected amount. So an interval is for the mean, and
-    the spread of `totals` is not the real system's: read no risk or quantile from it.
-
     Attributes:
-        totals: a row for each run, with its reward or cost and, on a `dp.MDP`, each metric. They
-            are in the criterion's own terms: a (discounted) total, or an average.
-        estimates: a row for each of those columns, with its `mean`, its `std_error`, and the ends
+        runs: how many there were.
+        estimates: a row for each column of `totals`, with its `mean`, its `std_error`, and the ends
             `low` and `high` of its Student's t interval. Those are NaN where it would not hold.
         confidence: the level of those intervals.
         doubts: for each quantity that has no interval, why not and what to try.
@@ -114,7 +117,8 @@ class Simulation(Summarised):
         facts: Sequence[Known] | None = None,
         too_short: Callable[[float], str] = str,
     ) -> None:
-        self.totals, self.confidence, self._runs = totals.rename_axis("run"), confidence, runs
+        self._totals, self.confidence, self._runs = totals.rename_axis("run"), confidence, runs
+        self.runs = len(totals)
         facts = facts or [Known()] * totals.shape[1]
         found = [doubt(*each, too_short) for each in zip(totals.to_numpy().T, facts, strict=True)]
         self.doubts = {name: why.reason for name, why in zip(totals, found, strict=True) if why}
@@ -126,6 +130,19 @@ class Simulation(Summarised):
         margin = margin.where([why is None for why in found])
         columns = {"mean": mean, "std_error": error, "low": mean - margin, "high": mean + margin}
         self.estimates = pd.DataFrame(columns).rename_axis("quantity")
+
+    @property
+    def totals(self) -> pd.DataFrame:
+        """A row for each run, with its reward or cost and, on a `dp.MDP`, each metric.
+
+        They are in the criterion's own terms: a (discounted) total, or an average.
+
+        Raises:
+            ModelError: the model has only expected amounts, so this would not be the real spread.
+        """
+        if self._runs is not None and not self._runs.real:
+            raise NotDefinedError(NO_SPREAD)
+        return self._totals
 
     @property
     def _replayable(self) -> Runs:
@@ -164,7 +181,7 @@ class Simulation(Summarised):
         return self.to_frame(max(int(fitting), 1))
 
     def to_frame(self, runs: int | None = None) -> pd.DataFrame:
-        """A row for each decision, warm-up included, with its undiscounted expected amounts.
+        """A row for each decision, warm-up included, with what it paid, undiscounted.
 
         Args:
             runs: how many of the first runs to replay; by default all.
@@ -172,7 +189,7 @@ class Simulation(Summarised):
         Raises:
             ModelError: the paths are too long to hold, or the model was not a `dp.MDP`.
         """
-        runs = len(self.totals) if runs is None else whole(runs, "runs", 1, len(self.totals))
+        runs = self.runs if runs is None else whole(runs, "runs", 1, self.runs)
         if (rows := int(self._replayable.steps[:runs].sum())) > MAX_PATH_ROWS:
             raise TooLargeError(
                 f"These paths have {rows:,} rows, above the limit of {MAX_PATH_ROWS:,}. "
@@ -182,10 +199,10 @@ class Simulation(Summarised):
 
     def summary(self) -> Summary:
         """The settings and the estimates, as they are printed."""
-        facts = {"runs": f"{len(self.totals):,}"} if self._runs is None else self._runs.facts()
+        facts = {"runs": f"{self.runs:,}"} if self._runs is None else self._runs.facts()
         facts["intervals"] = f"{100 * self.confidence:g}% confidence"
         notes = [f"No interval for {name}. {reason}" for name, reason in self.doubts.items()]
-        notes.append(UNSEEN if self._runs is None else EXPECTED_AMOUNTS)
+        notes += [UNSEEN] if self._runs is None else [NO_SPREAD] * (not self._runs.real)
         return Summary("Simulation", facts, [self.estimates], notes)
 
 
@@ -253,11 +270,13 @@ def simulate(
         >>> low < 2 < high
         True
     """
+    objective = None
     if not isinstance(mdp, MDP) and hasattr(mdp, "question"):
         start = mdp.question.start if start is None else start
         policy = mdp.policy if policy is None else policy
-        criterion, mdp = criterion or mdp.criterion, mdp.mdp
-    question = ask(mdp, criterion, start)  # type: ignore[arg-type]
+        objective, stated = getattr(mdp.question, "objective", None), mdp.question.as_asked
+        criterion, mdp = criterion or stated.criterion, stated.mdp
+    question = restate(ask(mdp, criterion, start), objective)  # type: ignore[arg-type]
     mdp, criterion = question.mdp, question.criterion
     given: Any = policy
     parts = getattr(given, "components", [(1.0, given)])
@@ -288,15 +307,16 @@ def simulate(
             f"{count:,} runs of about {length:,.0f} decisions are above the limit of {MAX_STEPS:,} "
             "in all. Lower runs= or periods=."
         )
+    paid = samplers(question, [part for _, part in parts])
     try:
-        by_quantity = list(zip(*(moments(question, part) for _, part in parts), strict=True))
+        by_quantity = list(zip(*(moments(question, part, paid) for _, part in parts), strict=True))
     except NumericalError:
-        done = Runs(question, parts, count, counted or None, warmup_for(counted), seed)
+        done = Runs(question, parts, paid, count, counted or None, warmup_for(counted), seed)
         unknown = [Known(bias=np.inf)] * (1 + len(mdp.metrics))
         return Simulation(done.totals(), confidence, done, unknown, lambda _: ILL_CONDITIONED)
 
     def attempt(count: int, periods: int) -> tuple[Simulation, int]:
-        done = Runs(question, parts, count, periods or None, warmup_for(periods), seed)
+        done = Runs(question, parts, paid, count, periods or None, warmup_for(periods), seed)
         facts = [known(done, column, each) for column, each in enumerate(by_quantity)]
         simulation = Simulation(done.totals(), confidence, done, facts, partial(_too_short, done))
         return simulation, int(done.steps.sum())

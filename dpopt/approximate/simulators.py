@@ -17,8 +17,9 @@ from dpopt.approximate.spaces import Noise, Space, Transition, as_rows, check_me
 from dpopt.core import labels
 from dpopt.core.builders.decisions import Scope, off_grid
 from dpopt.core.builders.system import SystemEquation
-from dpopt.core.criteria import Criterion
+from dpopt.core.criteria import Criterion, Total
 from dpopt.core.mdp import MDP
+from dpopt.core.outcomes import OWN, Listed, Outcomes
 from dpopt.core.question import ask
 from dpopt.errors import LabelError, ModelError, TooLargeError
 from dpopt.io.interop import TERMINATED, GymEnvironment, from_gymnasium
@@ -90,6 +91,28 @@ class TabularSpace(Space):
         return model.reward[pair], row, moves, self.everywhere[reached]
 
 
+class LoggedSpace(TabularSpace):
+    """An MDP whose steps pay what happened, for a log; learning needs only the expectations."""
+
+    def __init__(self, mdp: MDP, outcomes: Outcomes) -> None:
+        super().__init__(mdp, Total())
+        self.stated, self.draws = outcomes, len(outcomes.draws)
+        self.sums = [np.append(0.0, draw.chances.cumsum()) for draw in outcomes.draws]
+
+    def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Transition:
+        pair, drawn, payoffs = self.pair[states[:, 0], actions], {}, self.model.payoffs
+        for k, ((first, size, _), sums) in enumerate(
+            zip(self.stated.draws, self.sums, strict=True)
+        ):
+            entry = sums.searchsorted(sums[first[pair]] + noise.random(len(pair)), "right") - 1
+            drawn[k] = np.minimum(entry - first[pair], size[pair] - 1)
+        listed = Listed(pair, np.ones(len(pair)), drawn)
+        after = listed.total(self.stated.next_state).astype(np.int64)
+        reward = self.sign * listed.total(self.stated.paid[OWN])
+        reward += payoffs.by_state[after] if payoffs else 0.0
+        return Transition(after[:, None], reward, self.terminal[after])
+
+
 class EquationSpace(Space):
     """A `SystemEquation`. A state is the values of its variables."""
 
@@ -158,7 +181,12 @@ class EquationSpace(Space):
 
     def step(self, states: np.ndarray, actions: Ints, noise: Any) -> Transition:
         after, amounts, _ = self.system.step(states, actions, noise)
+        amounts = amounts - self._waiting(after)
         return Transition(after, self._rewards(amounts, states), self.ended(after))
+
+    def _waiting(self, after: np.ndarray) -> Any:
+        """What a payoff on arriving in these states loses to one period's discount."""
+        return (1 - self.discount) * self.system.payoff(list(np.moveaxis(after, -1, 0)))
 
     def outcomes(
         self, states: np.ndarray, actions: Ints
@@ -175,7 +203,11 @@ class EquationSpace(Space):
         return self.expected(states, actions), np.arange(len(states)), moves, reached
 
     def expected(self, states: np.ndarray, actions: Ints) -> Floats:
-        return self._rewards(self.system.expected_amounts(states, actions), states)
+        amounts = self.system.expected_amounts(states, actions)
+        if self.system.payoffs:
+            after, chances = self.system.outcomes(states, actions)
+            amounts -= (chances * self._waiting(after)).sum(axis=1)
+        return self._rewards(amounts, states)
 
 
 class Environment(Space):

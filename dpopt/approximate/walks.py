@@ -12,7 +12,7 @@ from dpopt.analysis.moments import Known
 from dpopt.analysis.simulation import ROUNDING, Simulation, lengthened, round_up
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import PolicyOrResult, as_rule
-from dpopt.approximate.simulators import Model, TabularSpace, simulator
+from dpopt.approximate.simulators import LoggedSpace, Model, TabularSpace, simulator
 from dpopt.approximate.spaces import Noise, Space, check_memory, generator
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.counts import whole
@@ -124,13 +124,16 @@ def collect(
         >>> toymaker = dp.models.toymaker()
         >>> log = collect(toymaker, 100, ["advertise", "research"])
         >>> len(log), sorted(set(log["reward"]))
-        (100, [-5.0, 4.0])
+        (100, [-19.0, 1.0, 4.0])
     """
     if getattr(model, "durations", None) is not None:
         raise ModelError("A log has no durations. For this model's paths, use dp.simulate.")
     if policy is None and exploration:
         raise ModelError("exploration= needs a policy; without one, every action is random.")
     space, exploration = simulator(model, Total()), probability(exploration, "exploration")
+    if isinstance(model, MDP) and model.outcomes:
+        outcomes = model.outcomes.of(model, np.arange(model.dynamics.pairs))
+        space = LoggedSpace(model, outcomes) if outcomes else space
     log = explore(space, policy, whole(steps, "steps"), generator(seed), exploration)
     return pd.DataFrame(
         {

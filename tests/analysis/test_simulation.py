@@ -195,7 +195,9 @@ def test_the_moments_are_those_of_the_runs(criterion, options):
     )
     exact = dp.evaluate(mdp, criterion, any_action(mdp))
     simulation = dp.simulate(exact, runs=50_000, **options)
-    found = known(simulation._runs, 0, moments(exact.question, exact.policy)[:1])
+    found = known(
+        simulation._runs, 0, moments(exact.question, exact.policy, simulation._runs.samplers)[:1]
+    )
     totals = simulation.totals["reward"]
     assert found.mean == pytest.approx(exact.objective)
     assert found.variance == pytest.approx(totals.var(), rel=0.06)

@@ -7,6 +7,7 @@ import numpy as np
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, inlined, kernel
 
 FAINT = 1e-3  # Russian roulette: a run of smaller weight w goes on with probability w/FAINT
+DURATION, NEXT_STATE = -1, -2  # what a table may add to, besides an amount
 
 
 class RunStates(NamedTuple):
@@ -21,15 +22,28 @@ class RunStates(NamedTuple):
     totals: Floats  # runs x amounts
 
 
+class PackedOutcomes(NamedTuple):
+    """A decision makes some draws, which index tables. Each pair in use has a slot."""
+
+    slot: Ints  # by pair
+    first: Ints  # slots x (draws, then tables): where each begins in its array below
+    size: Ints  # slots x draws
+    chances: Floats
+    strides: Ints  # tables x draws
+    column: Ints  # the amount that each table adds to, or DURATION or NEXT_STATE
+    states: Ints  # the entries of tables for the next state
+    values: Floats  # and those of the others
+    certain: Floats  # slots x (amounts, then the duration): the part that no draw changes
+    payoffs: Floats  # by state, if there are any
+
+
 class PaidPolicy(NamedTuple):
-    """A policy and what it is paid. An array that does not apply is empty."""
+    """A policy and when it is paid. An array that does not apply is empty."""
 
     choice: Ints  # each state's pair; -1 where the run ends
     chances: Floats  # each pair's probability, if the policy randomises
-    amounts: Floats  # amounts x pairs
-    durations: Floats
     exponential: bool  # whether durations are random
-    accruing: bool  # whether amounts are paid over the duration, not at its start
+    continuous: bool  # certain amounts accrue and drawn ones come at the end; else all at the start
     rate: float  # of discount, per unit of time
     roulette: bool  # whether runs of weight below FAINT may stop, which adds no bias
 
@@ -42,6 +56,7 @@ class PathLog(NamedTuple):
     pair: Ints
     after: Ints
     time: Floats
+    amounts: Floats  # steps x amounts, undiscounted
 
 
 @inlined
@@ -65,13 +80,28 @@ def pick(chances: Floats, first: int, end: int, drawn: float) -> int:
     return picked
 
 
+@inlined
+def _entry(outcomes: PackedOutcomes, slot: int, table: int, drawn: Ints) -> int:
+    at = outcomes.first[slot, len(drawn) + table]
+    for k in range(len(drawn)):
+        at += outcomes.strides[table, k] * drawn[k]
+    return at
+
+
 @kernel
 def walk(
-    model: ModelArrays, policy: PaidPolicy, running: RunStates, runs: Ints, steps: int, log: PathLog
+    offsets: Ints,
+    outcomes: PackedOutcomes,
+    policy: PaidPolicy,
+    running: RunStates,
+    runs: Ints,
+    steps: int,
+    log: PathLog,
+    drawn: Ints,
 ) -> None:
-    """Move each of these runs on by `steps` decisions, or until it ends."""
-    seed, totals, amounts = running.seed, running.totals, policy.amounts
-    rate, noted = policy.rate, log.used[0]
+    """Move each of these runs on by `steps` decisions, or until it ends. `drawn` is scratch."""
+    seed, totals, first, certain = running.seed, running.totals, outcomes.first, outcomes.certain
+    rate, noted, draws, amounts = policy.rate, log.used[0], len(drawn), totals.shape[1]
     each_period = np.exp(-rate)
     for run in runs:
         state, time, weight = running.state[run], running.time[run], running.weight[run]
@@ -79,24 +109,41 @@ def walk(
         while alive and taken < steps and policy.choice[state] >= 0:
             pair = policy.choice[state]
             if len(policy.chances):
-                own = model.offsets[state], model.offsets[state + 1]
-                pair = pick(policy.chances, own[0], own[1], uniform(seed, run))
-            row = model.row_of_pair[pair]
-            entry = pick(model.data, model.indptr[row], model.indptr[row + 1], uniform(seed, run))
-            state, lasts, paid, carry = model.indices[entry], 1.0, weight, each_period
-            if len(policy.durations):
-                lasts = policy.durations[pair]
-                if policy.exponential:
-                    lasts *= -np.log(1 - uniform(seed, run))
-                carry = np.exp(-rate * lasts) if rate else 1.0
-                if policy.accruing:
-                    span = -np.expm1(-rate * lasts) / rate if rate else lasts
-                    paid *= span / policy.durations[pair]
-            for k in range(len(amounts)):
-                totals[run, k] += paid * amounts[k, pair]
-            if noted < len(log.run):
+                pair = pick(policy.chances, offsets[state], offsets[state + 1], uniform(seed, run))
+            slot, noting = outcomes.slot[pair], noted < len(log.run)
+            for k in range(draws):
+                begin, end = first[slot, k], first[slot, k] + outcomes.size[slot, k]
+                drawn[k] = pick(outcomes.chances, begin, end, uniform(seed, run)) - begin
+            state, lasts = 0, certain[slot, amounts]
+            for table in range(len(outcomes.column)):
+                if outcomes.column[table] == NEXT_STATE:
+                    state += outcomes.states[_entry(outcomes, slot, table, drawn)]
+                elif outcomes.column[table] == DURATION:
+                    lasts += outcomes.values[_entry(outcomes, slot, table, drawn)]
+            if policy.exponential:
+                lasts *= -np.log(1 - uniform(seed, run))
+            carry = each_period if lasts == 1 or rate == 0 else np.exp(-rate * lasts)
+            steady = lump = weight
+            if policy.continuous:
+                steady *= -np.expm1(-rate * lasts) / rate if rate else lasts
+                lump *= carry
+            for k in range(amounts):
+                totals[run, k] += steady * certain[slot, k]
+            for table in range(len(outcomes.column)):
+                column = outcomes.column[table]
+                if column >= 0:
+                    value = outcomes.values[_entry(outcomes, slot, table, drawn)]
+                    totals[run, column] += lump * value
+                    if noting:
+                        log.amounts[noted, column] += value
+            payoff = outcomes.payoffs[state] if len(outcomes.payoffs) else 0.0
+            totals[run, 0] += weight * carry * payoff
+            if noting:
                 log.run[noted], log.pair[noted] = run, pair
                 log.after[noted], log.time[noted] = state, time
+                for k in range(amounts):
+                    log.amounts[noted, k] += certain[slot, k] * (lasts if policy.continuous else 1)
+                log.amounts[noted, 0] += payoff
                 noted += 1
             taken, time, weight = taken + 1, time + lasts, weight * carry
             if policy.roulette and weight < FAINT:
@@ -109,11 +156,18 @@ def walk(
 
 @kernel
 def back_up_moments(
-    model: ModelArrays, chances: Floats, amounts: Floats, carry: Floats, ahead: Floats, out: Floats
+    model: ModelArrays,
+    by_entry: bool,
+    chances: Floats,
+    amounts: Floats,
+    carry: Floats,
+    ahead: Floats,
+    out: Floats,
 ) -> None:
     """Each state's mean, variance and third central moment of `amount + carry * total ahead`.
 
-    `ahead` and `out` are states x 3. The other arrays have an entry for each pair.
+    `ahead` and `out` are states x 3. The others are by pair; or, for `amounts` and `carry`,
+    `by_entry` of the matrix.
     """
     for state in range(len(out)):
         mean = second = third = 0.0
@@ -121,10 +175,12 @@ def back_up_moments(
             for pair in range(model.offsets[state], model.offsets[state + 1]):
                 if chances[pair] == 0:
                     continue
-                row, factor = model.row_of_pair[pair], carry[pair]
+                row = model.row_of_pair[pair]
                 for entry in range(model.indptr[row], model.indptr[row + 1]):
                     after, chance = model.indices[entry], chances[pair] * model.data[entry]
-                    total = amounts[pair] + factor * ahead[after, 0]
+                    at = entry if by_entry else pair
+                    factor = carry[at]
+                    total = amounts[at] + factor * ahead[after, 0]
                     if centred:
                         gap, variance = total - mean, factor**2 * ahead[after, 1]
                         second += chance * (gap**2 + variance)

@@ -151,7 +151,7 @@ def sample_paths(
     """
     style.require(simulation, Simulation, "the result of dp.simulate")
     runs, steps = whole(runs, "runs"), whole(steps, "steps")
-    paths = simulation.to_frame(min(runs, len(simulation.totals))).groupby("run").head(steps)
+    paths = simulation.to_frame(min(runs, simulation.runs)).groupby("run").head(steps)
     if paths.empty:
         raise ModelError("These runs end where they start, so they have no path to draw.")
     clock, choices = paths.columns[1], _quantities(simulation, paths)

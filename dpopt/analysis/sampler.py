@@ -1,0 +1,167 @@
+"""What a run is paid: the outcomes of the pairs that a policy uses, packed for the kernels.
+
+The quantities are the objective, and then each metric.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
+from dpopt.algorithms.kernels.walks import DURATION, NEXT_STATE, PackedOutcomes
+from dpopt.core.constraints import Expression
+from dpopt.core.mdp import MDP
+from dpopt.core.measures import is_own_amount
+from dpopt.core.outcomes import OWN, Outcomes, Table
+from dpopt.core.policy import Policy
+from dpopt.core.question import Question
+from dpopt.core.restated import Restated
+
+MOST_LISTED = 3_000_000  # joint outcomes, unless the model has more transitions than that
+
+
+class Step(NamedTuple):
+    """One decision, for a total's moments. Arrays are by entry of `rows`, or else by pair."""
+
+    rows: ModelArrays
+    by_entry: bool
+    amounts: Floats  # quantities x entries: the present value of what is paid
+    state: Ints
+    carry: Floats
+    time: Floats
+
+
+class Sampler:
+    """Of one period's model. It pays expectations, and is not `real`, if outcomes are unknown."""
+
+    def __init__(self, question: Question, period: int, pairs: Ints) -> None:
+        self.mdp, self.criterion, self.pairs = question.mdp.at(period), question.criterion, pairs
+        self.metrics, stated = list(question.mdp.metrics), question.as_asked.mdp.at(period)
+        self.slot = np.zeros(self.mdp.dynamics.pairs, np.int32)  # each pair's position in `pairs`
+        self.slot[pairs] = np.arange(len(pairs))
+        found = stated.outcomes and stated.outcomes.of(stated, pairs)
+        self.real, self.outcomes = bool(found), found or Outcomes().of(stated, pairs)
+        own = 1.0
+        if isinstance(question, Restated):
+            own = self._combine(stated, question.objective.expression, period).get(OWN, 0.0)
+        self.payoffs = (
+            own * stated.sign * stated.payoffs.by_state if stated.payoffs else np.empty(0)
+        )
+
+    def _combine(self, stated: MDP, objective: Expression, period: int) -> dict[Any, float]:
+        """Make the model's own amount that sum of metrics, and return its weights."""
+        criterion, weights = self.criterion, dict[Any, float]()
+        for term, weight in objective.terms.items():
+            if term.metric is not None and term.period in (None, period):
+                key = OWN if is_own_amount(term, stated) else term.metric
+                weight /= criterion.period_discount ** (term.period or 0)
+                weights[key] = weights.get(key, 0.0) + weight
+        paid, rest = self.outcomes.paid, self.mdp.amounts
+        tables = [t._replace(values=w * t.values) for key, w in weights.items() for t in paid[key]]
+        if any(term.metric is None for term in objective.terms):  # time, which is what remains
+            for key, weight in weights.items():
+                rest -= weight * (criterion.amounts(stated) if key is OWN else stated.metrics[key])
+            rest = rest / stated.durations if stated.continuous else rest
+            tables.append(Table.certain(rest[self.pairs], stated.continuous))
+        self.outcomes = replace(self.outcomes, paid={**paid, OWN: tuple(tables)})
+        return weights
+
+    @property
+    def _quantities(self) -> list[tuple[Table, ...]]:
+        return [self.outcomes.paid[key] for key in (OWN, *self.metrics)]
+
+    @cached_property
+    def expected(self) -> Floats:
+        """Quantities x pairs."""
+        metrics = (self.mdp.metrics[name] for name in self.metrics)
+        return np.stack([self.criterion.amounts(self.mdp), *metrics])
+
+    @cached_property
+    def packed(self) -> PackedOutcomes:
+        outcomes, quantities = self.outcomes, self._quantities
+        certain = np.zeros((len(self.pairs), len(quantities) + 1))  # the last is the duration
+        drawn: list[tuple[int, Table]] = []
+        for column, tables in (*enumerate(quantities), (DURATION, outcomes.duration)):
+            for table in tables:
+                if any(table.strides) or (
+                    self.mdp.continuous and column >= 0 and not table.accrues
+                ):
+                    drawn.append((column, table))
+                else:
+                    certain[:, column] += table.values[table.first]
+        moves, draws = outcomes.next_state, outcomes.draws
+        chances, at_draws = _joined([(draw.first, draw.chances) for draw in draws], float)
+        states, at_moves = _joined([table[:2] for table in moves], np.int32)
+        values, at_values = _joined([table[:2] for _, table in drawn], float)
+        strides = np.zeros((len(moves) + len(drawn), len(draws)), np.int64)
+        for row, table in zip(strides, (*moves, *(table for _, table in drawn)), strict=True):
+            row[: len(table.strides)] = table.strides
+        return PackedOutcomes(
+            self.slot,
+            np.column_stack([*at_draws, *at_moves, *at_values]),
+            np.column_stack([draw.size for draw in draws]).astype(np.int32),
+            chances,
+            strides,
+            np.array([NEXT_STATE] * len(moves) + [column for column, _ in drawn]),
+            states,
+            values,
+            certain,
+            self.payoffs,
+        )
+
+    @cached_property
+    def step(self) -> Step:
+        """By outcome, if that differs from by pair and they are not too many."""
+        mdp, outcomes, quantities = self.mdp, self.outcomes, self._quantities
+        random = (self.packed.column != NEXT_STATE).any() or len(self.payoffs)
+        most = max(MOST_LISTED, dyn.transitions(mdp.dynamics))
+        if not random or outcomes.joint_counts().sum() > most:
+            carry, _, pay, time = (np.full(len(self.slot), x) for x in self.criterion.clock(mdp))
+            return Step(mdp.dynamics, False, self.expected * pay, mdp.owner, carry, time)
+        listed = outcomes.listed()
+        reached = listed.total(outcomes.next_state).astype(np.int32)
+        durations = None if mdp.durations is None else listed.total(outcomes.duration)
+        clock = self.criterion.clock(replace(mdp, durations=durations, outcomes=None))
+        amounts = np.zeros((len(quantities), len(reached)))
+        for row, tables in zip(amounts, quantities, strict=True):
+            for table in tables:
+                row += listed.total([table]) * (clock.time if table.accrues else clock.pay)
+        if len(self.payoffs):
+            amounts[0] += clock.carry * self.payoffs[reached]
+        starts = dyn.offsets_of(listed.pair, len(self.pairs))
+        rows = ModelArrays(
+            mdp.dynamics.offsets, self.slot, starts, reached, listed.chance, amounts[0]
+        )
+        carry, time = np.full(len(reached), clock.carry), np.full(len(reached), clock.time)
+        return Step(rows, True, amounts, mdp.owner[self.pairs[listed.pair]], carry, time)
+
+
+Samplers: TypeAlias = dict[MDP, Sampler]
+
+
+def _joined(parts: list[tuple[Ints, Any]], dtype: type) -> tuple[np.ndarray, list[Ints]]:
+    """Several arrays as one, and the positions that were in each as positions in that."""
+    starts = np.cumsum([0, *(len(values) for _, values in parts)])
+    moved = [first + start for (first, _), start in zip(parts, starts, strict=False)]
+    arrays = [values for _, values in parts] or [np.empty(0)]
+    whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return np.require(whole, dtype, ["C", "W"]), moved
+
+
+def samplers(question: Question, policies: Sequence[Policy]) -> Samplers:
+    """For each model that is in force in some period."""
+    used: dict[MDP, tuple[int, Mask]] = {}  # its first period, and the pairs that are taken
+    for period, model in enumerate(question.criterion.models(question.mdp)):
+        if model not in used:
+            used[model] = period, np.zeros(model.dynamics.pairs, bool)
+        for rule in (policy.at(period) for policy in policies):
+            taken = rule.weights > 0 if rule.randomised else rule.choice[rule.choice >= 0]
+            used[model][1][taken] = True
+    return {
+        model: Sampler(question, period, np.flatnonzero(taken))
+        for model, (period, taken) in used.items()
+    }
