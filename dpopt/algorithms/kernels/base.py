@@ -12,6 +12,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from dpopt.algorithms.kernels.caching import cache_for
+
 Floats = NDArray[Any]
 Ints = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -63,14 +65,16 @@ def _compiled(function: Function, **options: Any) -> Function:
     return cast(Function, numba.njit(_nrt=False, error_model="numpy", **options)(function))
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile on first use, cache on disk, and release the GIL."""
-    return _compiled(function, cache=True, nogil=True)
+    compiled = _compiled(function, nogil=True, **options)
+    vars(compiled)["_cache"] = cache_for(function)  # in place of the one that `cache=True` sets
+    return compiled
 
 
 def summing(function: Function) -> Function:
     """A kernel that may add its terms in any order, and so use vector instructions."""
-    return _compiled(function, cache=True, nogil=True, fastmath={"reassoc", "contract"})
+    return kernel(function, fastmath={"reassoc", "contract"})
 
 
 def inlined(function: Function) -> Function:
