@@ -70,8 +70,23 @@ def as_list(index: pd.Index) -> list[Any]:
     """The labels as Python objects; named levels give named tuples."""
     names = [str(name) for name in index.names if name is not None]
     if index.nlevels > 1 and len(names) == index.nlevels:
-        return list(map(namedtuple("State", names, rename=True)._make, index))  # type: ignore[attr-defined]
+        return list(map(named_tuple("State", tuple(names))._make, index))
     return index.tolist()
+
+
+@cache
+def named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    """A class of named tuples that can be pickled, although no module defines it."""
+
+    def reduce(self: tuple[Any, ...]) -> tuple[Any, ...]:
+        return _named, (name, fields, tuple(self))
+
+    plain = namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    return type(name, (plain,), {"__slots__": (), "__reduce__": reduce})
+
+
+def _named(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return named_tuple(name, fields)._make(values)
 
 
 def show(label: Any) -> str:
