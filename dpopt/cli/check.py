@@ -21,8 +21,6 @@ def check(
     asked: Asked,
     method: Annotated[list[str] | None, Option(help="Compare only these; repeatable.")] = None,
     tol: output.Tolerance = None,
-    limit: output.Limits = None,
-    objective: output.Objective = None,
     time_limit: Annotated[float, Option(help="Seconds for each method.")] = 30.0,
     value: Annotated[Path | None, _yours("A table of state, value.")] = None,
     policy: Annotated[Path | None, _yours("A table of state, action; or states x actions.")] = None,
@@ -57,7 +55,7 @@ def check(
         tol=tol,
         start=asked.start_state,
         time_limit=time_limit,
-        **yours | asked.goals(limit, objective),
+        **yours | asked.goals(),
     )
     print(crosscheck_json(report) if json else report)
     output.write_files(report, out, plot, inputs)

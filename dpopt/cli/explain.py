@@ -9,13 +9,13 @@ import dpopt as dp
 from dpopt.cli import output
 from dpopt.cli.question import Asked, asking
 from dpopt.core.files import check_path
+from dpopt.core.parsing import as_objective
 from dpopt.io.answers import read_answer
 
 
 @asking
 def explain(
     asked: Asked,
-    limit: output.Limits = None,
     weights: output.Weights = None,
     policy: Annotated[
         Path | None, Option(help="A table of state, action to evaluate, and to start from.")
@@ -35,11 +35,11 @@ def explain(
     mdp, inputs, out = asked.mdp, [*asked.inputs, *filter(None, [policy])], out or []
     suffixes = [check_path(path, FORMATS, inputs) for path in out]
     output.check_files(None, plot, inputs)
-    goals = asked.goals(limit, None)
-    if objective := goals.pop("objective", None):
+    goals = asked.goals()
+    if objective := as_objective(goals.pop("objective", None), mdp):
         raise dp.ModelError(
-            f"explain works on a model's own {mdp.amount_name}, but this scenario has the "
-            f"objective {objective!r}. Remove that, or use dpopt solve."
+            f"explain works on a model's own {mdp.amount_name}, so it cannot {objective}. "
+            f"Give --objective {mdp.amount_name}, or use dpopt solve."
         )
     goals |= asked.start_or_weights(weights)
     goals["policy"] = policy and read_answer(policy, mdp, "action")

@@ -17,13 +17,11 @@ def formulate(
     asked: Asked,
     out: Annotated[Path, Option(help="The .lp or .mps file to write.", show_default=False)],
     primal: Annotated[bool, Option("--primal", help="Over values, not occupancies.")] = False,
-    limit: output.Limits = None,
-    objective: output.Objective = None,
     weights: output.Weights = None,
 ) -> None:
     """Export the linear program, for any other solver."""
     check_target(out, asked.inputs)
-    goals = asked.goals(limit, objective) | asked.start_or_weights(weights)
+    goals = asked.goals() | asked.start_or_weights(weights)
     program = dp.formulate(asked.mdp, asked.criterion, **goals)
     print(f"Wrote {program.write(out, 'primal' if primal else 'dual')}.")
     if out.suffix.lower() == ".mps" and (program.question.mdp.sense == "max") != primal:

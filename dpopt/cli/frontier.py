@@ -17,8 +17,6 @@ def frontier(
     low: Annotated[float | None, Option("--from", help="The metric's least value.")] = None,
     high: Annotated[float | None, Option("--to", help="The metric's greatest value.")] = None,
     max_points: Annotated[int, Option(help="The most breakpoints to list.")] = 200,
-    limit: output.Limits = None,
-    objective: output.Objective = None,
     json: output.Json = False,
     plot: output.Plot = None,
 ) -> None:
@@ -30,7 +28,7 @@ def frontier(
         between=(low, high),
         start=asked.start_state,
         max_points=max_points,
-        **asked.goals(limit, objective),
+        **asked.goals(),
     )
     print(table_json(curve.to_frame()) if json else curve)
     output.write_files(curve, None, plot, asked.inputs)

@@ -9,8 +9,6 @@ import dpopt as dp
 
 Method = Annotated[str, Option(help="For example value_iteration or dual_lp.")]
 Tolerance = Annotated[float | None, Option(help="Largest error allowed in any value.")]
-Limits = Annotated[list[str] | None, Option(help='As in "blocking <= 0.05"; repeatable.')]
-Objective = Annotated[str | None, Option(help='Another objective, as in "min blocking".')]
 Weights = Annotated[
     list[str] | None,
     Option(

@@ -11,10 +11,11 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 import dpopt as dp
-from dpopt.core.labels import matched, matcher
+from dpopt.core.files import SAVED
+from dpopt.core.labels import matched, matcher, one_or_many
 from dpopt.io.cells import as_number
 
-CRITERION, MODEL, FILE = "Criterion", "Model", "Reading a table"
+CRITERION, GOALS, MODEL, FILE = "Criterion", "Limits and objective", "Model", "Reading a table"
 FILE_OPTIONS = ("terminal", "normalize", "reward", "cost", "sheet", "decimal", "encoding")
 
 Texts = list[str] | None
@@ -37,7 +38,10 @@ def _option(text: str, panel: str, *names: str, **settings: Any) -> Any:
 @dataclass
 class Asked:
     file: Annotated[
-        Path, Argument(help="A table, a model file or a .toml scenario.", show_default=False)
+        Path,
+        Argument(
+            help="A table, a .toml scenario, or a saved model or solution.", show_default=False
+        ),
     ]
     discount: Annotated[
         float | None, _option("Discount factor per period, as 0.8 or 4/5.", CRITERION, **NUMBER)
@@ -54,6 +58,13 @@ class Asked:
     horizon: Annotated[int | None, _option("Number of periods; may be discounted.", CRITERION)] = (
         None
     )
+    limit: Annotated[Texts, _option('As in "blocking <= 0.05"; repeatable.', GOALS)] = None
+    objective: Annotated[str | None, _option('Another objective, as in "min blocking".', GOALS)] = (
+        None
+    )
+    deterministic: Annotated[
+        bool | None, _option("Meet the limits without randomising, in solve and sweep.", GOALS)
+    ] = None
     terminal: Annotated[
         Texts, _option("A state where the process ends; repeatable.", MODEL, metavar="STATE")
     ] = None
@@ -95,15 +106,22 @@ class Asked:
 
     @cached_property
     def scenario(self) -> Any:
-        """None unless the file is a scenario."""
+        """None unless the file is a scenario, or comes from `save`."""
         changes = {
             key: toml_value(text) for key, text in assignments(self.changes, "--set").items()
         }
-        if self.file.suffix.lower() == ".toml":
-            return dp.read_scenario(self.file).with_parameters(self._reading | changes)
-        if changes:
-            raise dp.ModelError(f"--set changes a .toml scenario, but {self.file} is not one.")
-        return None
+        if self.file.suffix.lower() not in (".toml", SAVED):
+            if changes:
+                raise dp.ModelError(f"--set changes a .toml scenario, but {self.file} is not one.")
+            return None
+        scenario, reading = dp.read_scenario(self.file, **changes), self._reading
+        scenario.check_changes(changes, bool(self.criteria_given), self.start is not None)
+        own = scenario.parameters  # which the repeatable options add to
+        if self.terminal:
+            reading["terminal"] = [*one_or_many(own.get("terminal")), *self.terminal]
+        if self.columns and isinstance(own.get("columns"), dict):
+            reading["columns"] = own["columns"] | reading["columns"]
+        return scenario.with_parameters(reading)
 
     @property
     def inputs(self) -> list[Path]:
@@ -133,26 +151,42 @@ class Asked:
     @cached_property
     def criterion(self) -> dp.Criterion:
         """The one on the command line, else the scenario's."""
-        if not self.criteria_given and self.scenario and self.scenario.criterion:
-            return self.scenario.criterion
+        own = self.scenario and self.scenario.criterion
+        if own and not self.criteria_given:
+            return own
         if self.criteria_given != 1:
             raise dp.ModelError(
                 "Choose one criterion: --discount G, --average, --total or --horizon N."
             )
-        if self.horizon is not None:
-            return dp.FiniteHorizon(self.horizon, 1.0 if self.discount is None else self.discount)
+        if self.horizon is not None:  # no option gives a terminal value, so the scenario's stays
+            discount = 1.0 if self.discount is None else self.discount
+            return dp.FiniteHorizon(self.horizon, discount, own.terminal_value if own else 0.0)
         if self._discounted:
             durations: Any = self.durations
             return dp.Discounted(self.discount, rate=self.rate, durations=durations)
         return dp.Average() if self.average else dp.Total(self.must_stop)
 
-    def goals(self, limits: Texts, objective: str | None) -> dict[str, Any]:
-        """The arguments for constraints and an objective: the scenario's, and those given."""
+    @property
+    def given_goals(self) -> dict[str, Any]:
+        """The scenario's goals, with the limits given here added, and the rest replaced."""
+        goals = self.scenario.goals if self.scenario else {}
+        goals["subject_to"] = [*goals.get("subject_to", []), *(self.limit or [])]
+        given = {"objective": self.objective, "deterministic": self.deterministic}
+        goals |= {name: value for name, value in given.items() if value is not None}
+        return {name: value for name, value in goals.items() if value}
+
+    def goals(self, deterministic: bool = False) -> dict[str, Any]:
+        """`given_goals` for one criterion. Say whether the command takes `deterministic`."""
+        goals = self.given_goals
         if self.scenario:
-            limits = [*self.scenario.limits, *(limits or [])]
-            objective = objective or self.scenario.objective
-        given = {"subject_to": limits, "objective": objective}
-        return {name: value for name, value in given.items() if value}
+            self.scenario.check_horizon(self.criterion, goals.get("subject_to", []))
+        if not deterministic and goals.pop("deterministic", False) and "subject_to" in goals:
+            raise dp.ModelError(
+                f"{'--deterministic' if self.deterministic else self.file} asks for a policy that "
+                "does not randomise, which only solve and sweep can find. Give --no-deterministic "
+                "to allow randomising."
+            )
+        return goals
 
 
 def assignments(texts: Texts, flag: str) -> dict[str, str]:

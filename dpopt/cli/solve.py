@@ -17,11 +17,6 @@ def solve(
     method: output.Method = "auto",
     tol: output.Tolerance = None,
     time_limit: Annotated[float | None, Option(help="Seconds.")] = None,
-    limit: output.Limits = None,
-    objective: output.Objective = None,
-    deterministic: Annotated[
-        bool, Option("--deterministic", help="Meet the limits without randomising.")
-    ] = False,
     ranges: Annotated[
         bool, Option("--ranges", help="Find the ranges of the prices, even in a large model.")
     ] = False,
@@ -32,10 +27,10 @@ def solve(
 ) -> None:
     """Find the optimal policy and its value."""
     output.check_files(out, plot, asked.inputs)
-    options = asked.goals(limit, objective)
-    if ranges and (deterministic or "subject_to" not in options):
+    options = asked.goals(deterministic=True)
+    if ranges and ("deterministic" in options or "subject_to" not in options):
         raise dp.ModelError("--ranges is for prices, which need a --limit and no --deterministic.")
-    options |= {"time_limit": time_limit, "deterministic": deterministic}
+    options["time_limit"] = time_limit
     solution = dp.solve(asked.mdp, asked.criterion, method, tol, asked.start_state, **options)
     if ranges:
         solution.price_ranges()

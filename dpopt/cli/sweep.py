@@ -31,8 +31,6 @@ def sweep(
     method: output.Method = "auto",
     tol: output.Tolerance = None,
     time_limit: Annotated[float | None, Option(help="Seconds for each point.")] = None,
-    limit: output.Limits = None,
-    objective: output.Objective = None,
     workers: Annotated[int, Option(help="The number of processes.")] = 1,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     checkpoint: Annotated[
@@ -49,7 +47,8 @@ def sweep(
     grid = {name: _values(text) for name, text in assignments(vary, "--vary").items()}
     if not vary or len(grid) < len(vary):
         raise dp.ModelError("Say what to vary, each name once, as in --vary discount=0.9,0.95.")
-    options = asked.goals(limit, objective) | ({"start": asked.start_state} if asked.start else {})
+    options = {"deterministic": False} | asked.given_goals
+    options |= {"start": asked.start_state} if asked.start else {}
     kept = checkpoint or (out[0].with_name(f"{out[0].name}.checkpoint") if out else None)
     if workers > 1 or scheduler:  # so that Ctrl-C first stops the workers
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -112,7 +111,7 @@ def _printed(table: pd.DataFrame) -> str:
     """Numbers in columns, and then each point's rule or error."""
     figures = table.drop(columns=["error_bound", "rule", "seconds", "error"]).head(ROWS_SHOWN)
     for name in figures.columns.difference(table.attrs["parameters"]):
-        figures[name] = figures[name].map(lambda v: number(v, abs(v)), "ignore").fillna("-")
+        figures[name] = ["-" if pd.isna(v) else number(v, abs(v)) for v in figures[name]]
     failed = table["error"].map("FAILED: {}".format, "ignore")
     words = ["rule", *failed.combine_first(table["rule"]).fillna("")]
     lines = figures.astype(str).to_string(index=False).splitlines()

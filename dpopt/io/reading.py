@@ -1,11 +1,13 @@
 """Reading a model from a file, whatever its format."""
 
 import os
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -13,6 +15,8 @@ from dpopt.core import labels
 from dpopt.core.builders.faults import Faults
 from dpopt.core.files import SAVED, SOURCES, Location, as_path
 from dpopt.core.mdp import MDP
+from dpopt.core.question import ask
+from dpopt.core.restated import Restated
 from dpopt.errors import ModelError
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
@@ -42,7 +46,8 @@ def read(
     Args:
         path: a table (.csv, .tsv, .txt, .xlsx, .parquet); a folder or list of tables, which then
             stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file from
-            `save` (.dpopt).
+            `save` (.dpopt). A saved result gives its model and its start; `read_scenario` gives its
+            whole question.
         terminal: states where the process ends; in PRISM and Storm files, also their labels.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
@@ -82,8 +87,8 @@ def read(
     if suffix == SAVED:
         if ends or normalize or reward or cost:
             raise ModelError(f"{place} is a finished model: only its start can be changed.")
-        mdp = _saved(paths[0], start)
-    elif suffix in CHECKERS:
+        return _saved(paths[0], start)
+    if suffix in CHECKERS:
         listed = CHECKERS[suffix](paths[0])
         with Faults() as faults, faults.caught(place):
             mdp = listed.model(ends, start, normalize, reward, cost)
@@ -106,11 +111,40 @@ def read(
 
 
 def _saved(path: Path, start: Any) -> MDP:
-    from dpopt.io.storage import load, model_of  # loads every kind of solution, and its solver
+    from dpopt.io.storage import load  # loads every kind of solution, and its solver
 
-    mdp = model_of(load(path))
-    start = labels.matched(labels.matcher(mdp.states), start)
-    return mdp if start is None else replace(mdp, start=labels.distribution(mdp.states, start))
+    if goals := saved_goals(item := load(path)):
+        lost = map(str, [*goals.get("subject_to", []), *filter(None, [goals.get("objective")])])
+        warnings.warn(
+            f"{path} was solved with {', '.join(lost)}, which a model does not hold. "
+            "dp.read_scenario(path).solve() keeps that, and its .mdp is the model alone.",
+            stacklevel=3,
+        )
+    return saved_model(item, path, start)
+
+
+def saved_model(item: Any, path: Path, start: Any = None) -> MDP:
+    """The model of what `load` returned. Unless a start is given, a result's is the model's."""
+    mdp = item if isinstance(item, MDP) else item.question.as_asked.mdp
+    if start is not None:
+        start = labels.matched(labels.matcher(mdp.states), start)
+        mdp = replace(mdp, start=labels.distribution(mdp.states, start))
+    elif item is not mdp and not np.array_equal(
+        item.question.start, ask(mdp, item.criterion).start
+    ):
+        mdp = replace(mdp, start=item.question.start)
+    SOURCES[mdp] = [path.absolute()]
+    return mdp
+
+
+def saved_goals(item: Any) -> dict[str, Any]:
+    """The limits, objective and determinism of what `load` returned, as `solve` takes them."""
+    goals: dict[str, Any] = {}
+    if isinstance(question := getattr(item, "question", None), Restated):
+        goals["objective"] = question.objective
+    if limited := getattr(item, "limited", None):
+        goals |= {"subject_to": limited.limits, "deterministic": limited.relaxed is not None}
+    return {name: value for name, value in goals.items() if value}
 
 
 def _files(given: Location | Iterable[Location]) -> list[Path]:

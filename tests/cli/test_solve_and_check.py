@@ -5,22 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from dpopt.cli.app import run
-
 ROOT = Path(__file__).parents[2]
 MACHINE = str(ROOT / "models" / "machine_maintenance.csv")
 HEADER = "state,action,next_state,probability,cost\n"
-
-
-@pytest.fixture
-def dpopt(capsys):
-    def call(*arguments):
-        with pytest.raises(SystemExit) as ending:
-            run(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        return ending.value.code, printed.out + printed.err
-
-    return call
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,9 @@ def test_starts_criteria_and_limits(written):
         (WEAR + '{ distribution = "describe" }', "no distribution"),
         (WEAR + '{ distribution = "binom", n = 3 }', "takes a number for n, p"),
         (WEAR + '{ distribution = "geometric", mean = -1 }', "takes a number for mean"),
+        (WEAR + '{ distribution = "poisson", mean = 1, mu = 2 }', "takes a number for mu"),
+        ('table = "t.csv"\nstart = 1\nparameters.start = 2', "Keep one"),
+        (FOREST + 'deterministic = "no"', "Write deterministic as"),
         (WEAR + "{ low = 0.5, high = 0.5 }", "whole values"),
     ],
 )
