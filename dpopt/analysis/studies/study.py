@@ -14,6 +14,7 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from dpopt.algorithms.kernels.base import THREAD_LIMIT
+from dpopt.analysis.studies.digests import digest
 from dpopt.core import labels
 from dpopt.core.criteria import Criterion, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
@@ -27,6 +28,7 @@ from dpopt.solvers.solve import solve
 
 Point = Mapping[str, Any]
 Row = dict[str, Any]
+Kept = Mapping[Any, Row] | None  # a point's earlier rows by digest; None without a checkpoint
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 QUESTION = ("start", "subject_to", "objective", "deterministic")  # not options of a method
 LISTED_STATES = 12  # a policy with no rule is spelt out up to this size
@@ -35,7 +37,7 @@ LISTED_STATES = 12  # a policy with no rule is spelt out up to this size
 @dataclass(frozen=True)
 class Study:
     model: MDP | Scenario | Callable[..., Any]
-    criterion: Criterion | None
+    criterion: Criterion | None  # the user's, which takes the place of a scenario's
     options: Mapping[str, Any]
 
     @staticmethod
@@ -49,22 +51,27 @@ class Study:
             )
         if not isinstance(criterion, Criterion | None):
             raise ModelError(f"The criterion must be one like dp.Average(), not {criterion!r}.")
-        if isinstance(model, Scenario):
-            criterion = criterion or model.criterion
-            own = {"subject_to": model.limits or None, "objective": model.objective}
-            options = {name: value for name, value in own.items() if value} | dict(options)
+        options = {**(model.goals if isinstance(model, Scenario) else {}), **options}
+        if "subject_to" in options:  # an iterator would be used up by the first point
+            options["subject_to"] = labels.one_or_many(options["subject_to"])
         return Study(model, criterion, options)
 
     @property
     def _limits(self) -> list[Any]:
-        return labels.one_or_many(self.options.get("subject_to"))
+        return self.options.get("subject_to", [])
 
     def _for_model(self, names: Collection[str]) -> list[str]:
         """The names that are not the criterion's or a limit's, or that the model takes too."""
         texts = " ".join(limit for limit in self._limits if isinstance(limit, str))
         elsewhere = {"discount", "horizon", *PLACEHOLDER.findall(texts)}
-        taken = inspect.signature(self.model).parameters if callable(self.model) else ()
+        taken: Collection[str] = self.model.accepted if isinstance(self.model, Scenario) else ()
+        if callable(self.model):
+            taken = inspect.signature(self.model).parameters
         return [name for name in names if name not in elsewhere or name in taken]
+
+    def _usual(self, model: Any) -> Criterion | None:
+        """The criterion before the grid's discount and horizon are set."""
+        return self.criterion or (model.criterion if isinstance(model, Scenario) else None)
 
     def check(self, point: Point) -> None:
         """Refuse at once what would fail at every point, such as a misspelt name."""
@@ -74,6 +81,7 @@ class Study:
                 raise ModelError(f"The limit {limit!r} needs a parameter {name!r} in the grid.")
         if isinstance(self.model, Scenario):
             self.model.with_parameters(given)
+            self.model.check_changes(given, self.criterion is not None, "start" in self.options)
         elif isinstance(self.model, MDP):
             for name in given:
                 raise ModelError(
@@ -89,20 +97,21 @@ class Study:
                 odd = given.keys() - signature.parameters.keys()
                 hint = "".join(labels.suggestion(name, signature.parameters) for name in odd)
                 raise ModelError(f"The grid does not fit the model: {error}.{hint}") from None
+        usual = self._usual(self.model)
         if "discount" in point.keys() - given and "horizon" not in point:
-            if self.criterion and not self.criterion.takes_discount:
-                raise ModelError(f"{self.criterion} has no discount to vary.")
-        elif not (self.criterion or callable(self.model) or "horizon" in point):
+            if usual and not usual.takes_discount:
+                raise ModelError(f"{usual} has no discount to vary.")
+        elif not (usual or callable(self.model) or "horizon" in point):
             raise ModelError("Give a criterion, or vary the discount or the horizon.")
-        self._check_options(point)
+        self._check_options(point, usual)
 
-    def _check_options(self, point: Point) -> None:
+    def _check_options(self, point: Point, usual: Criterion | None) -> None:
         options = {name: value for name, value in self.options.items() if name not in QUESTION}
         method, tol = options.pop("method", "auto"), options.pop("tol", None)
         # The kind of criterion is all that matters, and a bad value fails only its own point.
         samples = {"horizon": 1, "discount": 0.5}
-        criterion = self._criterion_at({k: samples[k] for k in samples if k in self._spare(point)})
-        if criterion:
+        spare = {name: samples[name] for name in samples if name in self._spare(point)}
+        if criterion := _criterion_at(spare, usual):
             Options.checked(criterion, method, tol, options, bool(self._limits))
 
     def _spare(self, point: Point) -> Point:
@@ -110,21 +119,11 @@ class Study:
         given = self._for_model(point)
         return {k: v for k, v in point.items() if k not in given or self.criterion is None}
 
-    def _criterion_at(self, point: Point) -> Any:
-        criterion = self.criterion
-        if "horizon" in point:
-            usual = criterion or Total()
-            criterion = FiniteHorizon(point["horizon"], usual.period_discount, usual.terminal_value)
-        if "discount" not in point:
-            return criterion
-        return (criterion or Discounted(0.0)).with_discount(point["discount"])
-
-    def _result_at(self, point: Point) -> Evaluation:
+    def _row(self, point: Point, kept: Kept) -> Row:
         given = {name: point[name] for name in self._for_model(point)}
         model, options = self.model, dict(self.options)
         if isinstance(model, Scenario):
-            scenario = model.with_parameters(given) if given else model
-            model, options = scenario.mdp, {"start": scenario.start} | options
+            model = model.with_parameters(given) if given else model
         elif callable(model):
             model = model(**given)
         if isinstance(model, Evaluation):
@@ -133,25 +132,32 @@ class Study:
                     "The function returned a solution, so the sweep's criterion, limits and "
                     "options cannot apply. Return the model, or give them to the function."
                 )
-            return model
+            return self._figures(model)
+        criterion = _criterion_at(self._spare(point), self._usual(model))
+        if isinstance(model, Scenario):
+            model.check_horizon(criterion, self._limits)
+            model, options = model.mdp, {"start": model.start} | options
         if not isinstance(model, MDP):
             raise ModelError(f"The function returned a {type(model).__name__}, not a dp.MDP.")
         if self._limits:
             fill = partial(PLACEHOLDER.sub, lambda name: str(point[name[1]]))
             options["subject_to"] = [fill(c) if isinstance(c, str) else c for c in self._limits]
-        return solve(model, self._criterion_at(self._spare(point)), progress=False, **options)
+        key = None if kept is None else digest((model, criterion, sorted(options.items())))
+        if kept and key in kept:
+            return kept[key] | {"resumed": True}
+        return self._figures(solve(model, criterion, progress=False, **options)) | {"digest": key}
 
-    def run(self, point: Point, alone: bool) -> Row:
+    def run(self, point: Point, kept: Kept, alone: bool) -> Row:
         """One point's figures, or its error. Unless `alone`, it keeps to one thread."""
         started, token = time.perf_counter(), THREAD_LIMIT.set(THREAD_LIMIT.get() if alone else 1)
         try:
             with nullcontext() if alone else threadpool_limits(1):
-                row = self._figures(self._result_at(point))
+                row = self._row(point, kept)
         except Exception as error:
             row = failure(error)
         finally:
             THREAD_LIMIT.reset(token)
-        return row | {"seconds": time.perf_counter() - started}
+        return {"seconds": time.perf_counter() - started} | row
 
     def _figures(self, result: Evaluation) -> Row:
         figures = {"objective": result.objective, "error_bound": result.error_bound}
@@ -161,6 +167,15 @@ class Study:
         metrics = {name: float(value) for name, value in result.metrics.items()}
         words = {"rule": _rule(result.policy), "goal": result.question.goal}
         return {"figures": figures, "metrics": metrics, **words}
+
+
+def _criterion_at(point: Point, criterion: Criterion | None) -> Any:
+    if "horizon" in point:
+        usual = criterion or Total()
+        criterion = FiniteHorizon(point["horizon"], usual.period_discount, usual.terminal_value)
+    if "discount" not in point:
+        return criterion
+    return (criterion or Discounted(0.0)).with_discount(point["discount"])
 
 
 def _rule(policy: Policy) -> str | None:
@@ -182,8 +197,8 @@ def failure(error: BaseException) -> Row:
 class Task:
     """A point to run. It travels by cloudpickle, so a lambda reaches any executor's workers."""
 
-    def __init__(self, study: Study, point: Point) -> None:
-        self.run = partial(study.run, point, alone=False)
+    def __init__(self, study: Study, point: Point, kept: Kept) -> None:
+        self.run = partial(study.run, point, kept, alone=False)
 
     def __call__(self) -> Row:
         return self.run()

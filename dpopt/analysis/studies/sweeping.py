@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
@@ -12,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from loky import cpu_count
-from tqdm import tqdm
 
+from dpopt.algorithms.progress import progress_bar
 from dpopt.analysis.studies.checkpoint import Checkpoint
-from dpopt.analysis.studies.study import Point, Row, Study
+from dpopt.analysis.studies.study import Point, Row, Study, Task
 from dpopt.analysis.studies.workers import finished
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
@@ -51,9 +50,10 @@ def sweep(
         criterion: needed unless the scenario, the grid or the function's result supplies it.
         workers: the number of processes, at most one for each core.
         executor: or else any `concurrent.futures` executor, or a Dask client.
-        checkpoint: a file that keeps each finished point, so that the same call resumes.
+        checkpoint: a file that keeps each finished point. A later call builds every model again,
+            and solves only those points whose model or question it does not find there.
         progress: show a progress bar; by default, in a terminal or a notebook.
-        **options: for `solve`.
+        **options: for `solve`. They take the place of a scenario's own.
 
     Returns:
         A row for each point: its parameters, `objective`, `error_bound`, any shadow prices, each
@@ -73,20 +73,17 @@ def sweep(
         raise ModelError("executor must be a concurrent.futures executor, given without workers.")
     study, points = Study.of(model, criterion, options), _points(grid)
     study.check(points[0])
+    kept = None if checkpoint is None else Checkpoint(checkpoint)
+    tasks = [Task(study, point, kept.rows[_name(point)] if kept else None) for point in points]
     rows: dict[int, Row] = {}
-    if kept := None if checkpoint is None else Checkpoint(checkpoint, study):
-        keys = list(map(kept.key, points))
-        rows = {at: kept.rows[key] for at, key in enumerate(keys) if key in kept.rows}
-    waiting, resumed = {at: point for at, point in enumerate(points) if at not in rows}, len(rows)
-    shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
-    bar = tqdm(desc="study", total=len(points), initial=resumed, unit=" points", disable=not shown)
-    with bar, closing(finished(study, waiting, executor, min(workers, cpu_count()))) as results:
+    bar = progress_bar(progress, desc="study", total=len(points), unit=" points")
+    with bar, closing(finished(tasks, executor, min(workers, cpu_count()))) as results:
         for at, rows[at] in results:
             if kept:
-                kept.add(keys[at], rows[at])
+                kept.add(_name(points[at]), rows[at])
             bar.update()
     table = _table(points, [rows[at] for at in range(len(points))])
-    table.attrs["resumed"] = resumed
+    table.attrs["resumed"] = sum("resumed" in row for row in rows.values())
     return table
 
 
@@ -129,6 +126,12 @@ def _shown(value: Any) -> Any:
         given = [*map(str, value.args), *(f"{k}={v}" for k, v in value.kwds.items())]
         return f"{value.dist.name}({', '.join(given)})"
     return value if np.isscalar(value) else str(value)
+
+
+def _name(point: Point) -> str:
+    """The parameters as text, less any addresses in memory. Two points may share a name."""
+    text = ", ".join(f"{name}={_shown(point[name])}" for name in sorted(point))
+    return re.sub(r" at 0x\w+", "", text)
 
 
 def _table(points: list[Point], rows: list[Row]) -> pd.DataFrame:

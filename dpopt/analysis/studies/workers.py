@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
 from queue import SimpleQueue
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
-from dpopt.analysis.studies.study import Point, Row, Study, Task, failure
+from dpopt.analysis.studies.study import Row, Task, failure
 from dpopt.errors import DpoptError
 
 
@@ -61,11 +61,11 @@ class Processes:
 
 
 def finished(
-    study: Study, points: Mapping[int, Point], executor: Any, workers: int
+    tasks: Sequence[Task], executor: Any, workers: int
 ) -> Generator[tuple[int, Row], None, None]:
     """Each point's number and row, as it comes. Closing this cancels the points still waiting."""
-    if executor is None and (workers := min(workers, len(points))) <= 1:
-        yield from ((at, study.run(point, alone=True)) for at, point in points.items())
+    if executor is None and (workers := min(workers, len(tasks))) <= 1:
+        yield from ((at, task.run(alone=True)) for at, task in enumerate(tasks))
         return
     own = Processes(workers) if executor is None else None
     if hasattr(executor, "get_executor"):  # a Dask client
@@ -73,9 +73,9 @@ def finished(
     futures: dict[Any, int] = {}
     try:
         with threadpool_limits(1):  # so that workers which are threads all restore the same limit
-            for at, point in points.items():
+            for at, task in enumerate(tasks):
                 try:
-                    futures[(own or executor).submit(Task(study, point))] = at
+                    futures[(own or executor).submit(task)] = at
                 except Exception as error:
                     yield at, failure(error)
             for future in as_completed(futures):

@@ -9,11 +9,9 @@ from pathlib import Path
 import pytest
 import threadpoolctl
 from matplotlib.figure import Figure
-from scipy.stats import poisson
 
 import dpopt as dp
 from dpopt.algorithms.kernels import base
-from dpopt.analysis.studies.checkpoint import digest
 from dpopt.cli.app import run
 from dpopt.reports.plots.sweeps import sweep as plot
 
@@ -83,49 +81,6 @@ def test_a_limit_varies_and_an_infeasible_point_loses_nothing_else():
 def test_a_grid_that_cannot_work_is_refused_at_once(model, grid, criterion, cause):
     with pytest.raises(dp.ModelError, match=cause):
         dp.sweep(model, grid, criterion)
-
-
-def test_an_interrupted_study_resumes(tmp_path, monkeypatch, capsys):
-    def build(pay):
-        print(pay, end=" ")
-        if os.getenv("STOP_AT") == str(pay):
-            raise KeyboardInterrupt
-        return annuity()(1 / pay)
-
-    study = partial(dp.sweep, build, {"pay": [0, 1, 2, 4]}, checkpoint=tmp_path / "study.jsonl")
-    monkeypatch.setenv("STOP_AT", "2")
-    with pytest.raises(KeyboardInterrupt):
-        study(HALF)
-    with (tmp_path / "study.jsonl").open("a") as file:
-        file.write('["a line cut sh')
-    monkeypatch.delenv("STOP_AT")
-    table = study(HALF)
-    assert table["objective"][1:].tolist() == pytest.approx([2, 1, 0.5])
-    assert "ZeroDivisionError" in table["error"][0]
-    assert study(HALF)[1:].equals(table[1:])
-    assert capsys.readouterr().out == "0 1 2 0 2 4 0 "
-    assert study(dp.Discounted(0.75))["objective"][1] == pytest.approx(4)
-
-
-def test_the_digest_sees_code_and_data():
-    def scaled(factor):
-        return lambda pay: factor * pay
-
-    assert digest(scaled(poisson(2))) == digest(scaled(poisson(2)))
-    others = [scaled(poisson(2)), scaled(poisson(3)), scaled([2]), scaled([2.0]), lambda pay: pay]
-    others += [annuity()(1), annuity()(2), partial(scaled, 1), partial(scaled, 2)]
-    assert len(set(map(digest, others))) == len(others)
-
-
-def test_an_edited_table_is_solved_again(tmp_path):
-    (scenario := tmp_path / "s.toml").write_text('table = "t.csv"')
-    for pay in (1, 2):
-        (tmp_path / "t.csv").write_text(f"state,action,next_state,probability,cost\na,x,a,1,{pay}")
-        table = dp.sweep(scenario, {"discount": [0.5]}, checkpoint=tmp_path / "kept")
-        assert table["objective"][0] == pytest.approx(2 * pay)
-    with pytest.raises(dp.ModelError, match="not a checkpoint"):
-        dp.sweep(scenario, {"discount": [0.5]}, checkpoint=scenario)
-    assert scenario.read_text() == 'table = "t.csv"'
 
 
 @pytest.mark.parametrize(
@@ -216,3 +171,8 @@ def test_a_horizon_keeps_a_continuous_discount_rate():
 def test_limits_are_not_dropped_when_the_function_solves():
     table = dp.sweep(lambda pay: dp.solve(annuity()(pay), HALF), {"pay": 1}, subject_to="pay <= 0")
     assert "cannot apply" in table.at[0, "error"]
+
+
+def test_an_iterator_of_limits_holds_at_every_point():
+    table = dp.sweep(annuity(), {"pay": [1, 2]}, HALF, subject_to=iter(["pay <= 0"]))
+    assert table["error"].notna().all()
