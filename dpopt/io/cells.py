@@ -17,7 +17,7 @@ from pandas.api.types import is_numeric_dtype
 from dpopt.core.labels import FORMULA_GUARD, label_text
 from dpopt.errors import ModelError
 
-INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,17})")  # grouped, since pandas 2.2 only appends $
 CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
 MARKS = {".": "point", ",": "comma"}
 SPELLINGS = {

@@ -109,7 +109,7 @@ def _in_words(policy: Policy) -> list[str]:
     for (action, chance), states in groups[:NAMES_SHOWN]:
         listed = ", ".join(map(cell_text, states.head(NAMES_SHOWN)))
         more = f" and {len(states) - NAMES_SHOWN:,} more" * (len(states) > NAMES_SHOWN)
-        often = f" with probability {chance:.4g}" * (chance < 1)
+        often = f" with probability {chance:.4g}" if chance < 1 else ""
         where = f"state{'s' * (len(states) > 1)} {listed}{more}"
         lines.append(f"Choose {cell_text(action)}{often} in {where}.")
     hidden = len(groups) - NAMES_SHOWN

@@ -271,3 +271,9 @@ def test_any_text_gives_a_model_or_an_error(text_file, lead, edits):
     except dp.ModelError:
         return
     assert mdp.transitions.sum(axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("label", ["007", "0.5", "0x"])
+def test_a_label_that_only_starts_like_a_whole_number_stays_text(text_file, label):
+    mdp = dp.read(text_file(f"{','.join(HEADER)}\n{label},go,7,1,1\n7,go,{label},1,2\n"))
+    assert mdp.states.tolist() == [label, "7"]
