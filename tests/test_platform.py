@@ -91,3 +91,14 @@ def test_no_console(monkeypatch, progress):
     assert dp.crosscheck(toymaker, dp.Average()).agree
     with pytest.raises(SystemExit, match="2"):
         run(["solve", "missing.csv", "--average"])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it closes the streams in a POSIX shell")
+def test_workers_with_no_console():
+    program = """
+held = open("/dev/null"), open("/dev/null")  # so that the workers inherit no streams either
+import dpopt as dp
+table = dp.sweep(dp.models.toymaker(), {"discount": [0.0, 0.5]}, workers=2)
+assert table["error"].isna().all()
+"""
+    subprocess.run(["sh", "-c", '"$0" -c "$1" >&- 2>&-', sys.executable, program], check=True)

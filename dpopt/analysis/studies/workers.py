@@ -1,10 +1,13 @@
 """Running the points of a study in this process, in worker processes, or on the user's executor."""
 
+import io
 import os
+import sys
 import threading
 import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from queue import SimpleQueue
 from typing import Any
 
@@ -27,17 +30,26 @@ def _exit_with(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+def _start_worker(parent: int) -> None:
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 (loky reports crashes there)
+    _exit_with(parent)
+
+
 class Processes:
     """Each worker process is a pool of its own, so that one that dies takes only its own point."""
 
     def __init__(self, count: int) -> None:
         self.threads, self.idle = ThreadPoolExecutor(count), SimpleQueue[Any]()
         self.pools: list[Any] = []
+        self.streams = ExitStack()  # loky flushes both, which a program with no console lacks
+        for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
+            if stream is None:
+                self.streams.enter_context(redirect(io.StringIO()))
         for _ in range(count):
             self.idle.put(self._pool())
 
     def _pool(self) -> Any:
-        pool = ProcessPoolExecutor(1, initializer=_exit_with, initargs=[os.getpid()])
+        pool = ProcessPoolExecutor(1, initializer=_start_worker, initargs=[os.getpid()])
         self.pools.append(pool)
         return pool
 
@@ -58,6 +70,7 @@ class Processes:
         self.threads.shutdown(wait=False, cancel_futures=True)
         for pool in self.pools:
             pool.shutdown(kill_workers=True)
+        self.streams.close()
 
 
 def finished(
