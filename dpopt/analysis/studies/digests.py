@@ -1,11 +1,13 @@
 """A hash of a model and a question, taken from their contents alone."""
 
 import pickle
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from hashlib import sha256
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
+
+from scipy.stats import rv_continuous, rv_discrete
 
 # Pickle writes a class or a function as its name. That settles what it does only in these packages.
 LIBRARIES = {"dpopt", "numpy", "pandas", "pyarrow", "scipy"}
@@ -18,8 +20,12 @@ class _Contents(pickle.Pickler):
         module = getattr(item, "__module__", None) or "builtins"
         if (package := module.partition(".")[0]) not in LIBRARIES and package not in STANDARD:
             raise pickle.PicklingError(f"Code in {module} may have changed.")
-        if is_dataclass(item) and not isinstance(item, type):  # less what it has cached
+        params = getattr(type(item), "__dataclass_params__", None)
+        if params and params.frozen:  # its fields, without what it has cached
             return type(item), *(getattr(item, field.name) for field in fields(item))
+        if isinstance(item, rv_discrete | rv_continuous):  # less its methods and its random state
+            data = {name: value for name, value in vars(item).items() if not callable(value)}
+            return type(item), data | {"_random_state": None}
         if isinstance(item, set | frozenset):  # whose order differs between processes
             return type(item), sorted(item, key=repr)
         return None

@@ -10,6 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import pytest
+from scipy.stats import poisson
 
 import dpopt as dp
 from dpopt.analysis.studies.digests import digest
@@ -84,6 +85,12 @@ def test_every_part_of_the_question_counts():
 def test_every_field_of_a_model_counts():
     changed = [replace(MACHINE, **{field.name: "other"}) for field in fields(MACHINE)]
     assert len({None, *map(digest, [MACHINE, *changed])}) == 2 + len(changed)
+
+
+def test_a_distribution_counts_by_its_parameters():
+    before = digest(poisson(2))
+    poisson(2).rvs()
+    assert digest(poisson(2)) == before != digest(poisson(3))
 
 
 def price(state):
