@@ -238,7 +238,7 @@ def sizes(ax):
     return {t.get_fontsize() for t in ax.figure.findobj(Text) if t.get_text() and t.get_visible()}
 
 
-@pytest.mark.filterwarnings("error::UserWarning")  # such as a layout that has collapsed
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")  # of old libraries' own
 @pytest.mark.parametrize("title", DEFAULTS)
 def test_text_follows_the_font_size(title):
     result = DEFAULTS[title]()
