@@ -1,10 +1,11 @@
 """What one run may use up, why it may stop short, and its progress bar."""
 
-import sys
 import time
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from dpopt.algorithms.progress import progress_bar
 
 MAX_ITERATIONS = 300_000
 QUIET_SECONDS = 2.0  # a shorter run shows no progress bar
@@ -56,11 +57,8 @@ class Budget:
         if self.progress is False or self.spent < QUIET_SECONDS:
             return
         if self._bar is None:
-            from tqdm import tqdm
-
-            watched = self.progress or sys.stderr.isatty() or "ipykernel" in sys.modules
             looks = {"desc": "solving", "unit": " iterations", "leave": False}
-            self._bar = tqdm(initial=iterations - 1, disable=not watched, **looks)
+            self._bar = progress_bar(self.progress, initial=iterations - 1, **looks)
         self._bar.set_postfix_str(f"{name} {distance:.2g}", refresh=False)
         self._bar.update()
 

@@ -17,6 +17,7 @@ from dpopt.approximate.simulators import TabularSpace
 from dpopt.approximate.spaces import Space, as_rows, check_memory, distinct
 from dpopt.core import labels
 from dpopt.core.counts import whole
+from dpopt.core.pickling import HoldsFunctions
 from dpopt.errors import DpoptError, ModelError
 
 OfStates = Callable[[np.ndarray], np.ndarray]
@@ -92,7 +93,7 @@ def _indicators(groups: pd.Index, found: Any) -> Floats:
 
 
 @dataclass(frozen=True)
-class FeatureBasis:
+class FeatureBasis(HoldsFunctions):
     """What `polynomial` and `aggregation` return, to pass as `features`.
 
     Attributes:

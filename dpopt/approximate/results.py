@@ -17,6 +17,7 @@ from dpopt.approximate.walks import simulate
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
+from dpopt.core.pickling import HoldsFunctions
 from dpopt.core.question import Question, ask
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import NotDefinedError
@@ -26,7 +27,7 @@ from dpopt.solvers.solve import evaluate, solve
 
 
 @dataclass(eq=False, repr=False)
-class Approximation(Summarised):
+class Approximation(Summarised, HoldsFunctions):
     """What every approximate method returns: a policy with no proof that it is optimal.
 
     Whatever needs the exact model raises `ModelError` if that is unknown or too large.

@@ -14,6 +14,7 @@ from dpopt.approximate.spaces import Noise, Space
 from dpopt.core import labels
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.mdp import MDP
+from dpopt.core.pickling import HoldsFunctions
 from dpopt.core.policy import Policy, PolicyLike
 from dpopt.core.rules import HasPolicy
 from dpopt.errors import ModelError
@@ -30,7 +31,7 @@ class NotAllowedError(ModelError):
     """A policy named an action that its state does not have."""
 
 
-class Rule:
+class Rule(HoldsFunctions):
     """A decision rule as a function: `rule(state)` or `rule[state]` is the action.
 
     As for a `dp.Policy`, that is None in a terminal state, and probabilities by action where the

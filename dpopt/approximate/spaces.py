@@ -4,7 +4,6 @@ Many states are handled at once, as the rows of an array. Actions are positions 
 amounts are rewards to maximise.
 """
 
-from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ import scipy.sparse as sp
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
-from dpopt.core.labels import show
+from dpopt.core.labels import named_tuple, show
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError, TooLargeError
 
@@ -62,7 +61,7 @@ class Space:
         self.names = [str(name) for name in names]
         self.sign, self.amount_name = (1.0, "reward") if sense == "max" else (-1.0, "cost")
         self.average, self.discount = criterion.has_gain, criterion.period_discount
-        self._record: Any = namedtuple("State", self.names, rename=True)  # type: ignore[misc]
+        self._record = named_tuple("State", tuple(self.names))
 
     @cached_property
     def exact(self) -> MDP | None:

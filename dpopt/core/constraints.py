@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 from dpopt.core.builders.data import MAX_AMOUNT
 from dpopt.core.labels import one_or_many, show, suggestion
+from dpopt.core.pickling import HoldsFunctions
 from dpopt.errors import LabelError, ModelError
 
 Relation = Literal["<=", ">=", "=="]
@@ -84,7 +85,7 @@ class Quantity:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Expression(Quantity):
+class Expression(Quantity, HoldsFunctions):
     """A weighted sum of metrics, such as `2 * mdp.metric("fuel") + mdp.metric("wear")`."""
 
     terms: Mapping[Term, float]

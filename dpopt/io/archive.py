@@ -3,7 +3,6 @@
 import datetime
 import json
 import math
-from collections import namedtuple
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
@@ -14,6 +13,7 @@ from zipfile import ZipFile
 import numpy as np
 import pandas as pd
 
+from dpopt.core.labels import named_tuple
 from dpopt.errors import ModelError
 
 MANIFEST = "dpopt.json"
@@ -122,9 +122,6 @@ class Writer:
         )
 
 
-_named = cache(namedtuple)
-
-
 class Reader:
     def __init__(self, archive: ZipFile, kinds: Mapping[str, Kind]) -> None:
         self.archive, self.kinds = archive, {**kinds, **PANDAS}
@@ -157,5 +154,5 @@ class Reader:
             return self.records[value]
         if tag == "namedtuple":
             name, fields, items = value
-            return _named(name, tuple(fields), rename=True)(*self.decode(items))
+            return named_tuple(name, tuple(fields))(*self.decode(items))
         return {"tuple": tuple, "frozenset": frozenset, "dict": dict}[tag](self.decode(value))

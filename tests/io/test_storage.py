@@ -123,7 +123,7 @@ def test_files_of_version_1():
     solution = dp.load(SAVED / "version_1.dpopt")
     assert solution.objective == pytest.approx(31 / 19)
     assert solution.constraints["shadow_price"].tolist() == pytest.approx([11 / 19])
-    mdp = dp.read(SAVED / "version_1.dpopt")
+    mdp = dp.read_scenario(SAVED / "version_1.dpopt").mdp
     assert mdp.to_frame().equals(model([Stock(0, 1), Stock(2, 0)]).to_frame())
     assert dp.solve(mdp, dp.Average(), subject_to=["fuel <= 2"]).policy == solution.policy
 

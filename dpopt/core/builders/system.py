@@ -20,6 +20,7 @@ from dpopt.core.builders.noise import (
 from dpopt.core.builders.tails import spread, summed
 from dpopt.core.builders.variables import Formula, Terms, Variables, terms
 from dpopt.core.labels import Start
+from dpopt.core.pickling import HoldsFunctions
 from dpopt.errors import ModelError
 
 
@@ -37,7 +38,7 @@ class StepResult(NamedTuple):
     metrics: dict[str, Floats]
 
 
-class SystemEquation(Decisions):
+class SystemEquation(Decisions, HoldsFunctions):
     """A model as variables and formulas, from the keywords of `MDP.from_equation`.
 
     Making one enumerates nothing, so it may be of any size. `MDP.from_equation(system)` compiles

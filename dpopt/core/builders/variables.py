@@ -134,7 +134,8 @@ def _axis(values: Any, name: str) -> pd.Index:
         index = pd.Index(list(values), name=name, tupleize_cols=False)
     else:
         raise ModelError(f"Give the values of {name!r} as a range or a list, not {values!r}.")
-    if index.dtype == object or not len(index) or not index.is_unique:
+    mixed = index.dtype == object and index.inferred_type != "string"
+    if mixed or not len(index) or not index.is_unique:
         raise ModelError(
             f"The values of {name!r} must be all numbers or all words: at least one, none twice."
         )

@@ -24,6 +24,7 @@ from dpopt.core.criteria.discounted import complement, is_number
 from dpopt.core.criteria.lp_data import Clock, LPBlock, LPData, build_lp
 from dpopt.core.mdp import MDP
 from dpopt.core.memory import require_memory
+from dpopt.core.pickling import HoldsFunctions
 from dpopt.core.policy import Policy, TimedPolicy
 from dpopt.errors import ModelError, TooLargeError
 
@@ -58,7 +59,7 @@ class _Expanded(Reduction):
 
 
 @dataclass(frozen=True, eq=False)
-class FiniteHorizon(Criterion):
+class FiniteHorizon(Criterion, HoldsFunctions):
     """The expected total over periods 0 to `periods - 1`, with a decision in each.
 
     Args:

@@ -120,7 +120,8 @@ def test_any_hashable_is_a_label():
     assert [solution.policy[state] for state in states] == actions
     assert solution.objective == pytest.approx(2)
     assert solution.policy.to_frame()["probability"].sum() == 6
-    assert "frozenset({2})" in str(solution)
+    assert "frozenset({2})" in solution._repr_html_()
+    assert "2.5" in str(solution)
 
 
 def test_tuples_become_levels():

@@ -84,7 +84,8 @@ def test_forms_of_noise():
     ]
     for found in map(distribution, forms):
         assert (found.values.tolist(), found.probabilities.tolist()) == ([1, 3], [0.25, 0.75])
-    assert distribution(stats.Binomial(n=10, p=0.3)).mean == pytest.approx(3)
+    if hasattr(stats, "Binomial"):  # from scipy 1.16
+        assert distribution(stats.Binomial(n=10, p=0.3)).mean == pytest.approx(3)
     assert distribution(stats.skellam(30, 50)).mean == pytest.approx(-20)
     assert distribution(stats.poisson(1e6)).mean == pytest.approx(1e6)
     assert distribution(stats.poisson(2)).total(7).quantile(0.9) == stats.poisson(14).ppf(0.9)
