@@ -101,9 +101,8 @@ class LoggedSpace(TabularSpace):
 
     def step(self, states: np.ndarray, actions: Ints, noise: Noise) -> Transition:
         pair, drawn, payoffs = self.pair[states[:, 0], actions], {}, self.model.payoffs
-        for k, ((first, size, _), sums) in enumerate(
-            zip(self.stated.draws, self.sums, strict=True)
-        ):
+        for k, (first, size, _) in enumerate(self.stated.draws):
+            sums = self.sums[k]
             entry = sums.searchsorted(sums[first[pair]] + noise.random(len(pair)), "right") - 1
             drawn[k] = np.minimum(entry - first[pair], size[pair] - 1)
         listed = Listed(pair, np.ones(len(pair)), drawn)

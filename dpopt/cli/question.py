@@ -118,7 +118,10 @@ class Asked:
         scenario.check_changes(changes, bool(self.criteria_given), self.start is not None)
         own = scenario.parameters  # which the repeatable options add to
         if self.terminal:
-            reading["terminal"] = [*one_or_many(own.get("terminal")), *self.terminal]
+            ends = [*one_or_many(listed := own.get("terminal")), *self.terminal]
+            reading["terminal"] = (
+                dict.fromkeys(ends, 0) | listed if isinstance(listed, dict) else ends
+            )
         if self.columns and isinstance(own.get("columns"), dict):
             reading["columns"] = own["columns"] | reading["columns"]
         return scenario.with_parameters(reading)

@@ -11,13 +11,15 @@ import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import cloudpickle
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.core.pickling import HoldsFunctions
 from dpopt.errors import ModelError
 
 if TYPE_CHECKING:
@@ -142,21 +144,24 @@ class Outcomes:
         return Listed(pair, chance, drawn)
 
 
+Tabulate: TypeAlias = Callable[["ModelData", Ints], Outcomes]
+
+
 @dataclass(frozen=True, eq=False)
-class Deferred:
-    """Outcomes that are worked out from a model's formulas when a run needs them.
+class Deferred(HoldsFunctions):
+    """Outcomes that are worked out from a model's formulas when a run or a file needs them."""
 
-    The formulas are pickled when the model is built, with the variables that they refer to, since
-    a loop that builds several models goes on to change those. These bytes never go into a file.
-    """
-
-    pickled: bytes
+    tabulate: Tabulate
     own: bool = True  # whether the formulas still give the model's own reward or cost
 
     @staticmethod
-    def by(tabulate: Callable[[ModelData, Ints], Outcomes]) -> Deferred | None:
-        with suppress(pickle.PicklingError, TypeError):
-            return Deferred(cloudpickle.dumps(tabulate))
+    def as_now(tabulate: Tabulate) -> Deferred | None:
+        """With the formulas pickled in memory, together with the variables that they refer to.
+
+        A loop that builds several models goes on to change those.
+        """
+        with suppress(Exception):  # pickling a user's objects may raise anything
+            return Deferred(partial(_unpickled, cloudpickle.dumps(tabulate)))
         return None
 
     def repaid(self) -> Deferred:
@@ -165,7 +170,7 @@ class Deferred:
     def worked_out(self, model: ModelData, pairs: Ints) -> Outcomes | None:
         """For these pairs; None if they are too many, or the formulas no longer give the model."""
         with suppress(ModelError):
-            found: Outcomes = pickle.loads(self.pickled)(model, pairs)
+            found = self.tabulate(model, pairs)
             found = found if self.own else found.repaid()
             if _agrees(found.completed(model, pairs), model, pairs):
                 return found
@@ -174,6 +179,10 @@ class Deferred:
     def of(self, model: ModelData, pairs: Ints) -> Outcomes | None:
         found = self.worked_out(model, pairs)
         return found and found.completed(model, pairs)
+
+
+def _unpickled(pickled: bytes, model: ModelData, pairs: Ints) -> Outcomes:
+    return pickle.loads(pickled)(model, pairs)
 
 
 def _expected_amounts(model: ModelData, pairs: Ints) -> dict[str | None, Floats]:

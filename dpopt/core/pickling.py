@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 
@@ -13,6 +13,11 @@ class HoldsFunctions:
     def __reduce__(self) -> tuple[Any, ...]:
         _Pickler(file := io.BytesIO()).dump(self)
         return pickle.loads, (file.getvalue(),)
+
+    def __copy__(self) -> Self:
+        """`copy.copy` would otherwise go through that pickle."""
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
 
 
 class _Pickler(cloudpickle.Pickler):

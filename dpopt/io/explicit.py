@@ -87,6 +87,7 @@ class Explicit:
     chance: list[float] = field(default_factory=list)
     labels: dict[str, list[int]] = field(default_factory=dict)
     rewards: dict[str, Floats] = field(default_factory=dict)
+    move_rewards: dict[str, sp.csr_array] = field(default_factory=dict)  # choices x next states
     variables: pd.DataFrame | None = None
 
     def add_choice(self, state: int, name: str) -> None:
@@ -98,6 +99,12 @@ class Explicit:
         self.choice.append(len(self.owner) - 1)
         self.target.append(target)
         self.chance.append(chance)
+
+    def pay(self, name: str, paid: Floats | sp.csr_array) -> None:
+        """Add amounts by choice, or a matrix of them by transition, to a reward structure."""
+        self.rewards.setdefault(name, np.zeros(len(self.owner)))
+        held: Any = self.move_rewards if sp.issparse(paid) else self.rewards
+        held[name] = held[name] + paid if name in held else paid
 
     def loop_deadlocks(self) -> None:
         """Let each state without a choice stay where it is, as PRISM and Storm do."""
@@ -135,6 +142,14 @@ class Explicit:
             f"The labels are {', '.join(self.labels)}."
         )
 
+    def _payoffs(self, by_label: dict[Any, float]) -> dict[int, float]:
+        """A state with several of these labels is paid for each."""
+        payoffs: dict[int, float] = {}
+        for label, payoff in by_label.items():
+            for state in set(self._members(label)):
+                payoffs[state] = payoffs.get(state, 0.0) + payoff
+        return payoffs
+
     def _objective(self, name: str | None, ends: bool) -> str:
         offered = [*self.rewards, REACH]
         if name is None and len(self.rewards) > 1:
@@ -151,15 +166,20 @@ class Explicit:
         return name
 
     def model(
-        self, terminal: list[Any], start: Any, normalize: bool, reward: str | None, cost: str | None
+        self, terminal: Any, start: Any, normalize: bool, reward: str | None, cost: str | None
     ) -> MDP:
         ends = sorted({state for label in terminal for state in self._members(label)})
         objective = self._objective(reward or cost, bool(terminal))
         shape = len(self.owner), self.states
         matrix = sp.csr_array((self.chance, (self.choice, self.target)), shape, float)
-        totals = matrix.sum(axis=1)
-        reach = matrix[:, ends].sum(axis=1) / np.where(totals > 1e-9, totals, 1.0)
-        metrics = ({REACH: reach} if terminal else {}) | self.rewards
+
+        def on_moves(values: Floats) -> sp.csr_array:
+            return sp.csr_array((values, matrix.indices, matrix.indptr), shape)
+
+        metrics = {REACH: on_moves(1.0 * np.isin(matrix.indices, ends))} if terminal else {}
+        metrics |= self.rewards
+        for name, paid in self.move_rewards.items():
+            metrics[name] = paid + on_moves(self.rewards[name].repeat(np.diff(matrix.indptr)))
         if start is None or isinstance(start, str | int):
             first = self.labels.get("init", []) if start is None else self._members(start)
             if objective not in self.rewards and not set(first).isdisjoint(ends):
@@ -175,7 +195,7 @@ class Explicit:
             self._actions(),
             matrix,
             metrics=metrics,
-            terminal=ends,
+            terminal=self._payoffs(terminal) if isinstance(terminal, dict) else ends,
             start=start,
             normalize=normalize,
             **amounts,

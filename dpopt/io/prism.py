@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import ModelError
@@ -49,11 +50,11 @@ def read_explicit(path: Path) -> Explicit:
         if titled := re.search(r'Reward structure:? "(.+?)"', "".join(lines.comments)):
             name = titled[1]
         if storm:  # Storm is told which files to use, so each is also a structure of its own
-            model.rewards[file.stem.removeprefix(path.stem + ".")] = paid
+            model.pay(file.stem.removeprefix(path.stem + "."), paid)
             other = Path(file.stem).with_suffix(".trans.rew" if by_state else ".state.rew")
             if not file.with_name(other.name).exists():
                 continue
-        model.rewards[name] = model.rewards.get(name, 0.0) + paid
+        model.pay(name, paid)
     return model
 
 
@@ -169,16 +170,13 @@ def _state_rewards(lines: Lines, model: Explicit, stated: list[str] | None) -> F
 
 def _transition_rewards(
     lines: Lines, model: Explicit, first: dict[int, int], chain: bool, stated: list[str] | None
-) -> Floats:
-    unpaid: dict[tuple[int, int], float] = {}
-    for choice, target, chance in zip(model.choice, model.target, model.chance, strict=True):
-        unpaid[choice, target] = unpaid.get((choice, target), 0.0) + chance
-    paid, moves = np.zeros(len(model.owner)), len(unpaid)
+) -> sp.csr_array:
+    moves, paid = set(zip(model.choice, model.target, strict=True)), {}
     for state, choice, target, amount, _ in _entries(lines, chain, model.states, rows=chain):
-        at = first.get(state, len(paid)) + choice
-        if (at, target) not in unpaid or model.owner[at] != state:
+        move = first.get(state, len(model.owner)) + choice, target
+        if move not in moves or move in paid or model.owner[move[0]] != state:
             raise ModelError("The model has no such transition, or it already has a reward.")
-        paid[at] += amount * unpaid.pop((at, target))
-    _check_counts(stated, model.states, moves - len(unpaid))
-    totals = np.bincount(model.choice, model.chance)
-    return paid / np.where(totals > 1e-9, totals, 1.0)
+        paid[move] = amount
+    _check_counts(stated, model.states, len(paid))
+    entries = list(paid.values()), np.array(list(paid), int).reshape(-1, 2).T
+    return sp.csr_array(entries, (len(model.owner), model.states), float)

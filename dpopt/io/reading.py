@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dpopt.core import labels
+from dpopt.core.builders.data import Terminal, payoffs_in, terminal_states
 from dpopt.core.builders.faults import Faults
 from dpopt.core.files import SAVED, SOURCES, Location, as_path
 from dpopt.core.mdp import MDP
@@ -31,7 +32,7 @@ CHECKERS = {".tra": read_explicit, ".drn": read_drn}
 def read(
     path: Location | Iterable[Location],
     *,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: labels.Start | None = None,
     normalize: bool = False,
     reward: str | None = None,
@@ -48,7 +49,8 @@ def read(
             stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file from
             `save` (.dpopt). A saved result gives its model and its start; `read_scenario` gives its
             whole question.
-        terminal: states where the process ends; in PRISM and Storm files, also their labels.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival. In
+            PRISM and Storm files, labels too.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
         reward: the column or reward structure to maximise, if it has another name.
@@ -77,7 +79,7 @@ def read(
         raise ModelError("Name either a reward, to maximise, or a cost, to minimise, but not both.")
     if decimal not in (None, *cells.MARKS):
         raise ModelError(f"The decimal mark is '.' or ',', not {decimal!r}.")
-    paths, ends = _files(path), labels.one_or_many(terminal)
+    paths, ends, payoffs = _files(path), terminal_states(terminal), payoffs_in(terminal)
     place = str(path) if isinstance(path, str | Path) else ", ".join(map(str, paths))
     suffix = paths[0].suffix.lower() if len(paths) == 1 else ""
     if suffix in (*CHECKERS, SAVED) and (columns or sheet or decimal or encoding):
@@ -91,7 +93,7 @@ def read(
     if suffix in CHECKERS:
         listed = CHECKERS[suffix](paths[0])
         with Faults() as faults, faults.caught(place):
-            mdp = listed.model(ends, start, normalize, reward, cost)
+            mdp = listed.model(payoffs or ends, start, normalize, reward, cost)
     else:
         objective = {"reward": reward} if reward else {"cost": cost} if cost else {}
         headers = Headers(columns, objective)
@@ -105,7 +107,8 @@ def read(
             with layout.faults.caught(place):
                 match = labels.matcher(states_in(table))
                 ends, start = list(map(match, ends)), labels.matched(match, start)
-                mdp = MDP.from_table(table, terminal=ends, start=start, normalize=normalize)
+                ending = labels.matched(match, payoffs) or ends
+                mdp = MDP.from_table(table, terminal=ending, start=start, normalize=normalize)
     SOURCES[mdp] = [file.absolute() for file in paths]
     return mdp
 

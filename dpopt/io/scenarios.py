@@ -324,7 +324,7 @@ def _with_distributions(value: Any, name: str) -> Any:
 
 
 def _scipy_distribution(what: str, /, distribution: Any, **given: Any) -> Any:
-    """A discrete distribution of scipy.stats, or a continuous one rounded to whole numbers."""
+    """A discrete distribution of scipy.stats, or a continuous one rounded to 0, 1, 2, ..."""
     kinds = scipy.stats.rv_discrete | scipy.stats.rv_continuous
     known = {name: one for name, one in vars(scipy.stats).items() if isinstance(one, kinds)}
     known["geometric"] = lambda mean: scipy.stats.geom(1 / (1 + mean), loc=-1)
@@ -343,4 +343,4 @@ def _scipy_distribution(what: str, /, distribution: Any, **given: Any) -> Any:
             f"{what}: {distribution} takes a number for {', '.join(filter(None, shapes))}; "
             f"it was given {given}."
         ) from None
-    return rounded(frozen) if continuous else frozen
+    return rounded(frozen, lowest=0) if continuous else frozen

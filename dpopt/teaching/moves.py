@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Floats
+from dpopt.algorithms.kernels.base import Floats, ModelArrays
 from dpopt.core.question import Question
 from dpopt.errors import ModelError
 from dpopt.teaching.program import Entry, NamedQuestion, Place
@@ -89,11 +89,12 @@ class ExactModel(NamedQuestion):
 
     @property
     def irrational(self) -> bool:
-        """Whether the discount brings in an exponential or a logarithm, which must be rounded."""
+        """Whether the discount brings in numbers that must be rounded, such as an exponential."""
         criterion = self.criterion
         return criterion.discounts_for_ever and (
             (criterion.rate is None) != (self.mdp.durations is None)
             or (criterion.durations == "fixed" and self.mdp.durations is not None)
+            or self.mdp.timed_outcomes is not None
         )
 
     def move(self, row: Entry) -> Move:
@@ -119,9 +120,13 @@ class ExactModel(NamedQuestion):
 
     def _outcomes(self, row: Entry) -> tuple[list[int], Floats, float]:
         """The next states, their probabilities and the reward, as the model holds them."""
-        model = self.mdp.at(row.period or 0).dynamics
+        model = self._arrays[row.period or 0]
         own = slice(*model.indptr[model.row_of_pair[row.pair] :][:2])
         return model.indices[own].tolist(), model.data[own], float(model.reward[row.pair])
+
+    @cached_property
+    def _arrays(self) -> list[ModelArrays]:
+        return list(map(self.criterion.arrays, self.criterion.models(self.mdp)))
 
     def _by_chances(self, row: Entry, pair: int) -> Move:
         (states, chances, reward), (carry, time) = self._outcomes(row), self._clock(pair)
@@ -145,7 +150,7 @@ class ExactModel(NamedQuestion):
             # γ = 99/101 is best read from γ, and γ = 1 - 1e-15 from 1 - γ
             typed = fraction(clock.carry)
             return typed if 1 < typed.denominator < 10**6 else 1 - fraction(clock.lost), ONE
-        if self.criterion.durations == "fixed":
+        if self.criterion.durations == "fixed" or (rate and self.mdp.timed_outcomes):
             lost = fraction(clock.lost.item(pair))
             return 1 - lost, lost / rate
         duration = fraction(durations.item(pair))

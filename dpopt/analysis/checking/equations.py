@@ -5,7 +5,7 @@ make every method agree on a wrong answer. Amounts are rewards. An array by stat
 period, or just one if there is no horizon.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,20 +18,19 @@ from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.constraints import Limit
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import show
-from dpopt.core.mdp import MDP
 from dpopt.core.measures import rates
 from dpopt.core.question import Question
 from dpopt.solvers.constrained.reduction import linear
 from dpopt.solvers.lp.highs import scale_of
 
 
-def stated_clock(criterion: Criterion, mdp: MDP) -> tuple[Any, Any]:
+def stated_clock(criterion: Criterion, durations: Floats | None) -> tuple[Any, Any]:
     """The discount until the next decision, and the discounted time until then.
 
     This is `Criterion.clock` derived a second time, on purpose, from the user's own arguments.
     """
-    time = 1.0 if mdp.durations is None else mdp.durations
-    if mdp.durations is None or not criterion.discounts_for_ever:
+    time = 1.0 if durations is None else durations
+    if durations is None or not criterion.discounts_for_ever:
         return criterion.period_discount, time
     rate = criterion.discount_rate
     if criterion.durations == "fixed":
@@ -54,10 +53,24 @@ class ModelRows:
         self.first = np.cumsum([0, *(stage.dynamics.pairs for stage in self.stages)])
         self.pairs = int(self.first[-1])
         self.terminal = np.stack([dyn.terminals(stage.dynamics) for stage in self.stages])
-        self.carry, time = stated_clock(criterion, mdp)
-        reward = np.concatenate([stage.dynamics.reward for stage in self.stages])
+        self.carry, time = stated_clock(criterion, mdp.durations)
+        # For each period, a matrix of next states and each pair's row in it.
+        self.moves = [(dyn.row_matrix(s.dynamics), s.dynamics.row_of_pair) for s in self.stages]
+        if criterion.discounts_for_ever and (timed := mdp.timed_outcomes):
+            carry, time = stated_clock(criterion, timed.duration)
+            entries = timed.chance * carry, (timed.pair, timed.next_state)
+            self.moves = [
+                (sp.csr_array(entries, (self.pairs, self.shape[1])), np.arange(self.pairs))
+            ]
+            self.carry, time = 1.0, np.bincount(timed.pair, timed.chance * time)
+        reward = np.concatenate([(s.payoffs or s.dynamics).reward for s in self.stages])
         if mdp.durations is not None and mdp.continuous:  # it accrues over the stay
             reward = reward / mdp.durations * time
+        if any(stage.payoffs for stage in self.stages):
+            nothing = np.zeros(self.shape[1])
+            reward = reward + self._expected(
+                s.payoffs.by_state if s.payoffs else nothing for s in self.stages
+            )
         usage = self._usage(time)
         self.resting = np.flatnonzero(self.terminal | self._free(reward, usage))
         owners = (t * self.shape[1] + stage.owner for t, stage in enumerate(self.stages))
@@ -118,14 +131,17 @@ class ModelRows:
         """Each row's discounted expectation of the value at the next decision."""
         if self.timed:
             value = np.vstack([value[1:], np.broadcast_to(last, self.shape[1])])
-        models = zip((stage.dynamics for stage in self.stages), value, strict=True)
-        with np.errstate(invalid="ignore"):
-            expected = np.concatenate([(dyn.row_matrix(m) @ v)[m.row_of_pair] for m, v in models])
         staying = np.zeros(len(self.resting))
         if self.timed or self.average:  # where time goes on at rest
             staying = self.carry * value.ravel()[self.resting]
-        expected = self.carry * np.where(np.isnan(expected), -np.inf, expected)
-        return np.append(expected, staying)
+        return np.append(self._expected(value), staying)
+
+    def _expected(self, values: Iterable[Floats]) -> Floats:
+        """Each pair's discounted expectation of its own period's vector."""
+        with np.errstate(invalid="ignore"):
+            periods = zip(self.moves, values, strict=True)
+            expected = np.concatenate([(matrix @ v)[row] for (matrix, row), v in periods])
+        return self.carry * np.where(np.isnan(expected), -np.inf, expected)
 
     def leaving(self, visits: Floats) -> Floats:
         """By state, the sum of these visits to its pairs."""
@@ -134,8 +150,8 @@ class ModelRows:
     def arriving(self, visits: Floats) -> Floats:
         """By state, the discounted flow that these visits to pairs send there."""
         parts = np.split(visits * self.carry, self.first[1:-1])
-        models = zip((stage.dynamics for stage in self.stages), parts, strict=True)
-        sent = [np.bincount(m.row_of_pair, v, m.rows) @ dyn.row_matrix(m) for m, v in models]
+        periods = zip(self.moves, parts, strict=True)
+        sent = [np.bincount(row, v, matrix.shape[0]) @ matrix for (matrix, row), v in periods]
         return np.stack([np.zeros(self.shape[1]), *sent[:-1]] if self.timed else sent)
 
     def overuse(self, usage: Floats) -> Floats:

@@ -9,6 +9,8 @@ from typing import Any
 
 from scipy.stats import rv_continuous, rv_discrete
 
+from dpopt.core.outcomes import Deferred
+
 # Pickle writes a class or a function as its name. That settles what it does only in these packages.
 LIBRARIES = {"dpopt", "numpy", "pandas", "pyarrow", "scipy"}
 STANDARD = {"builtins", "collections", "copyreg", "datetime", "decimal", "fractions", "functools"}
@@ -20,6 +22,8 @@ class _Contents(pickle.Pickler):
         module = getattr(item, "__module__", None) or "builtins"
         if (package := module.partition(".")[0]) not in LIBRARIES and package not in STANDARD:
             raise pickle.PicklingError(f"Code in {module} may have changed.")
+        if isinstance(item, Deferred):  # outcomes that no solver looks at
+            return Deferred
         params = getattr(type(item), "__dataclass_params__", None)
         if params and params.frozen:  # its fields, without what it has cached
             return type(item), *(getattr(item, field.name) for field in fields(item))

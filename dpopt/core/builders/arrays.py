@@ -208,11 +208,14 @@ class _ByTransition:
         listing = self.listing
         if values.shape != (shape := (listing.pairs, self.matrix.shape[1])):
             raise ModelError(f"{what} has shape {values.shape}, not {shape[:1]} or {shape}.")
-        paid = values[listing.pair, listing.next_state.clip(0, shape[1] - 1)]
-        means = listing.mean(key, paid)
-        if not sp.issparse(values):  # a pair with no transitions may be marked as unavailable
-            empty = np.bincount(listing.pair, minlength=len(means)) == 0
-            means[empty] = values[empty, 0]
+        columns = listing.next_state.clip(0, shape[1] - 1)  # `assemble` reports a bad one
+        if sp.issparse(values):
+            return listing.mean(key, values[listing.pair, columns])
+        whole = len(columns) == values.size and self.matrix.has_canonical_format
+        means = listing.mean(key, values.flatten() if whole else values[listing.pair, columns])
+        empty = np.diff(self.matrix.indptr) == 0  # such a pair may be marked as unavailable
+        empty = empty if self.rows is None else empty[self.rows]
+        means[empty] = values[empty, 0]
         return means
 
     def outcomes(self) -> Outcomes:

@@ -139,7 +139,7 @@ def from_events(
         terminal=pairs.terminal,
         start=decisions.start,
         loops=lumpy,
-        outcomes=Deferred.by(process.outcomes) if lumpy else Outcomes(),
+        outcomes=Deferred.as_now(process.outcomes) if lumpy else Outcomes(),
     )
 
 

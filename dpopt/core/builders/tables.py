@@ -314,7 +314,7 @@ def _stage(
         found = [str(row) for row in table.index[pair == at].unique()[:6]]
         return f"row{'s' * (len(found) > 1)} {', '.join(found[:5])}{', ...' * (len(found) > 5)}"
 
-    listing = Listing(pair, rows.next_state, weight, len(keys))
+    listing = Listing(pair, rows.next_state, weight, len(keys), borrowed=True)
     amounts, lumps, accruing = dict[Any, Floats](), {}, {}
     for name in (*table.columns.intersection(["reward", "cost"]), *_metric_names(table, timed)):
         values, bad = numbers_in(table, name, faults, negative=name != "duration")

@@ -22,12 +22,13 @@ MAX_CELLS = 100_000_000  # of all tables together
 
 
 def outcomes_of(system: SystemEquation) -> Outcomes | Deferred | None:
-    """Nothing is worked out yet, so the model is no larger for it."""
+    """Nothing is worked out yet. The library's own formulas never change, and need no copy."""
     if not any(system.noise_in(term) for terms in _amounts(system).values() for _, term in terms):
         return Outcomes()
     system = copy(system)
     system.noise = {name: _as_drawn(noise) for name, noise in system.noise.items()}
-    return Deferred.by(partial(_tabulated, system))
+    ours = str(getattr(system.next_state.given, "__module__", "")).startswith("dpopt.models.")
+    return (Deferred if ours else Deferred.as_now)(partial(_tabulated, system))
 
 
 def _as_drawn(noise: Distribution | Formula) -> Distribution | Formula:
