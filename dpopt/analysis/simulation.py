@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 
 from dpopt.algorithms.chains.linear import NumericalError
 from dpopt.algorithms.kernels.base import Floats
+from dpopt.algorithms.kernels.walks import FAINT
 from dpopt.analysis.moments import MAX_BIAS, RUNS_PER_SKEW, Known, known, moments
 from dpopt.analysis.runs import Runs
 from dpopt.analysis.sampler import samplers
@@ -338,5 +339,5 @@ def _too_short(runs: Runs, longer: float) -> str:
 def _usual_length(mdp: MDP, criterion: Criterion) -> float:
     """About how many decisions a run takes, if that is known."""
     if criterion.discounts_for_ever:
-        return 8 / float(np.mean(criterion.clock(mdp).lost))
+        return (1 - np.log(FAINT)) / float(np.mean(criterion.clock(mdp).lost))
     return criterion.horizon if criterion.horizon else 1

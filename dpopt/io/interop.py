@@ -202,6 +202,7 @@ def from_gymnasium(env: GymEnvironment | Mapping[Any, Any]) -> MDP:
         raise ModelError("Only environments with a table P, such as FrozenLake, have a model.")
     if getattr(bare, "fickle_passenger", False):
         raise ModelError("Taxi's table P leaves out the fickle passenger, so it is not its model.")
+    _check_wrappers(env)
     try:
         rows = [
             (state, action, TERMINATED if ended else target, float(chance), float(reward))
@@ -223,3 +224,16 @@ def from_gymnasium(env: GymEnvironment | Mapping[Any, Any]) -> MDP:
         terminal=[TERMINATED],
         start=None if start is None else dict(enumerate(start)),
     )
+
+
+def _check_wrappers(env: Any) -> None:
+    """Gymnasium's own are harmless, unless they change the rewards or the actions."""
+    while env is not getattr(env, "unwrapped", env):
+        kinds = {kind.__name__ for kind in type(env).__mro__}
+        foreign = not type(env).__module__.startswith("gymnasium.")
+        if foreign or any("Reward" in kind or "Action" in kind for kind in kinds):
+            raise ModelError(
+                f"The wrapper {type(env).__name__} may change what the table P says. For the model "
+                "without it, pass env.unwrapped."
+            )
+        env = env.env

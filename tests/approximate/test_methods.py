@@ -112,10 +112,10 @@ SAMPLED = {
     "tree_search": partial(ap.tree_search, base={0: 2, 1: 0, 2: 0, 3: 0}),
     "alpha_zero": partial(ap.alpha_zero, features=ap.aggregation(), iterations=3, base=never_order),
     "fitted_q_iteration": lambda mdp, criterion: ap.fitted_q_iteration(
-        ap.collect(mdp, 5000), criterion, model=mdp
+        ap.collect(mdp, 50_000), criterion, model=mdp
     ),
     "least_squares_policy_iteration": lambda mdp, criterion: ap.least_squares_policy_iteration(
-        ap.collect(mdp, 5000), criterion, model=mdp
+        ap.collect(mdp, 50_000), criterion, model=mdp
     ),
 }
 
@@ -141,7 +141,7 @@ def test_regressors(regressor):
     mdp = dp.models.puterman_inventory()
     options = {"regressor": regressor, "iterations": 12}
     assert ap.fitted_value_iteration(mdp, DISCOUNTED, **options).relative_loss < 0.01
-    assert ap.fitted_q_iteration(ap.collect(mdp, 3000), DISCOUNTED, **options).loss_on(mdp) == 0
+    assert ap.fitted_q_iteration(ap.collect(mdp, 50_000), DISCOUNTED, **options).loss_on(mdp) == 0
     assert not hasattr(regressor, "n_features_in_")
 
 

@@ -376,3 +376,31 @@ def test_a_log_has_what_happened(name):
     log = dp.approximate.collect(TOSSES[name](), 2000)
     assert set(zip(log["next_state"], log["reward"], strict=True)) == {(1, 100), (2, -100)}
     assert (log["reward"] > 0).mean() == pytest.approx(0.25, abs=0.04)
+
+
+def test_a_graph_s_durations_and_rewards_are_not_dropped():
+    graph = nx.DiGraph([(0, 1, {"cost": 1, "duration": 2}), (1, 2, {"cost": 1})])
+    with pytest.raises(dp.ModelError, match="Edge 1 -> 2 has no duration"):
+        dp.MDP.from_graph(graph)
+    graph.edges[1, 2].update(duration=1, reward=5)
+    with pytest.raises(dp.ModelError, match="cost='cost'"):
+        dp.MDP.from_graph(graph)
+    assert dp.MDP.from_graph(graph, cost="cost").durations.tolist() == [2, 1]
+
+
+def test_a_wrapper_that_changes_rewards_is_not_ignored():
+    gym = pytest.importorskip("gymnasium")
+    env = gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda reward: 10 * reward)
+    with pytest.raises(dp.ModelError, match=r"TransformReward .* env.unwrapped"):
+        dp.interop.from_gymnasium(env)
+    assert len(dp.interop.from_gymnasium(env.unwrapped).states) == 17
+
+
+def test_prism_s_transition_rewards_and_labels_are_paid_as_they_happen(tmp_path):
+    (tmp_path / "m.tra").write_text("3 1 2\n0 0 1 0.25\n0 0 2 0.75\n")
+    (tmp_path / "m.lab").write_text('0="init" 1="end" 2="won"\n0: 0\n1: 1 2\n2: 1\n')
+    (tmp_path / "m.srew").write_text("3 1\n0 -100\n")
+    (tmp_path / "m.trew").write_text("3 1 1\n0 0 1 150\n")
+    mdp = dp.read(tmp_path / "m.tra", terminal={"end": 0, "won": 50})
+    assert_is_the_toss(mdp)
+    assert set(dp.simulate(dp.solve(mdp, dp.Total())).totals["reach"]) == {1}

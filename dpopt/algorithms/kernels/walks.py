@@ -6,7 +6,7 @@ import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, inlined, kernel
 
-FAINT = 1e-3  # Russian roulette: a run of smaller weight w goes on with probability w/FAINT
+FAINT = 1e-6  # Russian roulette: a run of smaller weight w goes on with probability w/FAINT
 DURATION, NEXT_STATE = -1, -2  # what a table may add to, besides an amount
 
 

@@ -110,15 +110,26 @@ def from_graph(
     edges = [edge for node in graph for edge in edges_from(graph, node)]
     if not edges:
         raise ModelError("The graph has no edges.")
-    if cost is None and reward is None and "reward" in edges[0][3] and "cost" not in edges[0][3]:
+    present = {name for edge in edges for name in edge[3]}
+    if cost is None and reward is None and "reward" in present:
+        if "cost" in present:
+            raise ModelError(
+                "The edges have both a cost and a reward. Say which to optimise, with cost='cost' "
+                "or reward='reward'."
+            )
         reward = "reward"
+    for timing in present.intersection(["duration", "rate"]):
+        if lacking := [edge for edge in edges if timing not in edge[3]]:
+            faults = (f"Edge {describe(edge)} has no {timing}." for edge in lacking)
+            refuse(faults, len(lacking), "Give one to every edge, or to none.")
     word, name = amount_attribute(cost, reward)
     refuse_missing(edges, name)
     table = pd.DataFrame([edge[3] for edge in edges], index=[describe(edge) for edge in edges])
     amounts = table.pop(name)
     if "rate" not in table:
         table["probability"] = table["probability"].fillna(1.0) if "probability" in table else 1.0
-    table = table.drop(columns=["cost", "reward", "period"], errors="ignore").dropna(axis=1)
+    table = table.drop(columns=["cost", "reward", "period"], errors="ignore")
+    table = table.fillna({"terminal_payoff": 0.0}).dropna(axis=1)
     for column, values in (
         ("state", (edge[0] for edge in edges)),
         ("action", map(action_of, edges)),

@@ -153,7 +153,7 @@ class Evaluation(Estimate, Summarised):
 
     def _stage_q(self, stage: Stage) -> Floats:
         """From the model's own transitions, with none of the solvers' arrays or kernels."""
-        model, clock = stage.mdp.dynamics, self.criterion.clock(stage.mdp)
+        model, clock = self.criterion.arrays(stage.mdp), self.criterion.clock(stage.mdp)
         with np.errstate(invalid="ignore"):
             ahead = (dyn.row_matrix(model) @ stage.ahead)[model.row_of_pair]
         q = model.reward * clock.pay + clock.carry * np.where(np.isnan(ahead), -np.inf, ahead)
