@@ -1,21 +1,17 @@
-"""Estimating a policy's value from independent, seeded runs.
-
-Student's t interval holds if the runs' totals are unbiased and their mean is close to normal.
-`doubt` tests both, for either simulator, and `lengthened` runs more or longer until they hold.
-"""
+"""Estimating a policy's value from independent, seeded runs."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from dpopt.algorithms.chains.linear import NumericalError
-from dpopt.algorithms.kernels.base import Floats
 from dpopt.algorithms.kernels.walks import FAINT
-from dpopt.analysis.moments import MAX_BIAS, RUNS_PER_SKEW, Known, known, moments
+from dpopt.analysis.intervals import MAX_RUNS, ROUNDING, Doubt, doubt, round_up
+from dpopt.analysis.moments import Known, known, moments
 from dpopt.analysis.runs import Runs
 from dpopt.analysis.sampler import samplers
 from dpopt.core.counts import whole
@@ -36,7 +32,6 @@ AVERAGE_RUNS, AVERAGE_PERIODS = 30, 100_000
 RUNS, FEWEST_RUNS = 10_000, 30
 USUAL_STEPS = 20_000_000  # by default, long runs are fewer so as to take about this many steps
 LENGTHENED_STEPS, LENGTHENED_RUNS = 500_000_000, 1_000_000  # the most that defaults grow to
-MAX_RUNS = 10_000_000
 MAX_STEPS = 10_000_000_000
 MAX_PATH_ROWS = 20_000_000
 PATH_ROWS = 200_000
@@ -48,55 +43,6 @@ NO_SPREAD = (
 )
 UNSEEN = "Without a table, an interval knows nothing of an event so rare that no run met it."
 ILL_CONDITIONED = "The chain mixes too slowly, or its amounts differ too much, to judge its runs."
-ROUNDING = 1e-9  # of a total, relative to its size
-
-
-class Doubt(NamedTuple):
-    """Why a quantity has no interval, and the factors by which runs should be more or longer."""
-
-    reason: str
-    more: float = 1.0
-    longer: float = 1.0
-
-
-def doubt(totals: Floats, known: Known, too_short: Callable[[float], str]) -> Doubt | None:
-    """What speaks against a t interval, if anything. `too_short` words a need for longer runs."""
-    count = len(totals)
-    if np.isinf(known.mean) or not np.isfinite(totals).all():
-        return Doubt("A run may add to it for ever. For a part of it, use dp.FiniteHorizon.")
-    if count == 1:
-        return Doubt("One run shows no spread. Leave out runs=.")
-    mean, spread = totals.mean(), totals.std(ddof=1)
-    resolution = known.resolution + ROUNDING * abs(mean)
-    scale = max(known.variance**0.5, resolution)
-    allowed = max(MAX_BIAS * max(spread, scale) / count**0.5, resolution)
-    if known.stretch > 1 or known.bias > allowed:
-        longer = known.stretch if known.stretch > 1 else 16 if known.bias > 1.5 * allowed else 4
-        return Doubt(too_short(longer), longer=longer)
-    if (alike := spread <= ROUNDING * abs(mean)) and abs(mean - known.mean) <= resolution:
-        return None
-    skew, safety = abs(known.third) / (scale**3 or np.inf), 2.5
-    if not alike and spread > 2 * scale:
-        # The known moments do not explain the spread: use the sample's skewness, less its noise.
-        seen = abs(np.mean(((totals - mean) / spread) ** 3)) - 2 * (6 / count) ** 0.5
-        skew, safety = max(abs(known.third) / spread**3, seen), 4
-    if count < RUNS_PER_SKEW * skew**2 or (alike and skew):
-        enough = round_up(max(safety * RUNS_PER_SKEW * skew**2, 4 * count * alike))
-        advice = f"Try runs={enough:_}." if enough <= MAX_RUNS else "Use dp.evaluate."
-        reason = f"Rare or lopsided outcomes matter too much for {count:,} runs. {advice}"
-        return Doubt(reason, more=enough / count)
-    if alike:
-        return Doubt(
-            "Every run gave the same total, which says nothing of rarer outcomes. If there are "
-            "any, raise runs= until some are met; if nothing is random, the mean needs no interval."
-        )
-    return None
-
-
-def round_up(count: float) -> int:
-    """To two digits."""
-    unit = 10 ** max(int(np.log10(count)) - 1, 0)
-    return int(np.ceil(count / unit - ROUNDING)) * unit
 
 
 class Simulation(Summarised):

@@ -8,8 +8,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
+from dpopt.analysis.intervals import ROUNDING, round_up
 from dpopt.analysis.moments import Known
-from dpopt.analysis.simulation import ROUNDING, Simulation, lengthened, round_up
+from dpopt.analysis.simulation import Simulation, lengthened
 from dpopt.analysis.simulation import simulate as simulate_table
 from dpopt.approximate.rules import PolicyOrResult, as_rule
 from dpopt.approximate.simulators import LoggedSpace, Model, TabularSpace, simulator

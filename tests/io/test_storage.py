@@ -128,6 +128,51 @@ def test_files_of_version_1():
     assert dp.solve(mdp, dp.Average(), subject_to=["fuel <= 2"]).policy == solution.policy
 
 
+def test_version_1_kept_no_outcomes():
+    simulation = dp.simulate(dp.load(SAVED / "version_1.dpopt"), runs=50)
+    with pytest.raises(dp.ModelError, match="no spread"):
+        _ = simulation.totals
+
+
+def bet():
+    rows = [["s", "bet", "won", 0.25, 90, 1], ["s", "bet", "won", 0.75, -110, 3]]
+    columns = ["state", "action", "next_state", "probability", "reward", "duration"]
+    return dp.MDP.from_table(pd.DataFrame(rows, columns=columns), terminal={"won": 10}, start="s")
+
+
+def test_a_file_of_version_2():
+    solution = dp.load(SAVED / "version_2.dpopt")
+    assert solution.mdp.to_frame().equals(bet().to_frame())
+    assert solution.objective == pytest.approx(-60 + 10 * (0.25 / 2 + 0.75 / 8))
+    assert set(dp.simulate(solution, dp.Total()).totals["reward"]) == {100, -100}
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "value"),
+    [
+        ("draw", "size", np.array([3], np.int32)),
+        ("draw", "size", np.array([0], np.int32)),
+        ("draw", "chances", np.array([0.5, 0.75])),
+        ("draw", "first", np.array([-1], np.int32)),
+        ("lookup", "values", np.array([1, 2], np.int32)),
+        ("lookup", "values", np.array([1.0, 1.0])),
+        ("lookup", "strides", [2]),
+        ("lookup", "strides", [1, 1]),
+    ],
+)
+def test_outcomes_that_point_outside_are_refused(tmp_path, kind, field, value):
+    def change(manifest, members):
+        fields = next(record for record in manifest["records"] if record["kind"] == kind)["fields"]
+        np.save(data := io.BytesIO(), value)
+        members["other.npy"] = data.getvalue()
+        fields[field] = value if isinstance(value, list) else {"array": "other.npy"}
+
+    dp.save(bet(), path := tmp_path / "m.dpopt")
+    rewritten(path, change)
+    with pytest.raises(dp.ModelError, match="invalid outcomes"):
+        dp.load(path)
+
+
 def test_solutions_under_limits_of_version_1():
     plain = dp.load(SAVED / "version_1_deterministic.dpopt")
     assert (plain.relaxed.objective, plain.cost_of_determinism) == pytest.approx(

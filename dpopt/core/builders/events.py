@@ -120,7 +120,7 @@ def from_events(
     rates = {name: _rate(pairs, name, event) for name, event in events.items()}
     size = sum(map(np.count_nonzero, rates.values()))
     check_size(size, "{} transitions", max_transitions, "max_transitions")
-    check_memory(80 * size + (each - 8 * len(events)) * pairs.count, size, "transitions")
+    check_memory(100 * size + (each - 8 * len(events)) * pairs.count, size, "transitions")
     matrix = sp.csr_array((pairs.count, len(pairs.states)))
     for name, event in events.items():
         active = np.flatnonzero(rates[name])

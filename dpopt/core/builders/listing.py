@@ -19,10 +19,8 @@ class Listing:
     ) -> None:
         """If the amounts will be `borrowed`, those that are kept are copied."""
         self.borrowed = borrowed
-        self.pair, self.next_state = (
-            np.require(a, np.int32, ["C", "W"]) for a in (pair, next_state)
-        )
-        self.chance, self.pairs = np.require(chance, float, ["C", "W"]), pairs
+        self.pair, self.next_state = _as_read(pair, np.int32), _as_read(next_state, np.int32)
+        self.chance, self.pairs = _as_read(chance, float), pairs
         self.varying: dict[Any, Floats] = {}
 
     def mean(self, key: Any, values: Floats) -> Floats:
@@ -30,9 +28,9 @@ class Listing:
 
         A negative duration stands for its whole pair, so that it is reported and not averaged.
         """
-        values, (means, *scratch) = np.require(values, float, ["C", "W"]), np.zeros((3, self.pairs))
-        if pair_means(self.pair, self.chance, values, means, *scratch):
-            self.varying[key] = values
+        means, (mass, varied) = np.zeros(self.pairs), np.zeros((2, self.pairs))
+        if pair_means(self.pair, self.chance, _as_read(values, float), means, mass, varied):
+            self.varying[key] = np.asarray(values, float)
         if key is DURATION:
             negative = (values < 0) & (self.chance > 0)
             means[self.pair[negative]] = values[negative]
@@ -42,21 +40,17 @@ class Listing:
         """Unless `own_draw`, entries that are just those of the model's matrix are left to it."""
         if not self.varying:
             return Outcomes()
-        order = None
-        if own_draw or not in_matrix_order(self.pair, self.next_state, self.chance):
-            key = self.pair * np.int64(self.next_state.max() + 1) + self.next_state
-            order = np.argsort(key, kind="stable")
-            own_draw |= not in_matrix_order(self.pair[order], self.next_state[order], self.chance)
-        starts = np.searchsorted(
-            self.pair if order is None else self.pair[order],
-            np.arange(self.pairs + 1, dtype=np.int32),
-        )
-        first = starts[:-1].astype(np.int32)
+        pair, order = self.pair, None
+        if own_draw or not in_matrix_order(pair, self.next_state, self.chance):
+            width = np.int64(self.next_state.max() + 1)
+            order = np.argsort(pair * width + self.next_state, kind="stable").astype(np.int32)
+            pair, reached = (_as_read(each[order], np.int32) for each in (pair, self.next_state))
+            own_draw |= not in_matrix_order(pair, reached, self.chance)
+        starts = pair.searchsorted(np.arange(self.pairs + 1, dtype=np.int32)).astype(np.int32)
+        first = starts[:-1]
 
         def table(values: np.ndarray) -> tuple[Table]:
-            values = (
-                values[order] if order is not None else values.copy() if self.borrowed else values
-            )
+            values = np.array(values, copy=self.borrowed) if order is None else values[order]
             values[~np.isfinite(values)] = 0  # on an outcome or a pair that is ruled out
             return (Table(first, values, (1,)),)
 
@@ -66,5 +60,12 @@ class Listing:
             return Outcomes(paid=dict(paid), duration=duration)
         with np.errstate(invalid="ignore", divide="ignore"):  # `assemble` reports a bad row
             chances = self.chance / np.bincount(self.pair, self.chance, self.pairs)[self.pair]
-        draw = Draw(first, np.diff(starts).astype(np.int32), table(chances)[0].values)
+        draw = Draw(first, np.diff(starts), table(chances)[0].values)
         return Outcomes((draw,), table(self.next_state), dict(paid), duration)
+
+
+def _as_read(array: np.ndarray, dtype: type) -> np.ndarray:
+    """A read-only view, so that the kernels are compiled for one kind of array."""
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view

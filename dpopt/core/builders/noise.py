@@ -4,25 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
+from dpopt.core.builders import laws
 from dpopt.core.builders.data import ROW_SUM_SLACK
+from dpopt.core.builders.laws import MAX_OUTCOMES, TAIL, NoiseTable
 from dpopt.errors import ModelError, TooLargeError
-
-TAIL = 1e-15  # a tail this light is lumped; `tails` goes further where a cost needs it
-FAINTEST = 1e-280  # a smaller probability is about to underflow
-MAX_OUTCOMES = 2**17
-
-
-class NoiseTable(NamedTuple):
-    values: np.ndarray
-    chances: Floats  # one row, or one for each entry of a distribution's array parameters
-    cut: tuple[bool, bool] = (False, False)  # whether there are more values below, and above
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +35,12 @@ class Distribution:
         if self.law is None:
             return NoiseTable(self.values, self.probabilities[None])
         if not doublings:
-            return NoiseTable(self.values, self.probabilities[None], _cut(self.law, self.values))
+            return NoiseTable(
+                self.values, self.probabilities[None], laws.cut_off(self.law, self.values)
+            )
         if doublings not in self._longer_tables:
-            table = _longer(self.law, self.values, doublings)
-            if not isinstance(self.law, _Rounded) and 1 - table.chances.sum() >= 1e3 * TAIL:
+            table = laws.longer(self.law, self.values, doublings)
+            if not isinstance(self.law, laws.Rounded) and 1 - table.chances.sum() >= 1e3 * TAIL:
                 lumped = _with_tail(self.law, table.values, table.chances[0])
                 table = NoiseTable(lumped.values, lumped.probabilities[None], table.cut)
             self._longer_tables[doublings] = table
@@ -130,7 +124,7 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
     """
     if isinstance(given, Distribution):
         return given
-    if hasattr(given, "pmf") and not _continuous(given):
+    if hasattr(given, "pmf") and not laws.is_continuous(given):
         return _from_scipy(given, what)
     if hasattr(given, "cdf"):
         raise ModelError(
@@ -181,7 +175,7 @@ def rounded(continuous: ScipyDistribution, lowest: int | None = None) -> Distrib
         )
     if not (lowest is None or isinstance(lowest, Integral)):
         raise ModelError(f"lowest must be a whole number, not {lowest!r:.60}.")
-    law = _Rounded(continuous, -np.inf if lowest is None else lowest)
+    law = laws.Rounded(continuous, -np.inf if lowest is None else lowest)
     try:
         ends = [float(law.method(*names)(TAIL)) for names in (("ppf", "icdf"), ("isf", "iccdf"))]
     except TypeError:
@@ -201,65 +195,9 @@ def as_units(given: Distribution) -> Distribution:
 
     A rounded bell curve of positive values is cut off at 0.
     """
-    if isinstance(given.law, _Rounded) and given.values[0] < 0 < given.quantile(0.5):
+    if isinstance(given.law, laws.Rounded) and given.values[0] < 0 < given.quantile(0.5):
         given = rounded(given.law.continuous, lowest=0)
     return replace(given, law=None)
-
-
-class _Rounded(NamedTuple):
-    continuous: Any
-    lowest: float
-
-    def method(self, classic: str, newer: str) -> Any:
-        return getattr(self.continuous, classic if hasattr(self.continuous, classic) else newer)
-
-    def support(self) -> Any:
-        return np.maximum(np.round(self.continuous.support()), self.lowest)
-
-    def pmf(self, values: np.ndarray) -> Floats:
-        """By differences of whichever tail is smaller, so that both keep their digits."""
-        edges = np.append(values - 0.5, values.ravel()[-1] + 0.5)
-        edges[0] = -np.inf if edges[0] < self.lowest else edges[0]
-        below, above = self.continuous.cdf(edges), self.method("sf", "ccdf")(edges)
-        return np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)).reshape(values.shape)
-
-
-def conditional_table(given: Any, what: str, doublings: int = 0) -> NoiseTable:
-    """Of what a formula returned, whose parameters may be arrays."""
-    if isinstance(given, Mapping):
-        columns = np.broadcast_arrays(*(labels.numbers(p, what) for p in given.values()))
-        return NoiseTable(np.array(list(given)), np.stack([c.ravel() for c in columns], axis=1))
-    if not hasattr(given, "pmf") or _continuous(given):
-        raise ModelError(
-            f"{what} must return a discrete scipy.stats distribution, or a dict of values and "
-            "their probabilities."
-        )
-    values, chances, complete = _window(law := _lenient(given), what)
-    if not complete:
-        raise _too_wide(what)
-    inner = (chances.cumsum(axis=1) > TAIL) & (chances[:, ::-1].cumsum(axis=1)[:, ::-1] > TAIL)
-    first, last = np.flatnonzero(inner.any(axis=0))[[0, -1]]
-    values, chances = values[first : last + 1], chances[:, first : last + 1]
-    return (
-        _longer(law, values, doublings)
-        if doublings
-        else NoiseTable(values, chances, _cut(law, values))
-    )
-
-
-def _continuous(given: Any) -> bool:
-    """scipy's newer classes give every distribution a `pmf`."""
-    kinds = {kind.__name__ for kind in type(given).__mro__}
-    return not kinds.isdisjoint({"ContinuousDistribution", "Mixture"})
-
-
-def _lenient(given: Any) -> Any:
-    """scipy's `Binomial` gives NaN where its array of trials has a 0; `binom` does not."""
-    if type(given).__name__ != "Binomial":
-        return given
-    from scipy.stats import binom
-
-    return binom(**given._original_parameters)
 
 
 def _read_series(given: pd.Series, what: str) -> Any:
@@ -296,12 +234,14 @@ def _from_table(values: np.ndarray, probabilities: Any, what: str) -> Distributi
 def _from_scipy(given: Any, what: str) -> Distribution:
     if hasattr(listed := getattr(given, "dist", given), "xk"):
         return _from_table(listed.xk + (given.support()[0] - listed.xk[0]), listed.pk, what)
-    values, (chances, *others), complete = _window(law := _lenient(given), what)
+    values, (chances, *others), complete = laws.window(law := laws.lenient(given), what)
     if others:
         raise ModelError(f"{what} needs one number for each parameter, as in poisson(5).")
     mass = 1 - chances.sum()
-    if not complete and (_cut(law, values)[0] or not np.isfinite(law.mean()) or mass > 1e-3):
-        raise _too_wide(what)
+    if not complete and (
+        laws.cut_off(law, values)[0] or not np.isfinite(law.mean()) or mass > 1e-3
+    ):
+        raise laws.too_wide(what)
     # The mean of a very light tail cannot be found by subtraction.
     light = complete or mass < 1e3 * TAIL
     return replace(
@@ -309,63 +249,10 @@ def _from_scipy(given: Any, what: str) -> Distribution:
     )
 
 
-def _window(law: Any, what: str) -> tuple[np.ndarray, Floats, bool]:
-    """Values around the median, their chances, and whether only light tails are left out."""
-    try:
-        (low, high), middle = _support(law), np.asarray(law.median(), float)
-    except TypeError:
-        raise ModelError(f"{what} needs one number for each parameter, as in poisson(5).") from None
-    if not np.isfinite(middle).all() or np.isnan(low):
-        raise ModelError(f"{what} has invalid parameters.")
-    if np.ptp(middle) > MAX_OUTCOMES:
-        raise _too_wide(what)
-    for reach in (2**power for power in range(5, MAX_OUTCOMES.bit_length() - 1)):
-        values = np.arange(max(low, middle.min() - reach), min(high, middle.max() + reach) + 1)
-        values = values.astype(np.int64) if (values == values.round()).all() else values
-        chances = _chances(law, values)
-        edge = (chances[:, [0, -1]] * _cut(law, values)).max()
-        if edge * reach < TAIL and np.abs(chances.sum(axis=1) - 1).max() < 1e-6:
-            return values, chances, True
-    return values, chances, False
-
-
-def _support(law: Any) -> tuple[float, float]:
-    low, high = law.support()
-    return float(np.min(low)), float(np.max(high))
-
-
-def _cut(law: Any, values: np.ndarray) -> tuple[bool, bool]:
-    low, high = _support(law)
-    return bool(values[0] > low), bool(values[-1] < high)
-
-
-def _chances(law: Any, values: np.ndarray) -> Floats:
-    """A row for each entry of the law's parameters."""
-    upright = values.reshape(-1, *[1] * np.ndim(law.support()[0]))
-    return np.ascontiguousarray(law.pmf(upright).reshape(len(values), -1).T)
-
-
-def _longer(law: Any, values: np.ndarray, doublings: int) -> NoiseTable:
-    (low, high), more = _support(law), (2**doublings - 1) * (int(np.ptp(values)) + 1)
-    below, above = int(min(more, values[0] - low)), int(min(more, high - values[-1]))
-    values = values[0] + np.arange(-below, int(np.ptp(values)) + above + 1)
-    with np.errstate(all="ignore"):
-        chances = _chances(law, values)
-    kept = chances.max(axis=0) > FAINTEST
-    return NoiseTable(values[kept], chances[:, kept], _cut(law, values[kept]))
-
-
 def _with_tail(law: Any, values: np.ndarray, chances: Floats) -> Distribution:
     """With all that lies above the values lumped at its own mean."""
     mass, excess = 1 - chances.sum(), law.mean() - values @ chances
     return _with_lump(values, chances, mass, max(excess / mass, values[-1] + 1))
-
-
-def _too_wide(what: str) -> ModelError:
-    return ModelError(
-        f"{what} has no finite mean, or spreads over more than {MAX_OUTCOMES // 2:,} values. "
-        "Count in larger units, or give a table."
-    )
 
 
 def _trimmed(values: np.ndarray, chances: Floats) -> Distribution:

@@ -10,13 +10,8 @@ import numpy as np
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.builders.data import ROW_SUM_SLACK, Terminal, named
 from dpopt.core.builders.decisions import Decisions, Scope, off_grid, settings
-from dpopt.core.builders.noise import (
-    Distribution,
-    Noise,
-    NoiseTable,
-    conditional_table,
-    distribution,
-)
+from dpopt.core.builders.laws import NoiseTable, conditional_table
+from dpopt.core.builders.noise import Distribution, Noise, distribution
 from dpopt.core.builders.tails import spread, summed
 from dpopt.core.builders.variables import Formula, Terms, Variables, terms
 from dpopt.core.labels import Start

@@ -11,7 +11,8 @@ from dpopt.algorithms.chains.dynamics import owners
 from dpopt.algorithms.kernels.base import Ints
 from dpopt.core.builders.data import ModelData
 from dpopt.core.builders.decisions import CHUNK, Pairs, Scope, chunks, sample
-from dpopt.core.builders.noise import Distribution, NoiseTable
+from dpopt.core.builders.laws import NoiseTable
+from dpopt.core.builders.noise import Distribution
 from dpopt.core.builders.system import SystemEquation
 from dpopt.core.builders.tails import spread
 from dpopt.core.builders.variables import Formula

@@ -13,7 +13,7 @@ import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.builders.decisions import Scope
-from dpopt.core.builders.noise import MAX_OUTCOMES, NoiseTable
+from dpopt.core.builders.laws import MAX_OUTCOMES, NoiseTable
 from dpopt.core.builders.variables import Formula
 from dpopt.errors import ModelError
 
