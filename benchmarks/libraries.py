@@ -35,7 +35,7 @@ import dpopt as dp
 from benchmarks import workloads
 from benchmarks.constrained import halfway
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains import multigrid
+from dpopt.algorithms.chains import elimination, multigrid
 from dpopt.algorithms.chains.linear import System
 from dpopt.algorithms.kernels.base import THREAD_LIMIT
 from dpopt.solvers.constrained import deterministic
@@ -195,7 +195,7 @@ def krylov(seconds):
         def run():
             with (
                 patch.object(multigrid, "conjugate_residuals", method),
-                patch("dpopt.algorithms.chains.linear.splu", wraps=linalg.splu) as factor,
+                patch.object(elimination, "_places", wraps=elimination._places) as factor,
             ):
                 task()
             return factor.call_count

@@ -1,7 +1,7 @@
 """The default method, which picks among the others by the model's structure and its own progress.
 
 Equation and assumptions: those of either problem. Stopping rule: the driver's. The choices here
-affect only speed.
+cannot affect whether an error bound holds.
 
 1. Without cycles, it is backward induction.
 2. A small model goes straight to policy iteration. A deterministic one with goal states starts with
@@ -11,9 +11,12 @@ affect only speed.
    starts again from a value that rises towards them.
 4. Then policy iteration takes over. Under discounting its evaluations are rough until the policy
    settles. For average reward they are first discounted, less and less.
+5. Without discounting, whether an answer can be proved may depend on the route to it. If it cannot,
+   a small model starts again at 3, and a large one with policy iteration alone.
 """
 
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -21,7 +24,7 @@ import numpy as np
 
 from dpopt.algorithms.backward_induction import backward_induction
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES
+from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES, NumericalError
 from dpopt.algorithms.driver import Settings, starting_value
 from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import RELATIVE, Problem, Step
@@ -43,8 +46,19 @@ RESTLESS = 0.01  # while this share of states changes action, a linear solve wou
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
     if isinstance(problem, TotalRewardProblem) and problem.acyclic:
         yield from backward_induction(problem, settings)
-    if problem.model.states <= DIRECT_STATES:
-        yield from policy_iteration(problem, settings)
+    small = problem.model.states <= DIRECT_STATES
+    first, second = (policy_iteration, _sweep_first) if small else (_sweep_first, policy_iteration)
+    if problem.model.one_minus_discount:
+        yield from first(problem, settings)
+    with suppress(NumericalError):
+        for step in first(problem, settings):
+            yield step._replace(provisional=True)
+            if step.final:
+                break
+    yield from second(problem, settings)
+
+
+def _sweep_first(problem: Problem, settings: Settings) -> Iterator[Step]:
     if dyn.is_deterministic(problem.model) and settings.cold and problem.goals:
         for step in islice(prioritized_sweeping(problem, settings), SEARCHES):
             yield step._replace(provisional=True)

@@ -23,6 +23,10 @@ class Stop(NamedTuple):
 ROUNDED = Stop("was stopped by rounding", True)
 
 
+def check_time() -> None:
+    pass
+
+
 class Budget:
     """The clock starts when this is made. As a context, it clears its progress bar at the end."""
 

@@ -27,7 +27,7 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
     """
     model, policy, value = problem.model, settings.policy, settings.value
     if policy is None and value is not None:
-        policy = dyn.backup(model, value).policy
+        policy = problem.greedy(dyn.backup(model, value))
     elif policy is None:
         policy = dyn.best_pairs(model, model.reward)
     discounted = model.one_minus_discount > 0
@@ -39,10 +39,11 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         valuation = problem.evaluate(policy, settings.evaluation, value, reduction)
         value = valuation.value
         backup = problem.backup(value)
-        better = problem.improve(policy, valuation, backup)
-        repeated = hash(better.tobytes()) in seen
+        for better in problem.improvements(policy, valuation, backup):
+            if not (repeated := hash(better.tobytes()) in seen):
+                break
         final = repeated and not reduction
-        yield Step(value, policy, backup, valuation.gain, final, not final, shiftable=rough)
+        yield Step(value, policy, backup, valuation.gain, final, not final, rough, evaluated=True)
         if reduction:
             changed = float((better != policy).mean())
             if (repeated and (changed or reduction < 1e-3)) or len(seen) > ROUGH_POLICIES:

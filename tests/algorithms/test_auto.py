@@ -156,13 +156,13 @@ def walk(up, cost, **options):
 
 
 def test_a_gain_beyond_double_precision_raises():
-    """Two wells, some 1e20 steps apart. The gain is 0.99667 by 400-digit arithmetic."""
+    """Two wells, some 1e20 steps apart. The gain is 299/300 by 400-digit arithmetic."""
     x = np.arange(300)[:, None]
     mdp = walk(np.where(x < 150, 0.2, 0.55) + np.array([0, -0.03]), 1 - x / 300 + [0, 0.1])
     with pytest.raises(dp.ConvergenceError) as caught:
         dp.solve(mdp, dp.Average())
     partial = caught.value.solution
-    assert abs(partial.objective + 0.99667) <= partial.error_bound
+    assert abs(partial.objective + 299 / 300) <= partial.error_bound
 
 
 def test_a_huge_penalty_far_away_leaves_the_gain_alone():

@@ -7,20 +7,19 @@ until the correction is negligible. None proves an error bound: the stopping tes
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from math import exp, log1p
 from typing import Literal
 
 import numpy as np
-from scipy.linalg.lapack import dgetrf, dgetrs
-from scipy.sparse.linalg import splu
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains import multigrid
-from dpopt.algorithms.chains.multigrid import DENSE_STATES, Level
+from dpopt.algorithms.chains.elimination import AnchoredFactors, Factors, is_grid
+from dpopt.algorithms.chains.multigrid import Level
 from dpopt.algorithms.chains.structure import bandwidth
 from dpopt.algorithms.kernels import chains, residuals
-from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.algorithms.kernels.sparse import Matrix
 from dpopt.errors import ConvergenceError
 
@@ -31,6 +30,7 @@ FEW_STATES = 3_000  # up to here it is still quicker than multigrid, unless it f
 SMALL_LU = 1e8  # operations; a grid of `FEW_STATES` takes fewer, and a random graph far more
 ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
 REFINEMENTS = 10
+POLISH = 1e-10  # the most by which a correction may change an LU's solution, as a share of it
 ROUGH = 1e-5  # a solve is rough if it may leave more than this share of the residual
 MULTIGRID_WORK, MULTIGRID_WORK_ROUGH = 5_000, 300  # its cost per entry, in a band LU's operations
 
@@ -82,24 +82,22 @@ class System:
         self._levels: dict[bool, tuple[Matrix, Level]] = {}
 
     @cached_property
-    def _factors(self) -> Callable[[Floats, bool], Floats]:
-        """An LU without row swaps where it needs none, so that small values keep their digits."""
+    def factors(self) -> Factors | AnchoredFactors:
+        leak = self.chain.one_minus_discount + self._holding
+        if self.anchor is None:
+            return Factors(self._matrix, leak)
+        return AnchoredFactors(self._matrix, leak, self.anchor)
+
+    def _solve_directly(self, b: Floats, transposed: bool) -> Floats:
         if self._deterministic:
-            return partial(_along_paths, self.chain)
-        if self.size <= DENSE_STATES:
-            dense = multigrid.as_dense(self._matrix)
-            if self.anchor is not None:
-                dense[self._anchored, self.anchor[self._anchored]] += 1
-            lu, swaps, _ = dgetrf(dense.T, overwrite_a=True)
-            return lambda b, transposed: dgetrs(lu, swaps, b, trans=int(not transposed))[0]
-        matrix = multigrid.as_scipy(self._matrix)
-        if self.anchor is not None:
-            matrix += dyn.selector(np.maximum(self.anchor, 0), self.size, self._anchored * 1.0)
-        try:
-            sparse = splu(matrix.tocsc(), diag_pivot_thresh=0.0 if self.anchor is None else 0.1)
-        except RuntimeError as error:
-            raise NumericalError from error
-        return lambda b, transposed: sparse.solve(b, "T" if transposed else "N")
+            return _along_paths(self.chain, b, transposed)
+        return self.factors.solve(b, transposed)
+
+    @cached_property
+    def _holding(self) -> Mask:
+        """The states that nothing leaves, unless a discount or an anchor fixes their value."""
+        stays = (self._matrix.indptr[1:] - self._matrix.indptr[:-1]) == 1
+        return stays & ~self._anchored & (self.chain.one_minus_discount == 0)
 
     def _anchoring(self, x: Floats, transposed: bool) -> Floats | float:
         """What the anchors add to the product with x."""
@@ -109,16 +107,23 @@ class System:
             return np.bincount(self.anchor[self._anchored], x[self._anchored], self.size)
         return dyn.of_policy(x, self.anchor)
 
+    @cached_property
+    def grid(self) -> bool:
+        return is_grid(self._matrix) or is_grid(self._matrix, reorder=True)
+
     def _easy_to_factor(self, reduction: float) -> bool:
         """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band.
 
-        The more digits are wanted, the wider that band may be.
+        The more digits are wanted, the wider that band may be. A chain that has neither discount
+        nor anchor may be too slow for anything else, so there a grid is narrow enough.
         """
         matrix = multigrid.as_scipy(self._matrix)
         width = bandwidth(matrix, reorder=False, hubs=True)
         if self.size <= FEW_STATES:
             widest = (SMALL_LU / self.size) ** 0.5
             return width <= widest or bandwidth(matrix) <= widest
+        if self.anchor is None and not self.chain.one_minus_discount and self.grid:
+            return True
         work = MULTIGRID_WORK_ROUGH if reduction > ROUGH else MULTIGRID_WORK
         return self.size * width**2 <= work * len(self._matrix.data)
 
@@ -161,7 +166,7 @@ class System:
         x = None if self.direct else self._iterate(b, transposed, reduction)
         if x is None and self.how != "iterative":
             self.direct = True
-            x = self._factors(b, transposed)
+            x = self._solve_directly(b, transposed)
         if x is None or not np.isfinite(x).all():
             raise NumericalError
         return x
@@ -183,16 +188,15 @@ class System:
         return self._refine(residual, value, False)
 
     def flows(self, inflow: Floats) -> Floats:
-        """Solve the transposed system, whose solution is never negative."""
-        chain = self.chain
-        stays = (self._matrix.indptr[1:] - self._matrix.indptr[:-1]) == 1
-        # An absorbing state's entry counts what enters it, not the time spent there.
-        holding = stays & ~self._anchored & (chain.one_minus_discount == 0)
+        """Solve the transposed system, whose solution is never negative.
+
+        An absorbing state's entry counts what enters it, not the time spent there.
+        """
 
         def residual(flow: Floats) -> Floats:
-            total = inflow - holding * flow - self._anchoring(flow, True)
+            total = inflow - self._holding * flow - self._anchoring(flow, True)
             carried = np.zeros(self.size)
-            residuals.net_inflow(chain, flow, total, carried)
+            residuals.net_inflow(self.chain, flow, total, carried)
             return total + carried
 
         return np.maximum(self._refine(residual, np.zeros(self.size), True), 0.0)
@@ -201,15 +205,25 @@ class System:
         """Iterative refinement: accurate residuals make up for the digits that a solve loses."""
         # Discounting limits how much error a small residual can hide, which saves a last solve.
         previous, enough = np.inf, 1e-6 if self.chain.one_minus_discount > 1e-6 else 1e-15
-        for _ in range(REFINEMENTS):
+        start = x if self.direct else x * self._holding  # an LU is most accurate from nothing
+        for _ in range(0 if self.direct else REFINEMENTS):
             correction = self.solve(residual(x), transposed=transposed, reduction=1e-7)
+            if self.direct:
+                break
             x, size = x + correction, np.abs(correction)
             largest = size.max() / (np.abs(x).max() or 1.0)
-            if (size <= 1e-10 * np.abs(x)).all() or (largest <= enough and not self.direct):
-                break
+            if (size <= 1e-10 * np.abs(x)).all() or largest <= enough:
+                return x
             if largest > previous / 2:  # stalled: at rounding, or too ill-conditioned to iterate on
                 if largest < 1e-12:
-                    break
+                    return x
                 self.direct = self.how != "iterative"
             previous = largest
-        return x
+        if not self.direct:
+            return x
+        x = start + self.solve(b := residual(start), transposed=transposed)
+        correction = self._solve_directly(residual(x), transposed)
+        # On a chain that takes some 1e20 steps to settle, the correction is itself only rounding.
+        cancels = self.anchor is not None or b.min() < 0 < b.max()
+        size = np.abs(x).max() if cancels else np.abs(x)
+        return x + correction if (np.abs(correction) <= POLISH * size).all() else x

@@ -72,6 +72,13 @@ class LongRun:
         """A sole class's relative values, shifted to the bias: their long-run mean becomes 0."""
         return value - self.stationary @ value
 
+    def gain_range(self) -> tuple[Floats, Floats]:
+        """Bounds on each recurrent state's gain that need no bias; infinite without an LU."""
+        if not self._anchored.direct:
+            return np.full(self.chain.states, -np.inf), np.full(self.chain.states, np.inf)
+        gain, error = self._anchored.factors.enclose(self.chain.reward * self.recurrent)
+        return np.fmax(gain - error, -np.inf), np.fmin(gain + error, np.inf)
+
     def evaluate(self, reward: Floats, guess: Floats | None = None) -> Valuation:
         """Solve g = Pg and g + h = r + Ph. With several classes h is the bias itself."""
         system = self._anchored

@@ -17,6 +17,7 @@ Stopping rule. The error bound of the gain is at most `tol`, or without one RELA
 `should_stop` says where less is accepted. The bias has no error bound.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -38,6 +39,7 @@ from dpopt.algorithms.equations.problem import (
     Step,
     Verdict,
 )
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArrays
 
 SOLVED = 1e-5  # an evaluation whose residual is above this share of the largest reward has failed
@@ -70,6 +72,14 @@ class AverageRewardProblem(Problem):
     def one_gain(self) -> bool:
         """Whether the structure alone makes the optimal gain the same in every state."""
         return bool(self.components[0].max() == 0)
+
+    @cached_property
+    def _ceilings(self) -> Floats:
+        """By pair, the largest reward in its end component: error bound 2 for h = 0."""
+        (component, inside), owner = self.components, self.graph.owner
+        most = np.full(component.max() + 2, -np.inf)
+        np.maximum.at(most, component[owner[inside]], self.model.reward[inside])
+        return most[component[owner]]
 
     def next_value(self, backup: Backup) -> Floats:
         value = backup.backed_up + self.damping * (backup.value - backup.backed_up)
@@ -106,19 +116,23 @@ class AverageRewardProblem(Problem):
         )
         return System(chain, anchor=np.zeros(chain.states, int)).solve(gap, reduction=reduction)
 
-    def improve(self, policy: Ints, valuation: Valuation, backup: Backup) -> Ints:
-        """Improve the gain if any state can; if none can, the bias, at no loss of gain."""
+    def improvements(self, policy: Ints, valuation: Valuation, backup: Backup) -> Iterator[Ints]:
+        """Improve the gain if any state can; if none can, the bias, at no loss of gain.
+
+        A step of the first kind may only undo one of the second, if gains differ by rounding.
+        """
         model, gain = self.model, valuation.gain
         if gain is None or gain.min() == gain.max():
-            return dyn.improved(model, backup, policy)
+            yield dyn.improved(model, backup, policy)
+            return
         drift, slack = gain_drift(model, gain, model.reward[policy])
         rising = dyn.best_pairs(model, np.where(drift > slack, drift, -np.inf))
         if (rising >= 0).any():
-            return np.where(rising >= 0, rising, policy)
+            yield np.where(rising >= 0, rising, policy)
         keeping = drift >= -slack
         keeping[policy] = True
         model = model._replace(reward=np.where(keeping, model.reward, -np.inf))
-        return dyn.improved(model, dyn.backup(model, valuation.value), policy)
+        yield dyn.improved(model, dyn.backup(model, valuation.value), policy)
 
     def _residual_bounds(self, backup: Backup, gain: Floats | float) -> Floats:
         """Error bound 1: the distance from `gain` to the far end of Odoni's interval."""
@@ -168,6 +182,11 @@ class AverageRewardProblem(Problem):
 
         with suppress(NumericalError):
             highest, lowest = extreme(1), extreme(-1)[policy]
+            highest = np.minimum(highest, self._ceilings)
+            if step.final:  # a chain may mix too slowly for any δ to be level
+                least, most = run.gain_range()
+                lowest = np.maximum(lowest, least)
+                highest = np.minimum(highest, most) if model.pairs == model.states else highest
             above = _distance(model, *self.components, highest, gain, np.maximum)
             below = _distance(chain, run.label, run.recurrent, lowest, gain, np.minimum)
             errors = np.minimum(errors, np.maximum(above, below))
@@ -217,7 +236,7 @@ def gain_drift(model: ModelArrays, gain: Floats, rewards: Floats) -> tuple[Float
 def _distance(
     model: ModelArrays, component: Ints, inside: Mask, rate: Floats, gain: Floats, pick: np.ufunc
 ) -> Floats:
-    """A bound on |gain - w|, where w is the value of a stopping problem of error bound 2.
+    """A bound on how far beyond `gain` the value of a stopping problem of error bound 2 lies.
 
     Each component becomes one state, which may stop for the `pick` (largest or smallest) of `rate`
     over the pairs inside it. Nothing else pays.
@@ -240,5 +259,6 @@ def _distance(
     )
     value = np.zeros(states)
     value[image] = gain
-    errors = certified_errors(stopping, value, dyn.backup(stopping, value).policy)
+    policy = TotalRewardProblem(stopping).greedy(dyn.backup(stopping, value))
+    errors = certified_errors(stopping, value, policy, above_only=pick is np.maximum)
     return np.abs(gain - value[image]) + errors[image]

@@ -35,7 +35,14 @@ LEAST_MARGIN = 1e-7  # of the largest reward, added to all: above the error of a
 NOISE_MARGIN = 8  # times its rounding, for a pair that failed the check
 USEFUL = 1e-7  # of the largest value: about the widest default target
 GROWTH = 1e4  # an e above that is given up once it has grown by this factor, as ties can make it
-TIES = (1e-12, 1e-10, 1e-8)  # relative differences that count as equal values, tried in turn
+TIES = (
+    1e-15,
+    1e-14,
+    1e-13,
+    1e-12,
+    1e-10,
+    1e-8,
+)  # relative differences that count as equal values, tried in turn
 
 
 def never_stopping(chain: ModelArrays, policy: Ints) -> bool:
@@ -43,6 +50,14 @@ def never_stopping(chain: ModelArrays, policy: Ints) -> bool:
     return chain.one_minus_discount == 0 and bool(
         (policy[recurrent_classes(chain) >= 0] >= 0).any()
     )
+
+
+def tie_scales(value: Floats) -> Floats:
+    """What a difference from each value is small against.
+
+    A tiny gain may be the first sign of a large one, so it is its own scale. A tiny loss is not.
+    """
+    return np.where(value > 0, value, -value.min())
 
 
 def corrected_advantages(
@@ -54,20 +69,39 @@ def corrected_advantages(
     return gap, noise + more_noise
 
 
-def certified_errors(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
-    """A bound on |value - v*| in each state; infinite if this policy gives no proof.
+def certified_errors(
+    model: ModelArrays, value: Floats, policy: Ints, *, above_only: bool = False
+) -> Floats:
+    """A bound on |value - v*| in each state, or on v* - value; infinite if there is no proof.
 
     If no e is found, v* is enclosed by the policy's value and the optimum of a relaxation.
     """
     with suppress(NumericalError):
         return _prove(model, value, policy)
     chain = dyn.follow(model, policy)
-    if not model.one_minus_discount and not never_stopping(chain, policy):
-        for closeness in TIES:
-            with suppress(NumericalError):
-                below = _prove(chain, value, np.where(policy < 0, policy, chain.row_of_pair))
-                return np.maximum(below, _relaxed_optimum(model, value, policy, closeness) - value)
+    if model.one_minus_discount or never_stopping(chain, policy):
+        return np.full(model.states, np.inf)
+    if model.pairs == np.count_nonzero(policy >= 0):
+        return _by_elimination(chain, value)
+    unsettled = dyn.backup(model, value).residual / (np.abs(value).max() or 1.0)
+    for closeness in (tie for tie in TIES if tie >= min(unsettled / 10, TIES[-1])):
+        with suppress(NumericalError):
+            above = _relaxed_optimum(model, value, policy, closeness) - value
+            return np.maximum(above, 0.0 if above_only else _own_errors(chain, value, policy))
     return np.full(model.states, np.inf)
+
+
+def _own_errors(chain: ModelArrays, value: Floats, policy: Ints) -> Floats:
+    """A bound on the distance to the value of the policy, whose chain this is."""
+    with suppress(NumericalError):
+        return _prove(chain, value, np.where(policy < 0, policy, chain.row_of_pair))
+    return _by_elimination(chain, value)
+
+
+def _by_elimination(chain: ModelArrays, value: Floats) -> Floats:
+    """The same bound, from the LU's own. It is wider, but does not grow with the time to stop."""
+    own, errors = System(chain).factors.enclose(chain.reward)
+    return errors + np.abs(own - value)
 
 
 def _prove(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
@@ -90,7 +124,7 @@ def _relaxed_optimum(model: ModelArrays, value: Floats, policy: Ints, closeness:
     """
     owner, moves = dyn.owners(model), dyn.pair_matrix(model).tocoo()
     here, there = owner[moves.row], moves.col
-    level = np.abs(value[here] - value[there]) <= closeness * np.abs(value[here])
+    level = np.abs(value[here] - value[there]) <= closeness * tie_scales(value)[here]
     level &= (model.reward[moves.row] == 0) & (policy[there] >= 0)
     links = sp.coo_array((np.ones(level.sum()), (here[level], there[level])), (model.states,) * 2)
     count, image = connected_components(links, directed=False)

@@ -5,6 +5,7 @@ largest absolute entry. A backup is one application of T.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class Step(NamedTuple):
     provisional: bool = False  # exact evaluation will follow, so do not give up at this step
     shiftable: bool = True  # whether the answer may be the midpoint of MacQueen's bounds
     error_bound: float = np.inf  # of `value`, if the method knows one itself
+    evaluated: bool = False  # `value` is that of `policy`
 
     @property
     def best_policy(self) -> Ints:
@@ -116,13 +118,17 @@ class Problem(ABC):
         """The next iterate of value iteration."""
         return backup.backed_up
 
+    def greedy(self, backup: Backup) -> Ints:
+        """A policy that attains the backup, to within rounding."""
+        return backup.policy
+
     def complete(self, policy: Ints) -> Ints:
         """A policy that can be evaluated, differing from this one only where it must."""
         return np.where(policy < 0, dyn.best_pairs(self.model, self.model.reward), policy)
 
-    def improve(self, policy: Ints, valuation: Valuation, backup: Backup) -> Ints:
-        """Howard's improvement step."""
-        return dyn.improved(self.model, backup, policy)
+    def improvements(self, policy: Ints, valuation: Valuation, backup: Backup) -> Iterator[Ints]:
+        """Howard's improvement step, and any other to take if it leads to an earlier policy."""
+        yield dyn.improved(self.model, backup, policy)
 
     @abstractmethod
     def evaluate(

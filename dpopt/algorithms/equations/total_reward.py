@@ -26,7 +26,7 @@ from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.chains.linear import LinearSolver, System
 from dpopt.algorithms.chains.long_run import Valuation
 from dpopt.algorithms.chains.structure import backward_order
-from dpopt.algorithms.equations.certificate import certified_errors
+from dpopt.algorithms.equations.certificate import certified_errors, tie_scales
 from dpopt.algorithms.equations.goals import GoalStates, find_goals
 from dpopt.algorithms.equations.problem import (
     CANCELLATION,
@@ -43,6 +43,7 @@ from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArra
 NOISE_STEPS = 50  # transitions over which rounding is propagated; each costs a matrix product
 NOISE_GROWTH = 2  # propagation ends once no state's rounding grows by more than this factor
 REWARD_SHARE = 1e-3  # a value below this share of its own reward is the result of cancellation
+TIE = 1e-12  # of a value: what the rounding of thousands of backups may put between equal actions
 UNDERFLOW = 1e-280  # below this, a value's rounding error nears the smallest normal double
 
 
@@ -79,6 +80,24 @@ class TotalRewardProblem(Problem):
     def goals(self) -> GoalStates | None:
         return find_goals(self.graph)
 
+    @cached_property
+    def can_dawdle(self) -> bool:
+        """Whether time is free, so that a policy which looks greedy may take 1e30 steps to stop."""
+        return not (self.model.one_minus_discount or self._least_cost > 0)
+
+    def greedy(self, backup: Backup) -> Ints:
+        """Where time is free, ties go to the pair that is nearest to stopping.
+
+        Otherwise the policy may lose a rounding error at each of those 1e30 steps, and so all.
+        """
+        if not self.can_dawdle:
+            return backup.policy
+        gap, owner = dyn.advantages(self.model, backup.value)[0], self.graph.owner
+        best = dyn.of_policy(gap, dyn.best_pairs(self.model, gap))
+        tied = gap >= (best - TIE * tie_scales(backup.value))[owner]
+        towards = self.graph.approach(self.terminal, tied)
+        return np.where(towards >= 0, towards, backup.policy)
+
     def complete(self, policy: Ints) -> Ints:
         """Without discounting, the states that would never stop are redirected so that they do."""
         if self.model.one_minus_discount:
@@ -94,6 +113,8 @@ class TotalRewardProblem(Problem):
     ) -> Valuation:
         chain = dyn.follow(self.model, policy)
         system = System(chain, how)
+        if self.can_dawdle and how == "auto" and system.grid:
+            system.direct = True  # an iterative solve cannot see where a slow policy ends up
         # An LU ignores the guess: started from zero, it gets values of zero exactly right.
         value = system.values(chain.reward, None if system.direct else guess, reduction)
         value[self.terminal] = 0.0
@@ -150,7 +171,9 @@ class TotalRewardProblem(Problem):
 
     def error_bounds(self, step: Step) -> tuple[Answer, Floats]:
         """Tv, and in each state the smaller of error bound 4 and error bound 1 or 3."""
-        backup, policy = step.backup, self.complete(step.best_policy)
+        backup = step.backup
+        own = step.final or (self.can_dawdle and step.evaluated)
+        policy = self.complete(step.policy if own else self.greedy(backup))
         errors = certified_errors(self.model, backup.backed_up, policy)
         errors = np.minimum(errors, self._residual_bound(backup, backup.residual))
         return Answer(backup.backed_up, policy, float(errors.max())), errors
@@ -219,12 +242,11 @@ class TotalRewardProblem(Problem):
         if zero.any():
             backup = dyn.backup(self.model, np.where(zero, 0.0, backup.value))
             step = step._replace(backup=backup)
-        has_residual_bound = self.model.one_minus_discount > 0 or self._least_cost > 0
-        if settled and not tol and has_residual_bound:
+        if settled and not tol and not self.can_dawdle:
             bound = self._residual_bound(backup, backup.residual)
             if bound <= SLACK * RELATIVE * backup.largest:
                 return Verdict(Answer(backup.backed_up, step.best_policy, bound), True)
-        if not (stuck or (settled and not has_residual_bound)):
+        if not (stuck or (settled and self.can_dawdle)):
             return None
         answer, errors = self.error_bounds(step)
         if backup.residual and np.isfinite(answer.error_bound):

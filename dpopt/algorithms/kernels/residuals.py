@@ -95,12 +95,17 @@ def keep_on_ties(
 
 
 @inlined
+def two_sum(a: float, b: float) -> tuple[float, float]:
+    """a + b, and what that addition rounds away (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@inlined
 def _add(total: Floats, carried: Floats, at: int, term: float) -> None:
-    """Knuth's two-sum: what the addition rounds away is kept in `carried`."""
-    new = total[at] + term
-    part = new - total[at]
-    carried[at] += (total[at] - (new - part)) + (term - part)
-    total[at] = new
+    total[at], lost = two_sum(total[at], term)
+    carried[at] += lost
 
 
 @kernel
