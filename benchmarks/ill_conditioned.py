@@ -15,8 +15,9 @@ from benchmarks.workloads import all_pairs, pack
 DOWN, RIGHT = np.array([-1, 0, 1, 0]), np.array([0, 1, 0, -1])
 
 
-def _model(work, **options):
-    return dp.MDP.from_pairs(work.state, work.action, work.transitions, work.reward, **options)
+def _model(work, amounts="rewards", **options):
+    options[amounts] = work.reward
+    return dp.MDP.from_pairs(work.state, work.action, work.transitions, **options)
 
 
 def _slips(side):
@@ -34,14 +35,14 @@ def line(costs, left=(0.9, 0.1), **options):
     state, action = all_pairs(*costs.shape)
     ahead = np.clip(state[:, None] + [-1, 1], 0, len(costs) - 1)
     chance = left.ravel()
-    work = pack(state, action, -costs.ravel(), ahead, np.stack([chance, 1 - chance], 1), 1)
-    return _model(work, metrics={"action": 1.0 * action}, **options)
+    work = pack(state, action, costs.ravel(), ahead, np.stack([chance, 1 - chance], 1), 1)
+    return _model(work, "costs", metrics={"action": 1.0 * action}, **options)
 
 
 def field(costs, side, slip=0.1):
     """The same on a square."""
     state, action, ahead = _slips(side)
-    return _model(pack(state, action, -costs[state], ahead, [1 - 2 * slip, slip, slip], 1))
+    return _model(pack(state, action, costs[state], ahead, [1 - 2 * slip, slip, slip], 1), "costs")
 
 
 def lake(side, holes=0.05, slip=0.1, seed=0, pays="goal", sign=1, shuffled=False):

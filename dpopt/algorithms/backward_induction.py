@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Settings
 from dpopt.algorithms.equations.problem import Answer, Problem, Step
@@ -46,6 +47,7 @@ def by_periods(stage: Callable[[int], ModelArrays], periods: int, last: Floats) 
     value, policy = np.empty((periods + 1, len(last))), np.empty((periods, len(last)), np.int32)
     value[-1], error, bound, problem = last, 0.0, 0.0, None
     for period in reversed(range(periods)):
+        check_time()
         model = stage(period)
         if problem is None or problem.model is not model:
             problem = TotalRewardProblem(model)

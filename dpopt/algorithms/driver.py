@@ -8,17 +8,20 @@ the problem has proved and accepted, by the first of these that applies:
 3. `certify`, once the budget is spent, if its error bound is at most the `tol` given.
 
 Otherwise it fails, with its best answer and a valid error bound: the budget is spent, or
-`should_stop` has found that only rounding is left.
+`should_stop` has found that only rounding is left. If a step or a proof is broken off by the time
+limit, the error bound is `quick_bound`, or that of an earlier proof.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from dpopt.algorithms.budget import MAX_ITERATIONS, ROUNDED, Budget, Stop
+from dpopt.algorithms.budget import ROUNDED, Budget, Stop, TimeLimitError
+from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import LinearSolver, NumericalError
 from dpopt.algorithms.equations.problem import Answer, Problem, Step
 from dpopt.algorithms.kernels.base import Floats, Ints
@@ -33,15 +36,13 @@ class Settings:
     """A run's options, in the problem's own numbering."""
 
     tol: float | None = None
-    max_iterations: int = MAX_ITERATIONS
-    time_limit: float = np.inf
+    budget: Budget = field(default_factory=lambda: Budget(progress=None))
     span: bool = True  # whether to stop on the residual's span, or else on its norm
     m: int = 20  # modified policy iteration applies each policy this often
     order: Ints | None = None  # of the states, for Gauss-Seidel
     evaluation: LinearSolver = "auto"
     value: Floats | None = None  # this, or else `policy`, is the warm start
     policy: Ints | None = None
-    progress: bool | None = None
 
     @property
     def cold(self) -> bool:
@@ -62,32 +63,69 @@ class Report(NamedTuple):
 
 def drive(problem: Problem, method: Method, settings: Settings) -> Iterator[Report]:
     """Report on each step until one is provably accurate or the run has to fail."""
-    next_test = 1.0
-    with Budget(settings.time_limit, settings.max_iterations, settings.progress) as budget:
-        for iteration, step in enumerate(method(problem, settings), 1):
-            if not np.isfinite(step.backup.largest):
-                raise NumericalError
-            answer = problem.quick_answer(step, settings.tol, settings.span)
-            failure = budget.ended(iteration)
-            if answer is None and (step.final or failure or iteration >= next_test):
-                next_test = TEST_SPACING * iteration
-                if verdict := problem.should_stop(step, settings.tol):
-                    next_test = PROOF_SPACING * iteration
-                    if verdict.accurate:
-                        answer = verdict.answer
-                    elif verdict.hopeless and not step.provisional:
-                        yield Report(iteration, step, verdict.answer, ROUNDED)
-                        return
-            if answer is not None:
-                yield Report(iteration, step, answer)
+    steps, judge, step = method(problem, settings), _Judge(problem, settings), None
+    with settings.budget as budget:
+        for iteration in count(1):
+            try:
+                with budget.enforced():
+                    report = judge(iteration, step := next(steps))
+            except TimeLimitError:
+                if budget.left:  # a caller's limit
+                    raise
+                step = step or _first_backup(problem, settings)
+                report = judge.failed(
+                    iteration, step, problem.quick_bound(step), budget.out_of_time
+                )
+            if report.answer is not None:
+                yield report
                 return
-            if failure:
-                answer = problem.certify(step)
-                enough = settings.tol is not None and answer.error_bound <= settings.tol
-                yield Report(iteration, step, answer, None if enough else failure)
-                return
-            budget.show(iteration, "residual", step.backup.residual)
-            yield Report(iteration, step)
+            budget.show(iteration, "residual", report.step.backup.residual)
+            yield report
+
+
+class _Judge:
+    """Applies the stopping tests to one run's steps."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.settings, self.next_test = problem, settings, 1.0
+        self.best: Answer | None = None  # of the proofs that fell short
+
+    def __call__(self, iteration: int, step: Step) -> Report:
+        problem, tol = self.problem, self.settings.tol
+        if not np.isfinite(step.backup.largest):
+            raise NumericalError
+        if answer := problem.quick_answer(step, tol, self.settings.span):
+            return Report(iteration, step, answer)
+        failure = self.settings.budget.ended(iteration)
+        if step.final or failure or iteration >= self.next_test:
+            self.next_test = TEST_SPACING * iteration
+            if verdict := problem.should_stop(step, tol):
+                self.next_test = PROOF_SPACING * iteration
+                if verdict.accurate:
+                    return Report(iteration, step, verdict.answer)
+                if verdict.hopeless and not step.provisional:
+                    return self.failed(iteration, step, verdict.answer, ROUNDED)
+                self.best = self._better(verdict.answer)
+        if not failure:
+            return Report(iteration, step)
+        answer = problem.certify(step)
+        if tol is not None and answer.error_bound <= tol:
+            return Report(iteration, step, answer)
+        return self.failed(iteration, step, answer, failure)
+
+    def _better(self, answer: Answer) -> Answer:
+        return self.best if self.best and self.best.error_bound < answer.error_bound else answer
+
+    def failed(self, iteration: int, step: Step, answer: Answer, why: Stop) -> Report:
+        return Report(iteration, step, self._better(answer), why)
+
+
+def _first_backup(problem: Problem, settings: Settings) -> Step:
+    """What a run has to show if its first step was broken off."""
+    value = np.zeros(problem.model.states) if settings.value is None else settings.value
+    backup = dyn.backup(problem.model, value)
+    given = backup.policy if settings.policy is None else settings.policy
+    return Step(value, np.where(given < 0, backup.policy, given), backup)
 
 
 def accurate_answer(problem: Problem, method: Method, settings: Settings) -> Answer:

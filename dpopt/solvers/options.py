@@ -7,7 +7,7 @@ import numpy as np
 
 from dpopt.algorithms.auto import auto
 from dpopt.algorithms.backward_induction import backward_induction
-from dpopt.algorithms.budget import MAX_ITERATIONS
+from dpopt.algorithms.budget import Budget
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Method, Settings
 from dpopt.algorithms.policy_iteration import policy_iteration
@@ -139,7 +139,9 @@ class Options:
         if self.stop == "classical" and not criterion.discounts_for_ever:
             raise ModelError("The classical stopping rule needs dp.Discounted.")
 
-    def settings(self, question: Question, reduction: Reduction) -> Settings:
+    def settings(
+        self, question: Question, reduction: Reduction, budget: Budget | None = None
+    ) -> Settings:
         """The same options in the array problem's numbering."""
         mdp, criterion, model = question.mdp, question.criterion, reduction.problem.model
         value = policy = order = None
@@ -161,13 +163,11 @@ class Options:
             order = reduction.order(listed)
         return Settings(
             tol=self.tol,
-            max_iterations=self.max_iterations or MAX_ITERATIONS,
-            time_limit=np.inf if self.time_limit is None else self.time_limit,
+            budget=budget or Budget(),
             span=self.stop != "classical",
             m=self.m or Settings.m,
             order=order,
             evaluation=self.evaluation or "auto",
             value=value,
             policy=policy,
-            progress=self.progress,
         )

@@ -1,8 +1,6 @@
 """From a question and a method's name to a solution."""
 
-import time
 from collections.abc import Generator, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -90,17 +88,20 @@ def iterate(
 def _run(
     question: Question, options: Options, watched: bool, found: SolverAnswer | None = None
 ) -> Generator[Iterate, None, Solution]:
-    started, run = time.perf_counter(), Run(options.method, options.tol)
+    budget = Budget(options.time_limit, options.max_iterations, options.progress)
+    run = Run(options.method, options.tol)
     mdp, criterion, steps = question.mdp, question.criterion, METHODS[options.method].steps
     if criterion.horizon and options.method in BACKWARDS:
-        answer, run.iterations = criterion.solve_backwards(mdp), criterion.horizon
+        with budget.enforced():
+            answer, run.iterations = criterion.solve_backwards(mdp), criterion.horizon
         run.engine = "backward induction"
         failure = ROUNDED if answer.error_bound > (options.tol or np.inf) else None
         if watched:
             yield Iterate(question, answer, run.iterations, 0.0)
     else:
-        reduction = criterion.reduce(mdp)
-        problem, settings = reduction.problem, options.settings(question, reduction)
+        with budget.enforced():
+            reduction = criterion.reduce(mdp)
+        problem, settings = reduction.problem, options.settings(question, reduction, budget)
         if options.method == "backward_induction" and not (
             isinstance(problem, TotalRewardProblem) and problem.acyclic
         ):
@@ -120,9 +121,10 @@ def _run(
             run.iterations = report.iteration
             if _needs_bias(problem, report):
                 run.engine += " + policy iteration"
-                report = _polish(problem, _answer(report).policy, settings, run)
+                polished = _polish(problem, _answer(report).policy, settings, run)
+                report = report._replace(failure=polished.failure) if polished.failure else polished
         answer, failure = reduction.lift(_answer(report)), report.failure
-    run.seconds, run.converged = time.perf_counter() - started, failure is None
+    run.seconds, run.converged = budget.spent, failure is None
     solution = Solution(question, answer, run)
     if failure:
         raise ConvergenceError(_explain(options, failure, answer.error_bound), solution)
@@ -146,15 +148,11 @@ def _polish(problem: Problem, policy: Ints, settings: Settings, run: Run) -> Rep
 
     def last_step(problem: Problem, settings: Settings) -> Iterator[Step]:
         for step in policy_iteration(problem, settings):
-            if step.final or not budget.left:
+            if step.final or not settings.budget.left:
                 yield step
             run.polishing += 1
 
-    budget = Budget(settings.time_limit)
-    report = next(drive(problem, last_step, Settings(settings.tol, 1, policy=policy)))
-    if report.failure and not report.step.final:
-        return report._replace(failure=budget.ended())
-    return report
+    return next(drive(problem, last_step, Settings(settings.tol, settings.budget, policy=policy)))
 
 
 def _linear_program(
@@ -162,17 +160,21 @@ def _linear_program(
 ) -> Report:
     from dpopt.solvers.lp import solvers  # cvxpy takes half a second to import
 
-    deadline = time.perf_counter() + settings.time_limit
-    lp_data, named = question.criterion.smallest_lp_data(question.mdp), options.solver
+    budget, named = settings.budget, options.solver
+    with budget.enforced():
+        lp_data = question.criterion.smallest_lp_data(question.mdp)
     *quick, robust = [solvers.Engine(named, named, {})] if named else solvers.engines_for(lp_data)
 
     def attempt(engine: solvers.Engine) -> Report:
-        found = solvers.solve_program(lp_data, options.method, engine, deadline)
+        found = solvers.solve_program(lp_data, options.method, engine, budget.deadline)
         return _polished(found, reduction, settings, run)
 
     for engine in quick:
-        with suppress(ConvergenceError):
+        try:
             return attempt(engine)
+        except ConvergenceError:
+            if not budget.left:
+                raise
     return attempt(robust)
 
 

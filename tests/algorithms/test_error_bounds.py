@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import dpopt as dp
-from dpopt.algorithms.budget import ROUNDED
+from dpopt.algorithms.budget import ROUNDED, Budget
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Settings, drive
 from dpopt.algorithms.equations.average_reward import AverageRewardProblem
@@ -190,9 +190,10 @@ def test_the_gain_of_a_policy_that_is_not_optimal_is_refused():
     assert verdict.answer.error_bound >= 1
 
 
-def last_report(method, **settings):
+def last_report(method, max_iterations=None, **settings):
     problem = TotalRewardProblem(arrays([[(1, {1: 1})], [(4, {0: 1})]], 0.5))
-    *earlier, last = drive(problem, method, Settings(**settings))
+    budget = Budget(iterations=max_iterations)
+    *earlier, last = drive(problem, method, Settings(budget=budget, **settings))
     assert [report.answer for report in earlier] == [None] * len(earlier)
     assert within(last.answer.value, np.array([4.0, 6.0]), last.answer.error_bound)
     return last

@@ -23,32 +23,28 @@ LEAST_LEAK = 1e-280  # is added to each row, so that no count of visits overflow
 RARE = 1e3  # a reference state is replaced if another is visited this many times more often
 
 
-def is_grid(matrix: Matrix, reorder: bool = False) -> bool:
+def is_grid(matrix: sp.csr_array, reorder: bool = False) -> bool:
     """Whether the band is no wider than a grid's, so that the LU stays sparse."""
-    width = bandwidth(as_scipy(matrix), reorder=reorder, hubs=not reorder)
-    return width**2 <= 16 * len(matrix.pivots)
+    return bandwidth(matrix, reorder=reorder, hubs=not reorder) ** 2 <= 16 * matrix.shape[0]
 
 
 def _places(matrix: Matrix) -> Ints:
     """Each state's place in an order of elimination that makes few new transitions.
 
-    scipy gives SuperLU's orders only with a factorisation, so this asks for that of an identity
-    with the same pattern. Minimum degree is the better one on grids, but slow on other graphs.
+    scipy gives SuperLU's orders only with a factorisation, so this asks for that of a near
+    identity with the same pattern. Minimum degree is better on grids, but slow on other graphs.
     """
     size = len(matrix.pivots)
-    if size <= DENSE_STATES:
+    if size <= DENSE_STATES or 8 * len(matrix.data) > size**2:
         return np.arange(size, dtype=np.int32)
-    identity = as_scipy(matrix._replace(data=np.zeros(len(matrix.data))))
+    identity = as_scipy(matrix).copy()
+    leads_on = np.diff(matrix.indptr) > 1  # a transition to any other state makes no new ones
+    identity.data[:] = LEAST_LEAK * leads_on[matrix.indices]
     identity.data[matrix.pivots] = 1.0
-    return spilu(
-        sp.csc_array(identity),
-        permc_spec="MMD_AT_PLUS_A" if is_grid(matrix) else "COLAMD",
-        drop_tol=1,
-        fill_factor=1,
-        panel_size=1,
-        relax=1,
-        options={"SymmetricMode": True, "Equil": False},
-    ).perm_c.copy()
+    identity.eliminate_zeros()
+    order = "MMD_AT_PLUS_A" if is_grid(identity) else "COLAMD"
+    options = {"SymmetricMode": True, "Equil": False, "PanelSize": 1, "Relax": 1}
+    return spilu(identity.tocsc(), 1, 1, permc_spec=order, options=options).perm_c.copy()
 
 
 class Factors:
@@ -64,12 +60,13 @@ class Factors:
         room, scratch = 8 * len(matrix.data), (np.zeros(size), np.empty((2, size), np.int32))
         starts, pivots = np.zeros(size + 1, np.int32), np.empty(size, np.int32)
         self.lu = lu = Matrix(starts, np.empty(room, np.int32), np.empty(room), pivots)
-        while (done := eliminate(*given, lu, *scratch, done)) < size:
+        while done < size:
             check_time()
             if starts[done] + size > room:
                 room += room // 2
                 lu.indices.resize(room, refcheck=False)
                 lu.data.resize(room, refcheck=False)
+            done = eliminate(*given, lu, *scratch, done)
 
     def solve(self, b: Floats, transposed: bool) -> Floats:
         x = b.take(self.order)

@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains import multigrid
 from dpopt.algorithms.chains.elimination import AnchoredFactors, Factors, is_grid
@@ -68,6 +69,7 @@ class System:
     """
 
     def __init__(self, chain: ModelArrays, how: LinearSolver = "auto", anchor: Ints | None = None):
+        check_time()
         self.chain, self.how, self.anchor = chain, how, anchor
         self.size = size = chain.states
         large = how == "auto" and size > DIRECT_STATES
@@ -109,7 +111,8 @@ class System:
 
     @cached_property
     def grid(self) -> bool:
-        return is_grid(self._matrix) or is_grid(self._matrix, reorder=True)
+        matrix = multigrid.as_scipy(self._matrix)
+        return is_grid(matrix) or is_grid(matrix, reorder=True)
 
     def _easy_to_factor(self, reduction: float) -> bool:
         """Whether, if ILU(0) is not enough, an LU beats multigrid: it is small or a narrow band.
@@ -126,6 +129,14 @@ class System:
             return True
         work = MULTIGRID_WORK_ROUGH if reduction > ROUGH else MULTIGRID_WORK
         return self.size * width**2 <= work * len(self._matrix.data)
+
+    def prefer_lu(self) -> bool:
+        """Solve directly from now on, if that is allowed and cheap. Returns whether it will.
+
+        An iterative solve cannot see how the weight is shared by states that hardly communicate.
+        """
+        self.direct = self.direct or (self.how == "auto" and self._easy_to_factor(0.0))
+        return self.direct
 
     def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
         """The matrix without its anchors, and a preconditioner."""
@@ -163,6 +174,7 @@ class System:
 
     def solve(self, b: Floats, *, transposed: bool = False, reduction: float = 1e-9) -> Floats:
         """An iterative solve cuts the residual by `reduction`; under "auto" an LU backs it up."""
+        check_time()
         x = None if self.direct else self._iterate(b, transposed, reduction)
         if x is None and self.how != "iterative":
             self.direct = True

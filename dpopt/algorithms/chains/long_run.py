@@ -59,8 +59,13 @@ class LongRun:
     @cached_property
     def stationary(self) -> Floats:
         """Each recurrent class's stationary distribution, side by side."""
+        self.prefer_lu()
         anchors = np.arange(self.chain.states) == self._anchored.anchor
         return self._anchored.flows(anchors.astype(float)) * self.recurrent
+
+    def prefer_lu(self) -> bool:
+        """See `System.prefer_lu`."""
+        return self._anchored.prefer_lu()
 
     def limit(self, start: Floats) -> Floats:
         """The long-run share of steps spent in each state."""
@@ -74,7 +79,7 @@ class LongRun:
 
     def gain_range(self) -> tuple[Floats, Floats]:
         """Bounds on each recurrent state's gain that need no bias; infinite without an LU."""
-        if not self._anchored.direct:
+        if not self.prefer_lu():
             return np.full(self.chain.states, -np.inf), np.full(self.chain.states, np.inf)
         gain, error = self._anchored.factors.enclose(self.chain.reward * self.recurrent)
         return np.fmax(gain - error, -np.inf), np.fmin(gain + error, np.inf)

@@ -17,6 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs
 
+from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.kernels import sparse
 from dpopt.algorithms.kernels.backups import expect_rows
 from dpopt.algorithms.kernels.base import Floats, Ints
@@ -80,6 +81,7 @@ def conjugate_residuals(
         on_course = patient or step < GRACE or size <= first * (goal / first) ** (step / steps)
         if size <= goal or not on_course:
             break
+        check_time()
         # A residual that has hardly moved would only give the same direction again.
         direction = precondition(residual if not kept or size < 0.8 * before else kept[-1][1])
         image = apply(direction)

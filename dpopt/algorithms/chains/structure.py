@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill_mckee
 
+from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels import graphs
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
@@ -113,6 +114,7 @@ class Graph:
 
     def search(self, targets: Mask, usable: Mask | None = None) -> tuple[Ints, Ints]:
         """The distances, and the states that have one, in the order found."""
+        check_time()
         distance, (queue, size, seen) = targets.astype(np.int32) - 1, self._queue(targets)
         usable = np.ones(self.model.pairs, bool) if usable is None else usable
         graphs.search_backwards(self.reverse, usable, distance, queue, size, seen)
@@ -148,6 +150,7 @@ class Graph:
 
     def _strong_components(self, usable: Mask) -> Ints:
         """Of the graph state -> row -> state, in which a shared row is crossed only once."""
+        check_time()
         model, size = self.model, self.model.states + self.model.rows
         starts = dyn.offsets_of(self.owner[usable], model.states)
         indptr = np.concatenate([starts, starts[-1] + model.indptr[1:]])

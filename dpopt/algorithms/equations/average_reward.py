@@ -101,10 +101,11 @@ class AverageRewardProblem(Problem):
         """
         chain, exact = dyn.follow(self.model, policy), None
         with suppress(NumericalError):
-            exact = LongRun(chain, how).evaluate(chain.reward, guess)
+            exact = (run := LongRun(chain, how)).evaluate(chain.reward, guess)
             missed = np.abs(dyn.advantages(chain, exact.value)[0] - exact.gain).max()
             if missed <= SOLVED * np.abs(chain.reward).max():
                 return exact
+            exact = run.evaluate(chain.reward) if run.prefer_lu() else exact
         value = self.correction(policy, chain.reward, FALLBACK_HORIZON, FALLBACK_REDUCTION)
         better = dyn.improved(self.model, dyn.backup(self.model, value), policy)
         return exact if exact and np.array_equal(better, policy) else Valuation(value)

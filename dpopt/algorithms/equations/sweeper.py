@@ -7,6 +7,7 @@ single precision. P is stored by diagonals where a few of them hold most of it.
 
 import numpy as np
 
+from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.equations.bands import MANY_STATES, aligned, common_shifts, empty_bands
@@ -70,6 +71,7 @@ class Sweeper:
         """Do this many evaluation sweeps. Returns the span of the last one's change."""
         factors = self._precision(self._keep), self._precision(self._carry)
         for _ in range(times):
+            check_time()
             vectors = self._gap, self._x, self._spare
             if self.bands:
                 shifts, weights, _, _ = self.bands

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Floats, Ints, inlined, kernel, unsigned
+from dpopt.algorithms.kernels.base import Floats, Ints, inlined, kernel, unsigned, wide
 from dpopt.algorithms.kernels.residuals import two_sum
 from dpopt.algorithms.kernels.sparse import Matrix
 
@@ -39,17 +39,29 @@ def eliminate(
     Row i is the matrix's row `order[i]`, whose columns have been renumbered to match. Its pivot is
     not read from the diagonal: it is `leak[i]`, the row's sum, plus the sizes of its other entries.
     It pauses after WORK, or when `lu` may lack room. `entries` (zeros) and `lists` are scratch.
+    A row that is full is stored in order, so that adding it can use vector instructions.
     """
     indptr, indices, data, pivots = lu
-    before, after, work = lists[0], lists[1], 0  # the columns on either side of the pivot
-    for row in range(first, len(order)):
+    size, work, before, after = len(order), 0, lists[0], lists[1]  # columns, by side of the pivot
+    for row in range(first, size):
         at, waiting, later = indptr[row], 0, 0
-        if work > WORK or at + len(order) > len(data):
+        if work > WORK or at + size > len(data):
             return row
         # Add up the row itself, and a multiple of each earlier row that the sum refers to.
-        entries[row], columns, values, factor = -np.inf, matrix.indices, matrix.data, -1.0
+        entries[row], columns, values, factor, above = (
+            -np.inf,
+            matrix.indices,
+            matrix.data,
+            -1.0,
+            -1,
+        )
         begin, end = matrix.indptr[order[row]], matrix.indptr[order[row] + 1]
         while True:
+            work += end - begin
+            if end - begin == waiting + later + 1 == size - above - 1 and above >= 0:  # both full
+                for k in range(wide(end - begin)):
+                    entries[wide(above + 1) + k] -= factor * data[wide(begin) + k]
+                begin = end
             for k in range(unsigned(begin), unsigned(end)):
                 column = unsigned(columns[k])
                 old = entries[column]
@@ -61,7 +73,6 @@ def eliminate(
                     else:
                         after[later] = column
                         later += 1
-            work += end - begin
             if not waiting:
                 break
             waiting -= 1
@@ -71,13 +82,13 @@ def eliminate(
             leak[row] -= factor * leak[above]
             columns, values, begin, end = indices, data, pivots[above] + 1, indptr[above + 1]
         pivots[row], indices[at], entries[row], pivot, carried = at, row, 0.0, leak[row], 0.0
-        for column in after[:later]:
-            at += 1
+        for k in range(later):
+            at, column = at + 1, (row + 1 + k if later == size - row - 1 else after[k])
             indices[at], data[at], entries[column] = column, entries[column], 0.0
             pivot, lost = two_sum(pivot, -data[at])
             carried += lost
         data[pivots[row]], indptr[row + 1] = 1 / (pivot + carried), at + 1
-    return len(order)
+    return size
 
 
 @kernel

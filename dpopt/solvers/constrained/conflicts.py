@@ -1,8 +1,11 @@
 """Why a request is infeasible: which limits conflict, and the best that can be had."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.constraints import Limit
 from dpopt.errors import InfeasibleError
 from dpopt.solvers.constrained.goals import Goal, Maximiser, NoPolicyError
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
@@ -37,23 +40,28 @@ def explain(reduction: ConstrainedReduction, engine: Maximiser, proof: Floats) -
         except NoPolicyError:
             rows = others
     limits = [reduction.limits[row - 1] for row in rows]
-    best = [_nearest(reduction, engine, goal.keeping(rows), row) for row in rows]
+    return conflict(limits, [nearest(reduction, engine, goal.keeping(rows), row) for row in rows])
+
+
+def conflict(limits: Sequence[Limit], best: list[float]) -> ConflictError:
     reach = [
         f"{limit.quantity} cannot go {'below' if end > limit.rhs else 'above'} "
         f"{_telling_apart(end, limit.rhs)}"
+        if not np.isinf(end)
+        else f"{limit.quantity} is infinite"
         for limit, end in zip(limits[:SHOWN], best, strict=False)
     ]
     message = f"The limit {limits[0]} is infeasible: {reach[0]}."
-    if len(rows) > 1:
-        listed = ", ".join(map(str, limits[:SHOWN])) + ", ..." * (len(rows) > SHOWN)
+    if len(limits) > 1:
+        listed = ", ".join(map(str, limits[:SHOWN])) + ", ..." * (len(limits) > SHOWN)
         message = (
-            f"These {len(rows)} limits are infeasible together: {listed}. "
+            f"These {len(limits)} limits are infeasible together: {listed}. "
             f"While the rest of them hold, {'; or '.join(reach)}."
         )
     return ConflictError(message, list(map(str, limits)), best)
 
 
-def _nearest(reduction: ConstrainedReduction, engine: Maximiser, goal: Goal, row: int) -> float:
+def nearest(reduction: ConstrainedReduction, engine: Maximiser, goal: Goal, row: int) -> float:
     """For a ratio this is Dinkelbach's method; otherwise its first step is its last."""
     free = goal.limiting(row)
     totals = engine.maximise(free).totals

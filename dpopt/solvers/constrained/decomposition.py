@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpopt.algorithms.budget import Budget, Stop
+from dpopt.algorithms.budget import GRACE, Budget, Stop
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import ConvergenceError
 from dpopt.solvers.constrained.goals import ROUNDING, Goal, NoPolicyError, Outcome
@@ -27,6 +27,7 @@ MAX_SUBPROBLEMS = 20_000  # unless told otherwise
 EXACT_STATES = 2_000  # up to here every subproblem goes straight to policy iteration
 NEAR = 1e-4  # and so it does once the relative gap is this small
 MISSED = 1e-8  # of a row's size: the most by which rounding may excuse missing its limit
+FINISHING = 10  # subproblems take about as long as it does to evaluate and bound a mixture
 KEPT = 200  # columns, from one goal to the next
 
 
@@ -141,7 +142,12 @@ class Decomposition:
             outcome, feasible = master.outcome(), master.simplex.feasible
             aim = goal._replace(weights=goal.weights * feasible)
             weights, size = aim.weights - outcome.prices, outcome.size(aim)
-            ended = budget.ended(self.iterations - first + 1)
+            done = self.iterations - first + 1
+            reserve = feasible * FINISHING * budget.spent / done
+            ended = budget.ended(done, min(reserve, budget.spent))
+            if ended and budget.left + GRACE < reserve:  # time for a policy, but not for its bound
+                outcome = replace(outcome, priced=Priced(outcome.parts[0][1]))
+                raise StoppedError(ended, outcome.mixed(self.problem, outcome.parts))
             rough = gap > max(NEAR * size, 2 * tol * feasible) and not ended
             priced = self._generate(aim.weights, outcome.prices, min(gap, size) if rough else None)
             outcome, noise = replace(outcome, priced=priced), 4 * ROUNDING * size

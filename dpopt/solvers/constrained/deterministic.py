@@ -18,7 +18,7 @@ import highspy
 import numpy as np
 import scipy.sparse as sp
 
-from dpopt.algorithms.budget import Budget, Stop
+from dpopt.algorithms.budget import Budget, Stop, TimeLimitError
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import reachable
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
@@ -65,6 +65,15 @@ class BranchAndBound:
 
     def solve(self, known: Iterable[Column]) -> SearchResult:
         """`known` policies may give a floor under the objective, which tightens every cap."""
+        try:
+            with self.budget.enforced():
+                return self._solve(known)
+        except TimeLimitError:
+            return SearchResult(
+                self.best, self.ceiling, self.nodes, failure=self.budget.out_of_time
+            )
+
+    def _solve(self, known: Iterable[Column]) -> SearchResult:
         for column in known:
             totals = self.problem.rows @ column.flows(self.problem.model.pairs)
             hopeful = totals[0] > self.value and (self.goal.excess(totals) <= 0).all()
@@ -175,6 +184,7 @@ class BranchAndBound:
         mip.addVars(pairs, np.zeros(pairs), np.ones(pairs))
         binary = np.arange(first, first + pairs, dtype=np.int32)
         mip.changeColsIntegrality(pairs, binary, np.full(pairs, highspy.HighsVarType.kInteger))
+        mip.integer = True
         choosing = dyn.selector(problem.graph.owner, problem.model.states).T.tocsr()
         choosing = choosing[~dyn.terminals(problem.model)]
         highs.add_rows(mip, choosing @ dyn.selector(binary, first + pairs), 1.0, 1.0)

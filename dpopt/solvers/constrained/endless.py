@@ -2,7 +2,8 @@
 
 Circling for ever is harmless only where it adds nothing to the objective or to any limited total;
 there the problem gets a pair that stops. Any other endless circling must be ruled out, by losing
-without end or by breaking a limit, or else the question is refused.
+without end or by breaking a limit, or else the question is refused. If that leaves no
+policy that meets the limits, `infinite.py` looks among those that lose without end.
 """
 
 import numpy as np
@@ -19,6 +20,16 @@ from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.lp import highs
 
 
+class NoFiniteTotalError(ModelError):
+    """No policy whose totals are finite meets the limits, though another may."""
+
+
+def harms_of(problem: ConstrainedProblem, goal: Goal) -> sp.csr_array:
+    """What each pair loses, and how it works against each side of each limit."""
+    lower, upper = np.isfinite(goal.lower) | (goal.weights > 0), np.isfinite(goal.upper)
+    return sp.vstack([-problem.rows[lower], problem.rows[upper]], format="csr")
+
+
 def stopping_problem(
     problem: ConstrainedProblem, goal: Goal, question: Question
 ) -> tuple[ConstrainedProblem, Ints, Mask]:
@@ -31,10 +42,15 @@ def stopping_problem(
         _refuse_endless(problem, goal, free, question)
     safe, usable = graph.surely_reaching(dyn.terminals(model) | (group >= 0))
     if (doomed := ~safe & (problem.start > 0)).any():
-        raise InfeasibleError(
-            f"The request is infeasible: from state {show(question.mdp.states[doomed.argmax()])} "
-            "no policy is sure to stop, so none has finite totals. Choose another start, or use "
-            "dp.Average() or a discount."
+        state = show(question.mdp.states[doomed.argmax()])
+        if criterion.must_stop:
+            raise InfeasibleError(
+                f"The request is infeasible: from state {state} no policy is sure to stop. "
+                "Choose another start, or use dp.Average() or a discount."
+            )
+        raise NoFiniteTotalError(
+            f"From state {state} no policy is sure to stop, so none has finite totals. Choose "
+            "another start, or use dp.Average() or a discount."
         )
     return *problem.stopping(usable, group), free
 
@@ -43,10 +59,7 @@ def _refuse_endless(
     problem: ConstrainedProblem, goal: Goal, free: Mask, question: Question
 ) -> None:
     """Look for a circulation, not a free one, that neither loses nor works against a limit."""
-    lower = np.where(np.isfinite(goal.lower) | (goal.weights > 0), 0.0, -np.inf)
-    upper = np.where(np.isfinite(goal.upper), 0.0, np.inf)
-    harms = sp.vstack([-problem.rows[lower == 0], problem.rows[upper == 0]], format="csr")
-    cycling = problem.circling & problem.in_reach
+    harms, cycling = harms_of(problem, goal), problem.circling & problem.in_reach
     while (cycling & ~free).any():  # drop pairs whose harm nothing on a cycle offsets
         certain = (harms < 0) @ cycling.astype(float) == 0
         if not (harmful := cycling & (certain.astype(float) @ (harms > 0) > 0)).any():

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.auto import auto
 from dpopt.algorithms.backward_induction import backward_induction
+from dpopt.algorithms.budget import Budget
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import DIRECT_STATES, LinearSolver, System
 from dpopt.algorithms.chains.long_run import LongRun, Valuation
@@ -240,7 +241,7 @@ class ConstrainedProblem:
             steps = policy_iteration(equation, replace(settings, evaluation=self.how))
             step = next(step for step in steps if step.final)
         else:
-            (report,) = deque(drive(equation, auto, replace(settings, progress=False)), maxlen=1)
+            (report,) = deque(drive(equation, auto, replace(settings, budget=Budget())), maxlen=1)
             assert report.answer is not None
             return Priced(self.column(reduction.lift(report.answer).policy))
         answer = reduction.lift(Answer(step.value, step.policy, np.inf, step.gain))

@@ -63,12 +63,15 @@ class ConstrainedReduction:
         start[: len(question.start)] = question.start
         recurrent = criterion.has_gain
         self.problem = ConstrainedProblem(model, start, sp.vstack(rows, format="csr"), recurrent)
+        self.leaves_out = False  # whether there may be policies with infinite totals
         if criterion.may_never_stop:
-            self.problem, self.origin, self.free = stopping_problem(
-                self.problem, self.goal, question
-            )
-            self.owner = self.problem.graph.owner
+            self._make_stopping(self.problem)
         self._check_denominators()
+
+    def _make_stopping(self, whole: ConstrainedProblem) -> None:
+        self.problem, self.origin, self.free = stopping_problem(whole, self.goal, self.question)
+        self.owner, endless = self.problem.graph.owner, whole.circling & whole.in_reach
+        self.leaves_out = bool(endless.any()) and not self.question.criterion.must_stop
 
     def row(self, expression: Expression) -> sp.csr_array:
         """What a flow of 1 through each pair adds to the expression."""

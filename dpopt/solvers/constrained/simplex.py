@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.kernels.base import Floats
 
 VIOLATION = 0  # the first variable, which relaxes every row until the limits are met
@@ -80,6 +81,7 @@ class Simplex:
         """Returns the number of pivots. Bland's rule takes over wherever a pivot gains nothing."""
         table, pivots, stalled = np.array(self.columns), 0, False
         while True:
+            check_time()
             gains = table[:, -1] * (self.denominator * self.feasible)
             gains = gains - table[:, :-1] @ self._duals()
             if not (better := [k for k in range(1, len(gains)) if gains[k] > 0]):

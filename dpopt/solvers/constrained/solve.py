@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from dpopt.errors import ConvergenceError, InfeasibleError, ModelError
 from dpopt.solvers.constrained.conflicts import explain
 from dpopt.solvers.constrained.decomposition import MAX_SUBPROBLEMS, StoppedError
 from dpopt.solvers.constrained.deterministic import BranchAndBound
+from dpopt.solvers.constrained.endless import NoFiniteTotalError
 from dpopt.solvers.constrained.goals import ROUNDING, NoPolicyError
+from dpopt.solvers.constrained.infinite import InfiniteOptimumError, no_finite_total
 from dpopt.solvers.constrained.optimum import Solver
 from dpopt.solvers.constrained.prices import priced_slack, shadow_prices, usage_table
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
@@ -35,7 +38,13 @@ def explained(solver: Solver) -> Iterator[None]:
     try:
         yield
     except NoPolicyError as proof:
-        raise explain(solver.reduction, solver, proof.prices) from None
+        if not (reduction := solver.reduction).leaves_out:
+            raise explain(reduction, solver, proof.prices) from None
+        # Only a limit that the goal has counts: a frontier's first one just names its metric.
+        held = np.isfinite(reduction.goal.lower) | np.isfinite(reduction.goal.upper)
+        raise no_finite_total(
+            reduction.question, list(compress(reduction.limits, held[1:]))
+        ) from None
     except UnboundedError:
         raise ModelError(
             "The objective is unbounded: a cycle can be repeated at will, and no limit stands in "
@@ -49,10 +58,33 @@ def explained(solver: Solver) -> Iterator[None]:
 
 def solve_constrained(question: Question, limits: Sequence[Limit], options: Options) -> Solution:
     steps = options.max_iterations or MAX_SUBPROBLEMS
-    with Budget(options.time_limit, steps, options.progress) as budget:
-        solver = Solver(ConstrainedReduction(question, limits), options.method, budget)
-        solution = solve_with(solver, options.tol, budget)
+    with Budget(options.time_limit, steps, options.progress) as budget, budget.enforced():
+        try:
+            solver = Solver(ConstrainedReduction(question, limits), options.method, budget)
+            solution = solve_with(solver, options.tol, budget)
+        except NoFiniteTotalError as error:
+            return _infinite(error, question, limits, options, budget)
     return _deterministic(solution, options, budget) if options.deterministic else solution
+
+
+def _infinite(
+    error: NoFiniteTotalError,
+    question: Question,
+    limits: Sequence[Limit],
+    options: Options,
+    budget: Budget,
+) -> Solution:
+    """Every policy that meets the limits loses without end, so any of them is optimal."""
+    found = error if isinstance(error, InfiniteOptimumError) else no_finite_total(question, limits)
+    if not isinstance(found, InfiniteOptimumError) or (result := found.result) is None:
+        raise found from None
+    if options.deterministic and result.policy.randomised:
+        raise NoFiniteTotalError(
+            "No policy with a finite total meets the limits. One that randomises and never stops "
+            "does: leave out deterministic=True."
+        ) from None
+    run = Run("decomposition", options.tol, seconds=budget.spent, engine="decomposition")
+    return Solution.under_limits(result, run, 0.0, UnderLimits(limits, usage_table(result, limits)))
 
 
 def solve_with(solver: Solver, tol: float | None, budget: Budget) -> Solution:
@@ -107,8 +139,10 @@ def _deterministic(relaxed: Solution, options: Options, budget: Budget) -> Solut
         raise ConvergenceError(f"The integer program {failure}, with no policy to show.")
     if best is None:
         raise InfeasibleError(
-            "The limits are infeasible for a deterministic policy. One that randomises meets "
-            f"them, with an objective of {relaxed.objective:.9g}: leave out deterministic=True."
+            "The limits are infeasible for a deterministic policy"
+            f"{' whose totals are finite' * search.reduction.leaves_out}. One that randomises "
+            f"meets them, with an objective of {relaxed.objective:.9g}: leave out "
+            "deterministic=True."
         )
     gap = max(ceiling - best.mdp.sign * best.objective, 0.0 if failure else search.tol)
     run = Run(method, options.tol, nodes, budget.spent)

@@ -75,7 +75,8 @@ class WholeProgram:
         caps = np.full(count, np.inf if stretch else 0.0)
         self.highs.changeColsBounds(count, self.stretches, np.zeros(count), caps)
         objective = np.concatenate([reward, np.zeros(self.width - len(reward)), [-stretch] * count])
-        status = highs.run(self.highs, objective, self.budget.left)
+        with self.budget.enforced():
+            status = highs.run(self.highs, objective, self.budget.left)
         self.iterations += max(self.highs.getInfo().simplex_iteration_count, 0)
         return status
 

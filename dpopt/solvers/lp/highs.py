@@ -1,11 +1,13 @@
 """HiGHS itself, for what cvxpy does not offer: re-solving from a basis, and adding cuts."""
 
+from threading import Event, Lock
 from typing import Any
 
 import highspy
 import numpy as np
 import scipy.sparse as sp
 
+from dpopt.algorithms.budget import check_time, interruptibly
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.solvers.lp.endings import InconclusiveError, NoOptimumError, OutOfTimeError
 
@@ -21,6 +23,7 @@ HIGHS_OPTIONS = {
     "dual_feasibility_tolerance": 1e-9,
 }
 TIGHTEST = 1e-10  # tolerance
+QUICK_ENTRIES = 5_000  # a linear program with fewer ends within a fraction of a second
 SIMPLEX_ROWS = 2_000  # of the primal; beyond, an interior-point method is far quicker
 
 
@@ -39,14 +42,20 @@ def routes(rows: int, tolerance: float) -> list[tuple[str, dict[str, Any]]]:
 
 
 class Highs:
-    """`highspy.Highs`, except that a refused call raises. HiGHS only returns a status."""
+    """`highspy.Highs`, except that a refused call raises. HiGHS only returns a status.
+
+    A run that may be long is left to another thread, which is told to stop if the wait is broken
+    off. Other calls then wait until it has.
+    """
 
     def __init__(self) -> None:
-        self._highs = highspy.Highs()
+        self._highs, self._busy = highspy.Highs(), Lock()
+        self.integer = False  # whether any variable is
 
     def __getattr__(self, name: str) -> Any:
         def call(*arguments: Any) -> Any:
-            result = getattr(self._highs, name)(*arguments)
+            with self._busy:
+                result = getattr(self._highs, name)(*arguments)
             if isinstance(result, highspy.HighsStatus) and result == highspy.HighsStatus.kError:
                 raise InconclusiveError(
                     f"HiGHS refused the linear program, in {name}. Its numbers may be too far "
@@ -57,8 +66,23 @@ class Highs:
         return call
 
     def run(self) -> Status:
-        failed = self._highs.run() == highspy.HighsStatus.kError
-        return Status.kSolveError if failed else self._highs.getModelStatus()
+        check_time()
+        long, abandoned = self.integer or self.getNumNz() > QUICK_ENTRIES, Event()
+        try:
+            ending = (
+                interruptibly(lambda: self._run_until(abandoned)) if long else self._highs.run()
+            )
+        finally:
+            abandoned.set()
+        return Status.kSolveError if ending == highspy.HighsStatus.kError else self.getModelStatus()
+
+    def _run_until(self, abandoned: Event) -> highspy.HighsStatus:
+        highs = self._highs
+        with self._busy:
+            for poll in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
+                poll.clear()
+                poll.subscribe(lambda event: event.interrupt(abandoned.is_set()))
+            return highs.run()
 
 
 def load(matrix: sp.sparray, lower: Floats, upper: Floats, caps: Floats, **options: Any) -> Highs:

@@ -1,17 +1,15 @@
 """A program's data as two cvxpy problems, and running a solver on them."""
 
-import time
 import warnings
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Mapping
 from contextlib import suppress
-from threading import Thread
 from types import MappingProxyType
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from dpopt.algorithms.budget import Budget, TimeLimitError, interruptibly
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.criteria.lp_data import LPData
 from dpopt.errors import ModelError
@@ -26,6 +24,12 @@ class Program(cp.Problem):
     """
 
     scaling: Mapping[str, int] = MappingProxyType({})
+    awaited = True  # False once `run` has left a solver behind
+
+    def unpack_results(self, *results: Any) -> None:
+        """A solver that was left behind would otherwise warn of its ending, some time later."""
+        if self.awaited:
+            super().unpack_results(*results)
 
     def scaled(self, option: str, amounts: Floats) -> "Program":
         """Have HiGHS bring these to about 1, since its tolerances are absolute."""
@@ -90,12 +94,15 @@ def run(
         )
     if np.isfinite(time_limit) and name in (cp.HIGHS, cp.CLARABEL):
         options["time_limit"] = float(time_limit)
-    engine, started, advice = engine or name, time.perf_counter(), "Try method 'auto'."
+    engine, budget, advice = engine or name, Budget(time_limit), "Try method 'auto'."
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # anything that cvxpy warns of is raised below
         try:
-            _interruptibly(lambda: program.solve(name, **options))
+            with budget.enforced():  # a solver's own limit leaves out its set-up
+                interruptibly(lambda: program.solve(name, **options))
             status = program.status
+        except TimeLimitError:
+            status, program.awaited = cp.USER_LIMIT, False
         except (cp.SolverError, ValueError):
             status = cp.SOLVER_ERROR
     # Given reduced tolerances of our own, "inaccurate" means that those were met.
@@ -105,20 +112,6 @@ def run(
         ending = status.replace("_", " ")
         raise NoOptimumError(f"{engine} calls the linear program {ending}. {advice}", engine)
     # HiGHS is given no limit but time, whereas Clarabel also stops at so many iterations.
-    if (name, status) == (cp.HIGHS, cp.USER_LIMIT) or time.perf_counter() - started >= time_limit:
+    if (name, status) == (cp.HIGHS, cp.USER_LIMIT) or not budget.left:
         raise OutOfTimeError(f"{engine} reached its time limit. {advice}", engine)
     raise InconclusiveError(f"{engine} ended the linear program as {status!r}. {advice}", engine)
-
-
-def _interruptibly(call: Callable[[], Any]) -> None:
-    """Python sees Ctrl-C only between its own steps, so wait while another thread does the work."""
-    outcome: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    Thread(target=work, daemon=True).start()
-    outcome.result()

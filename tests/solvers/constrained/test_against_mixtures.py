@@ -195,3 +195,8 @@ def test_deterministic_total(seed, must_stop):
             dp.solve(mdp, criterion, **asked)
     else:
         assert dp.solve(mdp, criterion, **asked).objective == pytest.approx(max(values), abs=1e-7)
+
+
+def test_gains_that_differ_by_rounding_do_not_fail_the_cross_check():
+    mdp, criterion, start, _, limits = draw("average durations", 5147)
+    assert dp.crosscheck(mdp, criterion, start=start, subject_to=as_text(limits)).agree
