@@ -89,7 +89,7 @@ def test_three_ways_to_ask_for_the_chance_of_crossing(holes, slip, seed, shuffle
 
 @pytest.mark.parametrize(
     ("family", "seed"),
-    [("crossings", 19), ("drownings", 6), ("drownings", 21), ("drownings", 25), ("landings", 6)]
+    [("crossings", 19), ("drownings", 6), ("drownings", 21), ("drownings", 25), ("ruins", 68)]
     + [(family, seed) for family in ("timed_walks", "fields", "ruins") for seed in (1, 2)],
 )
 def test_members_of_each_family(family, seed):

@@ -16,6 +16,7 @@ from dpopt.algorithms.chains import elimination, multigrid
 from dpopt.algorithms.chains.structure import Graph
 from dpopt.algorithms.equations import certificate, sweeper
 from dpopt.algorithms.equations.backups import BellmanOperator
+from dpopt.solvers import unconstrained
 from dpopt.solvers.constrained.deterministic import BranchAndBound
 from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.constrained.simplex import Simplex
@@ -61,7 +62,7 @@ def stopped(mdp, criterion, **options):
         (lambda: tandem(70), NINES, PI, multigrid.Level, "smooth"),
         (lambda: tandem(20), dp.Average(), PI, elimination, "eliminate"),
         (lambda: tandem(9), NINES, {"method": "modified_policy_iteration"}, sweeper, "threaded"),
-        (lambda: tandem(9), NINES, {"method": "dual_lp"}, elimination, "eliminate"),
+        (lambda: tandem(9), NINES, {"method": "dual_lp"}, unconstrained, "policy_iteration"),
     ],
     ids=["proof", "multigrid", "LU", "sweeps", "polishing"],
 )

@@ -217,7 +217,9 @@ class TotalRewardProblem(Problem):
         if not stuck:
             return target
         paid = np.abs(dyn.of_policy(self.model.reward, answer.policy)).max()
-        return SLACK * target + CANCELLATION * (step.backup.largest + paid)
+        # The relaxation that copes with dawdling cannot keep tiny values apart.
+        floor = RELATIVE * step.backup.largest * (self.can_dawdle and step.final)
+        return SLACK * target + max(floor, CANCELLATION * (step.backup.largest + paid))
 
     def should_stop(self, step: Step, tol: float | None) -> Verdict | None:
         """Accept if each state's entry of `error_bounds` is at most `tol`, or its default target.
@@ -250,6 +252,7 @@ class TotalRewardProblem(Problem):
             return None
         answer, errors = self.error_bounds(step)
         if backup.residual and np.isfinite(answer.error_bound):
-            self._amplification = max(self._amplification, answer.error_bound / backup.residual)
+            ratio = answer.error_bound / max(backup.residual, UNDERFLOW * answer.error_bound)
+            self._amplification = max(self._amplification, ratio)
         target = tol or self._default_target(relative, answer, step, stuck)
         return Verdict(answer, bool((errors <= target).all()), stuck)
