@@ -38,6 +38,7 @@ def walk(side):
 
 LIMITED = {"subject_to": ["effort <= 0.3"]}
 PURE = LIMITED | {"deterministic": True}
+ENDINGS = ("solved", "policy", "no policy", "interrupted")
 PI = {"method": "policy_iteration"}
 CASES = {  # a model, its size, the criterion and the options
     "lake": (lake, 316, TOTAL, {}),
@@ -58,6 +59,10 @@ CASES = {  # a model, its size, the criterion and the options
     "Clarabel": (tandem, 400, DISCOUNTED, {"method": "dual_lp"}),
     "HiGHS interior point": (garnet, 100_000, AVERAGE, {"method": "primal_lp"}),
     "HiGHS simplex": (tandem, 300, DISCOUNTED, {"method": "dual_lp", "solver": "HIGHS"}),
+    **{
+        solver: (tandem, 120, DISCOUNTED, {"method": "primal_lp", "solver": solver})
+        for solver in ("SCS", "OSQP", "SCIPY")
+    },
     "decomposition": (tandem, 200, AVERAGE, LIMITED),
     "large decomposition": (tandem, 600, AVERAGE, LIMITED),
     "whole program": (garnet, 30_000, AVERAGE, LIMITED | {"method": "dual_lp"}),
@@ -91,7 +96,8 @@ def lateness(name, seconds, interrupt):
         if interrupt:
             time.sleep(seconds)
             process.send_signal(signal.SIGINT)
-        ending, late = process.stdout.readline().strip(), time.perf_counter() - due
+        ending = next(line.strip() for line in process.stdout if line.strip() in ENDINGS)
+        late = time.perf_counter() - due
     return f"{late:+.1f} s, {ending}" + f" (exit {process.returncode})" * bool(process.returncode)
 
 

@@ -28,7 +28,6 @@ ALWAYS = ("time_limit", "progress")
 WARM = ("initial_value", "initial_policy", "max_iterations", "history")
 UNDER_LIMITS = ("max_iterations", "deterministic")  # whichever method is named
 BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
-TIMED_SOLVERS = ("HIGHS", "CLARABEL")
 
 
 class MethodEntry(NamedTuple):
@@ -134,8 +133,6 @@ class Options:
                 raise ModelError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
         if self.initial_value is not None and self.initial_policy is not None:
             raise ModelError("Give one warm start: initial_value or initial_policy.")
-        if limit is not None and self.solver and str(self.solver).upper() not in TIMED_SOLVERS:
-            raise ModelError(f"time_limit is for {' and '.join(TIMED_SOLVERS)}, not {self.solver}.")
         if self.stop == "classical" and not criterion.discounts_for_ever:
             raise ModelError("The classical stopping rule needs dp.Discounted.")
 

@@ -6,6 +6,7 @@ from operator import mul
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import dpopt as dp
 from benchmarks import ill_conditioned
@@ -96,9 +97,28 @@ def test_members_of_each_family(family, seed):
     examine(*ill_conditioned.FAMILIES[family](np.random.default_rng(seed)))
 
 
+@pytest.mark.parametrize("seed", [1, 6])
+def test_a_limit_that_ties_two_wells_together(seed):
+    mdp = line(np.random.default_rng(seed).random(400))
+    solution = dp.solve(mdp, dp.Average(), subject_to=["action <= 0.3"], start=0)
+    assert solution.error_bound < 1e-7
+    assert solution.metrics["action"] == pytest.approx(0.3)
+
+
 def test_auto_tries_its_other_route(monkeypatch):
     def broken(*_, **__):
         raise NumericalError
 
     monkeypatch.setattr(auto, "policy_iteration", broken)
     assert dp.solve(dp.models.toymaker(), dp.Average()).objective == pytest.approx(2)
+
+
+def test_two_equal_wells_on_a_large_square_share_the_time():
+    left = np.repeat([0.125, 0.875, 0.125, 0.875], 30)
+    across = line(np.zeros(120), left[:, None]).transitions
+    along = line(np.zeros(120), (0.6,)).transitions
+    row, column = np.divmod(states := np.arange(120**2), 120)
+    metrics = {"left": 1.0 * (column < 60)}
+    moves = sp.kronsum(across, along) / 2
+    mdp = dp.MDP.from_pairs(states, 0 * states, moves, row / 120, metrics=metrics)
+    assert dp.solve(mdp, dp.Average()).metrics["left"] == pytest.approx(0.5)

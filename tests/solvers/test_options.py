@@ -11,7 +11,6 @@ TOYS, NINE, FOUR = dp.models.toymaker(), dp.Discounted(0.9), dp.FiniteHorizon(4)
     ("criterion", "method", "options", "message"),
     [
         (NINE, "dual_lp", {"history": True}, "'history' is for auto"),
-        (NINE, "dual_lp", {"solver": "SCS", "time_limit": 1}, "not SCS"),
         (NINE, "value_iteration", {"initial_value": 0, "initial_policy": [0, 0]}, "one warm start"),
         (NINE, "decomposition", {}, "needs limits"),
         (NINE, "primal_lp", {"subject_to": "reward >= 0"}, "cannot take limits"),

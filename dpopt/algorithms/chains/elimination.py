@@ -15,7 +15,7 @@ from scipy.sparse.linalg import spilu
 from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains.multigrid import DENSE_STATES, as_scipy
 from dpopt.algorithms.chains.structure import bandwidth
-from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints
+from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask
 from dpopt.algorithms.kernels.elimination import apply_transposed, eliminate
 from dpopt.algorithms.kernels.sparse import Matrix, apply_factors
 
@@ -76,18 +76,22 @@ class Factors:
             apply_factors(self.lu, x, x)
         return x.take(self.places)
 
-    def enclose(self, b: Floats) -> tuple[Floats, Floats]:
+    def enclose(self, b: Floats, closed: Mask | bool = True) -> tuple[Floats, Floats]:
         """The solution, and a bound on each entry's error that holds however slow the chain is.
 
         For b >= 0, an entry is a ratio of sums of products with one factor from each row (the
         matrix-tree theorem). So changing a row by a share θ changes it by 2θ at most. Each entry of
         the LU stands for a change of one row by six roundings, of ε/2 each (O'Cinneide's argument).
-        LEAST_LEAK, and underflow, which is smaller still, can add up over all the steps.
+        LEAST_LEAK, and underflow, which is smaller still, lose that share of a value at each step.
+        The bound may be asked for only in a `closed` set of states, which nothing leaves.
         """
         gains, losses = (self.solve(np.maximum(part, 0.0), False) for part in (b, -b))
-        gross, leaked = gains + losses, LEAST_LEAK * self.solve(np.ones(len(b)), False).max()
-        errors = np.expm1(7 * EPSILON * self.lu.indptr[-1]) * gross + 2 * leaked * (gross.max() + 1)
-        return gains - losses, np.where(leaked < EPSILON, errors, np.inf)
+        gross, steps = gains + losses, self.solve(np.ones(len(b)), False)
+        leaked = LEAST_LEAK * steps.max(where=closed, initial=0.0)
+        if not leaked < EPSILON:
+            return gains - losses, np.full(len(b), np.inf)
+        lost = self.solve(LEAST_LEAK * (gross + 2 * leaked * gross.max() + 1), False)
+        return gains - losses, np.expm1(7 * EPSILON * self.lu.indptr[-1]) * gross + 2 * lost
 
 
 class AnchoredFactors:
@@ -116,9 +120,16 @@ class AnchoredFactors:
     def _by_class(self, by_state: Floats) -> Floats:
         return np.bincount(self.anchor, by_state * self.inside)[self.anchor]
 
-    def enclose(self, reward: Floats) -> tuple[Floats, Floats]:
-        """Each class's gain and its error bound, as reward over time until the leak (renewal)."""
-        ends = (*self.factors.enclose(reward), *self.factors.enclose(1.0 * self.inside))
+    def enclose(self, reward: Floats, closed: Mask | bool = True) -> tuple[Floats, Floats]:
+        """Each class's gain and its error bound; `closed` holds the recurrent states.
+
+        The gain is the reward over the time from the reference state to the leak (renewal reward).
+        """
+        ends = [
+            x
+            for b in (reward, np.ones_like(reward))
+            for x in self.factors.enclose(b * closed, closed)
+        ]
         with np.errstate(all="ignore"):
             paid, paid_error, time, time_error = (self._by_class(x * self.reference) for x in ends)
             gain = paid / time

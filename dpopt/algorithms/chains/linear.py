@@ -111,6 +111,7 @@ class System:
 
     @cached_property
     def grid(self) -> bool:
+        """Whether the states, in this order or another, lie as those of a grid do."""
         matrix = multigrid.as_scipy(self._matrix)
         return is_grid(matrix) or is_grid(matrix, reorder=True)
 
@@ -217,25 +218,29 @@ class System:
         """Iterative refinement: accurate residuals make up for the digits that a solve loses."""
         # Discounting limits how much error a small residual can hide, which saves a last solve.
         previous, enough = np.inf, 1e-6 if self.chain.one_minus_discount > 1e-6 else 1e-15
-        start = x if self.direct else x * self._holding  # an LU is most accurate from nothing
-        for _ in range(0 if self.direct else REFINEMENTS):
+        guess = x
+        if self.direct:
+            return self._refine_lu(residual, guess, transposed)
+        for _ in range(REFINEMENTS):
             correction = self.solve(residual(x), transposed=transposed, reduction=1e-7)
-            if self.direct:
-                break
             x, size = x + correction, np.abs(correction)
             largest = size.max() / (np.abs(x).max() or 1.0)
-            if (size <= 1e-10 * np.abs(x)).all() or largest <= enough:
-                return x
-            if largest > previous / 2:  # stalled: at rounding, or too ill-conditioned to iterate on
-                if largest < 1e-12:
-                    return x
-                self.direct = self.how != "iterative"
+            stalled = largest > previous / 2  # at rounding, or too ill-conditioned to iterate on
+            if self.direct or (stalled and largest > max(enough, 1e-12) and self.how == "auto"):
+                self.direct = True  # and an LU is most accurate with no guess
+                return self._refine_lu(residual, guess * self._holding, transposed)
+            if (size <= 1e-10 * np.abs(x)).all() or largest <= max(enough, 1e-12 * stalled):
+                break
             previous = largest
-        if not self.direct:
-            return x
-        x = start + self.solve(b := residual(start), transposed=transposed)
-        correction = self._solve_directly(residual(x), transposed)
-        # On a chain that takes some 1e20 steps to settle, the correction is itself only rounding.
-        cancels = self.anchor is not None or b.min() < 0 < b.max()
-        size = np.abs(x).max() if cancels else np.abs(x)
+        return x
+
+    def _refine_lu(
+        self, residual: Callable[[Floats], Floats], x: Floats, transposed: bool
+    ) -> Floats:
+        """One correction, unless it is large: on a chain of some 1e20 steps it is all rounding."""
+        x = x + self.solve(b := residual(x), transposed=transposed)
+        correction, size = self._solve_directly(residual(x), transposed), np.abs(x)
+        if self.anchor is not None or b.min() < 0 < b.max():
+            # Where terms cancel, a small entry is no more exact than a large one; but a gain is.
+            size = np.where(self.anchor == np.arange(self.size), np.abs(b).max(), size.max())
         return x + correction if (np.abs(correction) <= POLISH * size).all() else x

@@ -10,6 +10,8 @@ from dpopt.algorithms.chains.linear import LinearSolver, System
 from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, Mask, ModelArrays
 
+SLOW_MIXING = 1e12  # steps
+
 
 class Valuation(NamedTuple):
     """A policy's value, or its bias and gain."""
@@ -59,7 +61,12 @@ class LongRun:
     @cached_property
     def stationary(self) -> Floats:
         """Each recurrent class's stationary distribution, side by side."""
-        self.prefer_lu()
+        if not self.prefer_lu():
+            # Any mix of parts that hardly communicate looks stationary to an iterative solve.
+            # Flows from a random source take long enough to show them up.
+            source = np.random.default_rng(0).normal(size=self.chain.states) * self.recurrent
+            flows = self._anchored.solve(source, transposed=True, reduction=1e-5)
+            self._anchored.direct |= self.how == "auto" and np.abs(flows).max() > SLOW_MIXING
         anchors = np.arange(self.chain.states) == self._anchored.anchor
         return self._anchored.flows(anchors.astype(float)) * self.recurrent
 
@@ -81,7 +88,7 @@ class LongRun:
         """Bounds on each recurrent state's gain that need no bias; infinite without an LU."""
         if not self.prefer_lu():
             return np.full(self.chain.states, -np.inf), np.full(self.chain.states, np.inf)
-        gain, error = self._anchored.factors.enclose(self.chain.reward * self.recurrent)
+        gain, error = self._anchored.factors.enclose(self.chain.reward, self.recurrent)
         return np.fmax(gain - error, -np.inf), np.fmin(gain + error, np.inf)
 
     def evaluate(self, reward: Floats, guess: Floats | None = None) -> Valuation:

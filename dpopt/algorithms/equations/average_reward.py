@@ -12,6 +12,7 @@ limiting matrix has P*P = P*. So the gain is an average of δ over recurrent pai
 2. No policy gains more in an end component than the largest δ there, and the greedy policy gains at
    least the smallest δ in each of its recurrent classes. Take either as a payoff for stopping in
    that set. The two total-reward problems that result enclose each state's optimal gain.
+   Where an LU is cheap, it also bounds the gain of each class directly.
 
 Stopping rule. The error bound of the gain is at most `tol`, or without one RELATIVE·|g|;
 `should_stop` says where less is accepted. The bias has no error bound.
@@ -181,16 +182,16 @@ class AverageRewardProblem(Problem):
             gap, error = corrected_advantages(model, backup.value, correction)
             return gap + sign * error
 
+        highest, lowest = self._ceilings, np.full(model.states, chain.reward.min())
         with suppress(NumericalError):
-            highest, lowest = extreme(1), extreme(-1)[policy]
-            highest = np.minimum(highest, self._ceilings)
-            if step.final:  # a chain may mix too slowly for any δ to be level
-                least, most = run.gain_range()
-                lowest = np.maximum(lowest, least)
-                highest = np.minimum(highest, most) if model.pairs == model.states else highest
-            above = _distance(model, *self.components, highest, gain, np.maximum)
-            below = _distance(chain, run.label, run.recurrent, lowest, gain, np.minimum)
-            errors = np.minimum(errors, np.maximum(above, below))
+            highest, lowest = np.fmin(highest, extreme(1)), np.fmax(lowest, extreme(-1)[policy])
+        if step.final:  # a chain may mix too slowly for any δ to be level
+            least, most = run.gain_range()
+            lowest = np.maximum(lowest, least)
+            highest = np.minimum(highest, most) if model.pairs == model.states else highest
+        above = _distance(model, *self.components, highest, gain, np.maximum)
+        below = _distance(chain, run.label, run.recurrent, lowest, gain, np.minimum)
+        errors = np.minimum(errors, np.maximum(above, below))
         return Answer(backup.value, policy, float(errors.max()), gain), errors
 
     def _settled(self, backup: Backup, tol: float | None) -> bool:

@@ -14,7 +14,9 @@ The second says that a step of the policy does not lower u - e, so u - e is at m
 value, which is at most v*. Hence |u - v*| <= e, and the vector is off by at most |vector - u| + e.
 
 Policy iteration searches for e. The inequalities are then checked with rounding counted against
-them, so no linear solve has to be trusted. If the search fails, the error bound is infinite.
+them, so no linear solve has to be trusted. The search fails if ties let some policy take
+1e20 steps or so. Then v* lies between the policy's value, which the LU can bound by itself, and
+the optimum of a relaxation that has no such policy. If that fails too, the error bound is infinite.
 """
 
 from contextlib import suppress

@@ -172,7 +172,7 @@ class TotalRewardProblem(Problem):
     def error_bounds(self, step: Step) -> tuple[Answer, Floats]:
         """Tv, and in each state the smaller of error bound 4 and error bound 1 or 3."""
         backup = step.backup
-        own = step.final or (self.can_dawdle and step.evaluated)
+        own = step.final or (self.can_dawdle and step.evaluated)  # `greedy` is only a guess then
         policy = self.complete(step.policy if own else self.greedy(backup))
         errors = certified_errors(self.model, backup.backed_up, policy)
         errors = np.minimum(errors, self._residual_bound(backup, backup.residual))

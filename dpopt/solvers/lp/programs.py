@@ -79,6 +79,15 @@ def dual(
     return program.scaled("user_objective_scale", amounts), flow
 
 
+def _own_limit(solver: str, seconds: float) -> dict[str, Any]:
+    """The options that make a solver stop by itself, if they are known."""
+    if solver == cp.SCIPY:
+        return {"scipy_options": {"method": "highs", "time_limit": seconds}}
+    if solver == cp.SCS:
+        return {"time_limit_secs": seconds}
+    return {"time_limit": seconds} if solver in (cp.HIGHS, cp.CLARABEL, cp.OSQP) else {}
+
+
 def run(
     program: Program,
     solver: str | None,
@@ -92,8 +101,8 @@ def run(
         raise ModelError(
             f"Solver {solver!r} is not installed; these are: {', '.join(cp.installed_solvers())}."
         )
-    if np.isfinite(time_limit) and name in (cp.HIGHS, cp.CLARABEL):
-        options["time_limit"] = float(time_limit)
+    if np.isfinite(time_limit):
+        options |= _own_limit(name, max(float(time_limit), 1e-9))
     engine, budget, advice = engine or name, Budget(time_limit), "Try method 'auto'."
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # anything that cvxpy warns of is raised below
