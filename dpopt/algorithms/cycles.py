@@ -121,7 +121,7 @@ def _gain_signs(part: ModelArrays) -> tuple[Floats, Ints, Floats, Mask]:
     ).policy
     chain, owner = dyn.follow(part, policy), dyn.owners(part)
     run = LongRun(chain)
-    (bias, gain), gross = run.evaluate(chain.reward), run.evaluate(np.abs(chain.reward)).gain
+    (bias, gain, _), gross = run.evaluate(chain.reward), run.evaluate(np.abs(chain.reward)).gain
     assert gain is not None
     assert gross is not None
     # A gain is zero if rounding the rewards that make it up could explain it.

@@ -61,7 +61,7 @@ def test_the_iterative_gain_and_distribution_match_a_dense_solve(name):
     chain, moves = chain_of(FAMILIES[name](), dp.Average())
     shares = np.linalg.solve((np.eye(chain.states) - moves + 1).T, np.ones(chain.states))
     run = LongRun(chain, "iterative")
-    bias, gain = run.evaluate(chain.reward)
+    bias, gain, _ = run.evaluate(chain.reward)
     np.testing.assert_allclose(run.stationary, shares, atol=1e-11)
     np.testing.assert_allclose(gain, shares @ chain.reward, rtol=1e-9)
     np.testing.assert_allclose(gain + bias, chain.reward + moves @ bias, atol=1e-8)

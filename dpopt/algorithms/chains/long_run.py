@@ -18,6 +18,7 @@ class Valuation(NamedTuple):
 
     value: Floats
     gain: Floats | None = None
+    correction: Floats | None = None  # to a bias that one double cannot hold
 
 
 class LongRun:

@@ -97,16 +97,25 @@ class AverageRewardProblem(Problem):
     ) -> Valuation:
         """The policy's gain and bias, always in full: `reduction` is for discounted problems.
 
-        If the chain needs some 1e12 steps to mix, its bias has no digits left to compare actions
-        by. A discounted value, with no gain, is returned instead if it can improve the policy.
+        If the chain needs some 1e12 steps to mix, its bias has too few digits to compare actions
+        by, and gets a correction that doubles them. If even that is too few, a discounted value,
+        with no gain, is returned instead if it can improve the policy.
         """
         chain, exact = dyn.follow(self.model, policy), None
+        run, allowed = LongRun(chain, how), SOLVED * np.abs(chain.reward).max()
+
+        def missed(found: Valuation) -> Floats:
+            return dyn.advantages(chain, found.value)[0] - found.gain
+
         with suppress(NumericalError):
-            exact = (run := LongRun(chain, how)).evaluate(chain.reward, guess)
-            missed = np.abs(dyn.advantages(chain, exact.value)[0] - exact.gain).max()
-            if missed <= SOLVED * np.abs(chain.reward).max():
+            exact = run.evaluate(chain.reward, guess)
+            if np.abs(missed(exact)).max() <= allowed:
                 return exact
-            exact = run.evaluate(chain.reward) if run.prefer_lu() else exact
+            if run.prefer_lu():
+                exact = run.evaluate(chain.reward)
+                correction = run.evaluate(missed(exact)).value
+                if run.classes == 1 and EPSILON * np.abs(correction).max() <= allowed:
+                    return exact._replace(correction=correction)
         value = self.correction(policy, chain.reward, FALLBACK_HORIZON, FALLBACK_REDUCTION)
         better = dyn.improved(self.model, dyn.backup(self.model, value), policy)
         return exact if exact and np.array_equal(better, policy) else Valuation(value)
@@ -124,6 +133,11 @@ class AverageRewardProblem(Problem):
         A step of the first kind may only undo one of the second, if gains differ by rounding.
         """
         model, gain = self.model, valuation.gain
+        if valuation.correction is not None:
+            gap, noise = corrected_advantages(model, valuation.value, valuation.correction)
+            best = dyn.best_pairs(model, gap - noise)
+            yield np.where((gap - noise)[best] > (gap + noise)[policy], best, policy)
+            return
         if gain is None or gain.min() == gain.max():
             yield dyn.improved(model, backup, policy)
             return

@@ -35,7 +35,7 @@ ROUNDS = 100  # of policy iteration, which from a nearly optimal policy needs on
 MARGIN = 0.25  # e is solved for rewards larger by this share, so that it passes despite its error
 LEAST_MARGIN = 1e-7  # of the largest reward, added to all: above the error of an iterative solve
 NOISE_MARGIN = 8  # times its rounding, for a pair that failed the check
-USEFUL = 1e-7  # of the largest value: about the widest default target
+USEFUL = 1e-8  # of the largest value: what the default target allows in every state
 GROWTH = 1e4  # an e above that is given up once it has grown by this factor, as ties can make it
 TIES = (
     1e-15,
