@@ -67,8 +67,14 @@ def lake(side, holes=0.05, slip=0.1, seed=0, pays="goal", sign=1, shuffled=False
 def walks(rng):
     size, left = rng.choice([30, 100, 150, 200, 400, 1500]), rng.choice([0.6, 0.7, 0.8, 0.9, 0.99])
     chances = [(left, 1 - left), (left, 0.3), (left, 0.5, 1 - left)][rng.integers(3)]
-    costs = rng.random(size) if rng.random() < 0.7 else rng.integers(5, size=size) * 1.0
-    return line(costs, chances), dp.Average()
+    return line(rng.random(size), chances), dp.Average()
+
+
+def tied_walks(rng):
+    """Whole costs, so that places far apart are equally good, or nearly."""
+    size, left = rng.choice([100, 200, 400, 1000]), rng.choice([0.7, 0.8, 0.9, 0.99])
+    costs = rng.integers(rng.choice([2, 3, 5]), size=size) + rng.choice([0.0, 1.0])
+    return line(np.repeat(costs, rng.choice([1, 3]))[:size], (left, 1 - left)), dp.Average()
 
 
 def timed_walks(rng):
@@ -124,20 +130,8 @@ def patient(rng):
     return mdp, dp.Discounted(1 - 10.0 ** -rng.integers(5, 12))
 
 
-FAMILIES = {
-    family.__name__: family
-    for family in (
-        walks,
-        timed_walks,
-        wells,
-        fields,
-        crossings,
-        drownings,
-        landings,
-        ruins,
-        patient,
-    )
-}
+WALKS = walks, tied_walks, timed_walks, wells, fields, ruins
+FAMILIES = {family.__name__: family for family in (*WALKS, crossings, drownings, landings, patient)}
 
 
 def examine(mdp, criterion, method="auto", **options):

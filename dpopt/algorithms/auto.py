@@ -12,7 +12,8 @@ cannot affect whether an error bound holds.
 4. Then policy iteration takes over. Under discounting its evaluations are rough until the policy
    settles. For average reward they are first discounted, less and less.
 5. Without discounting, whether an answer can be proved may depend on the route to it. If it cannot,
-   a small model starts again at 3, and a large one with policy iteration alone.
+   average reward gets a vanishing discount. Last, a small model starts again at 3, and a large
+   one with policy iteration alone.
 """
 
 from collections.abc import Generator, Iterator
@@ -36,6 +37,7 @@ from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
 
 ROUNDS = 500  # of modified policy iteration, at most
 LONGEST_HORIZON = 1e11  # 1/(1-γ), beyond which a discounted system is as hard as the exact one
+HORIZONS = 10.0 ** np.arange(2, 19)  # of the vanishing discount
 SEARCHES = 8  # iterations of prioritized sweeping
 WINDOW = 8  # evaluation sweeps over which the span's fall is measured
 STRIDE = 4  # evaluation sweeps by diagonals that cost as much as a plain one, and count as one
@@ -50,12 +52,34 @@ def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
     first, second = (policy_iteration, _sweep_first) if small else (_sweep_first, policy_iteration)
     if problem.model.one_minus_discount:
         yield from first(problem, settings)
-    with suppress(NumericalError):
-        for step in first(problem, settings):
-            yield step._replace(provisional=True)
-            if step.final:
-                break
+    for route in (first, _vanishing_discount):
+        with suppress(NumericalError):
+            for step in route(problem, settings):
+                yield step._replace(provisional=True)
+                if step.final:
+                    break
     yield from second(problem, settings)
+
+
+def _vanishing_discount(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """Correct the bias by the optimum of its discounted residuals, over ever longer horizons.
+
+    Policy iteration may stumble on parts of nearly equal gain that take 1e100 steps to reach each
+    other. Here they are joined only once the horizon makes that pay, so the bias stays small.
+    """
+    if not (isinstance(problem, AverageRewardProblem) and problem.one_gain):
+        return
+    model, value, policy = problem.model, np.zeros(problem.model.states), None
+    for horizon in HORIZONS:
+        backup = problem.backup(value)
+        yield Step(value, backup.policy, backup, final=horizon == HORIZONS[-1])
+        gap = dyn.advantages(model, value)[0] - (backup.low + backup.high) / 2
+        discounted = model._replace(
+            reward=gap, discount=1 - 1 / horizon, one_minus_discount=1 / horizon
+        )
+        steps = policy_iteration(TotalRewardProblem(discounted), Settings(policy=policy))
+        correction, policy = next(step for step in steps if step.final)[:2]
+        value = value + (correction - correction.max())
 
 
 def _sweep_first(problem: Problem, settings: Settings) -> Iterator[Step]:

@@ -105,6 +105,21 @@ def test_a_limit_that_ties_two_wells_together(seed):
     assert solution.metrics["action"] == pytest.approx(0.3)
 
 
+@pytest.mark.parametrize("seed", [4, 21, 262, 459])
+def test_places_that_are_equally_good(seed):
+    solution = examine(*ill_conditioned.tied_walks(np.random.default_rng(seed)))
+    assert solution.error_bound < 1e-7
+
+
+@pytest.mark.parametrize(
+    ("seed", "gain"), [(8, 0.7053893221372423), (91, 0.1692782536700906), (179, 0.4864375127140467)]
+)
+def test_wells_1e16_steps_apart(seed, gain):
+    """The gains are from policy iteration in 900-digit arithmetic."""
+    solution = examine(*ill_conditioned.wells(np.random.default_rng(seed)), "policy_iteration")
+    assert abs(solution.objective - gain) <= solution.error_bound + 1e-15 < 1e-7
+
+
 def test_auto_tries_its_other_route(monkeypatch):
     def broken(*_, **__):
         raise NumericalError

@@ -45,6 +45,7 @@ from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArra
 
 SOLVED = 1e-5  # an evaluation whose residual is above this share of the largest reward has failed
 FALLBACK_HORIZON = 1e8  # 1/(1-γ) of the discounted one that replaces it, and keeps half the digits
+LU_HORIZON = 1e15  # an LU can afford this one, which tells apart classes of nearly equal gain
 FALLBACK_REDUCTION = 1e-12  # of its residual; the horizon amplifies whatever is left
 NOISE_PAID = 2  # times its rounding is added to δ, so that the correction absorbs it with room over
 GAIN_ROUNDING = 32 * EPSILON  # the relative error allowed for in a gain from a refined solve
@@ -116,16 +117,24 @@ class AverageRewardProblem(Problem):
                 correction = run.evaluate(missed(exact)).value
                 if run.classes == 1 and EPSILON * np.abs(correction).max() <= allowed:
                     return exact._replace(correction=correction)
-        value = self.correction(policy, chain.reward, FALLBACK_HORIZON, FALLBACK_REDUCTION)
+        horizon, how = (LU_HORIZON, "direct") if run.prefer_lu() else (FALLBACK_HORIZON, "auto")
+        value = self.correction(policy, chain.reward, horizon, FALLBACK_REDUCTION, how)
         better = dyn.improved(self.model, dyn.backup(self.model, value), policy)
         return exact if exact and np.array_equal(better, policy) else Valuation(value)
 
-    def correction(self, policy: Ints, gap: Floats, horizon: float, reduction: float) -> Floats:
+    def correction(
+        self,
+        policy: Ints,
+        gap: Floats,
+        horizon: float,
+        reduction: float,
+        how: LinearSolver = "auto",
+    ) -> Floats:
         """The relative value of receiving `gap` at each step, discounted over this horizon."""
         chain = dyn.follow(self.model, policy)._replace(
             discount=1 - 1 / horizon, one_minus_discount=1 / horizon
         )
-        return System(chain, anchor=np.zeros(chain.states, int)).solve(gap, reduction=reduction)
+        return System(chain, how, np.zeros(chain.states, int)).solve(gap, reduction=reduction)
 
     def improvements(self, policy: Ints, valuation: Valuation, backup: Backup) -> Iterator[Ints]:
         """Improve the gain if any state can; if none can, the bias, at no loss of gain.
