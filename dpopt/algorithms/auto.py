@@ -1,7 +1,7 @@
 """The default method, which picks among the others by the model's structure and its own progress.
 
 Equation and assumptions: those of either problem. Stopping rule: the driver's. The choices here
-affect only speed.
+cannot affect whether an error bound holds.
 
 1. Without cycles, it is backward induction.
 2. A small model goes straight to policy iteration. A deterministic one with goal states starts with
@@ -11,9 +11,13 @@ affect only speed.
    starts again from a value that rises towards them.
 4. Then policy iteration takes over. Under discounting its evaluations are rough until the policy
    settles. For average reward they are first discounted, less and less.
+5. Without discounting, whether an answer can be proved may depend on the route to it. If it cannot,
+   average reward gets a vanishing discount. Last, a small model starts again at 3, and a large
+   one with policy iteration alone.
 """
 
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -21,7 +25,7 @@ import numpy as np
 
 from dpopt.algorithms.backward_induction import backward_induction
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES
+from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES, NumericalError
 from dpopt.algorithms.driver import Settings, starting_value
 from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import RELATIVE, Problem, Step
@@ -33,6 +37,7 @@ from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
 
 ROUNDS = 500  # of modified policy iteration, at most
 LONGEST_HORIZON = 1e11  # 1/(1-γ), beyond which a discounted system is as hard as the exact one
+HORIZONS = 10.0 ** np.arange(2, 19)  # of the vanishing discount
 SEARCHES = 8  # iterations of prioritized sweeping
 WINDOW = 8  # evaluation sweeps over which the span's fall is measured
 STRIDE = 4  # evaluation sweeps by diagonals that cost as much as a plain one, and count as one
@@ -43,8 +48,41 @@ RESTLESS = 0.01  # while this share of states changes action, a linear solve wou
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
     if isinstance(problem, TotalRewardProblem) and problem.acyclic:
         yield from backward_induction(problem, settings)
-    if problem.model.states <= DIRECT_STATES:
-        yield from policy_iteration(problem, settings)
+    small = problem.model.states <= DIRECT_STATES
+    first, second = (policy_iteration, _sweep_first) if small else (_sweep_first, policy_iteration)
+    if problem.model.one_minus_discount:
+        yield from first(problem, settings)
+    for route in (first, _vanishing_discount):
+        with suppress(NumericalError):
+            for step in route(problem, settings):
+                yield step._replace(provisional=True)
+                if step.final:
+                    break
+    yield from second(problem, settings)
+
+
+def _vanishing_discount(problem: Problem, settings: Settings) -> Iterator[Step]:
+    """Correct the bias by the optimum of its discounted residuals, over ever longer horizons.
+
+    Policy iteration may stumble on parts of nearly equal gain that take 1e100 steps to reach each
+    other. Here they are joined only once the horizon makes that pay, so the bias stays small.
+    """
+    if not (isinstance(problem, AverageRewardProblem) and problem.one_gain):
+        return
+    model, value, policy = problem.model, np.zeros(problem.model.states), None
+    for horizon in HORIZONS:
+        backup = problem.backup(value)
+        yield Step(value, backup.policy, backup, final=horizon == HORIZONS[-1])
+        gap = dyn.advantages(model, value)[0] - (backup.low + backup.high) / 2
+        discounted = model._replace(
+            reward=gap, discount=1 - 1 / horizon, one_minus_discount=1 / horizon
+        )
+        steps = policy_iteration(TotalRewardProblem(discounted), Settings(policy=policy))
+        correction, policy = next(step for step in steps if step.final)[:2]
+        value = value + (correction - correction.max())
+
+
+def _sweep_first(problem: Problem, settings: Settings) -> Iterator[Step]:
     if dyn.is_deterministic(problem.model) and settings.cold and problem.goals:
         for step in islice(prioritized_sweeping(problem, settings), SEARCHES):
             yield step._replace(provisional=True)

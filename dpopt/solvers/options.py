@@ -7,7 +7,7 @@ import numpy as np
 
 from dpopt.algorithms.auto import auto
 from dpopt.algorithms.backward_induction import backward_induction
-from dpopt.algorithms.budget import MAX_ITERATIONS
+from dpopt.algorithms.budget import Budget
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.driver import Method, Settings
 from dpopt.algorithms.policy_iteration import policy_iteration
@@ -28,7 +28,6 @@ ALWAYS = ("time_limit", "progress")
 WARM = ("initial_value", "initial_policy", "max_iterations", "history")
 UNDER_LIMITS = ("max_iterations", "deterministic")  # whichever method is named
 BACKWARDS = ("auto", "backward_induction", "value_iteration")  # the same thing on a finite horizon
-TIMED_SOLVERS = ("HIGHS", "CLARABEL")
 
 
 class MethodEntry(NamedTuple):
@@ -134,12 +133,12 @@ class Options:
                 raise ModelError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
         if self.initial_value is not None and self.initial_policy is not None:
             raise ModelError("Give one warm start: initial_value or initial_policy.")
-        if limit is not None and self.solver and str(self.solver).upper() not in TIMED_SOLVERS:
-            raise ModelError(f"time_limit is for {' and '.join(TIMED_SOLVERS)}, not {self.solver}.")
         if self.stop == "classical" and not criterion.discounts_for_ever:
             raise ModelError("The classical stopping rule needs dp.Discounted.")
 
-    def settings(self, question: Question, reduction: Reduction) -> Settings:
+    def settings(
+        self, question: Question, reduction: Reduction, budget: Budget | None = None
+    ) -> Settings:
         """The same options in the array problem's numbering."""
         mdp, criterion, model = question.mdp, question.criterion, reduction.problem.model
         value = policy = order = None
@@ -161,13 +160,11 @@ class Options:
             order = reduction.order(listed)
         return Settings(
             tol=self.tol,
-            max_iterations=self.max_iterations or MAX_ITERATIONS,
-            time_limit=np.inf if self.time_limit is None else self.time_limit,
+            budget=budget or Budget(),
             span=self.stop != "classical",
             m=self.m or Settings.m,
             order=order,
             evaluation=self.evaluation or "auto",
             value=value,
             policy=policy,
-            progress=self.progress,
         )

@@ -12,11 +12,13 @@ limiting matrix has P*P = P*. So the gain is an average of δ over recurrent pai
 2. No policy gains more in an end component than the largest δ there, and the greedy policy gains at
    least the smallest δ in each of its recurrent classes. Take either as a payoff for stopping in
    that set. The two total-reward problems that result enclose each state's optimal gain.
+   Where an LU is cheap, it also bounds the gain of each class directly.
 
 Stopping rule. The error bound of the gain is at most `tol`, or without one RELATIVE·|g|;
 `should_stop` says where less is accepted. The bias has no error bound.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -38,10 +40,12 @@ from dpopt.algorithms.equations.problem import (
     Step,
     Verdict,
 )
+from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArrays
 
 SOLVED = 1e-5  # an evaluation whose residual is above this share of the largest reward has failed
 FALLBACK_HORIZON = 1e8  # 1/(1-γ) of the discounted one that replaces it, and keeps half the digits
+LU_HORIZON = 1e15  # an LU can afford this one, which tells apart classes of nearly equal gain
 FALLBACK_REDUCTION = 1e-12  # of its residual; the horizon amplifies whatever is left
 NOISE_PAID = 2  # times its rounding is added to δ, so that the correction absorbs it with room over
 GAIN_ROUNDING = 32 * EPSILON  # the relative error allowed for in a gain from a refined solve
@@ -71,6 +75,14 @@ class AverageRewardProblem(Problem):
         """Whether the structure alone makes the optimal gain the same in every state."""
         return bool(self.components[0].max() == 0)
 
+    @cached_property
+    def _ceilings(self) -> Floats:
+        """By pair, the largest reward in its end component: error bound 2 for h = 0."""
+        (component, inside), owner = self.components, self.graph.owner
+        most = np.full(component.max() + 2, -np.inf)
+        np.maximum.at(most, component[owner[inside]], self.model.reward[inside])
+        return most[component[owner]]
+
     def next_value(self, backup: Backup) -> Floats:
         value = backup.backed_up + self.damping * (backup.value - backup.backed_up)
         return value - value.max()
@@ -86,39 +98,66 @@ class AverageRewardProblem(Problem):
     ) -> Valuation:
         """The policy's gain and bias, always in full: `reduction` is for discounted problems.
 
-        If the chain needs some 1e12 steps to mix, its bias has no digits left to compare actions
-        by. A discounted value, with no gain, is returned instead if it can improve the policy.
+        If the chain needs some 1e12 steps to mix, its bias has too few digits to compare actions
+        by, and gets a correction that doubles them. If even that is too few, a discounted value,
+        with no gain, is returned instead if it can improve the policy.
         """
         chain, exact = dyn.follow(self.model, policy), None
+        run, allowed = LongRun(chain, how), SOLVED * np.abs(chain.reward).max()
+
+        def missed(found: Valuation) -> Floats:
+            return dyn.advantages(chain, found.value)[0] - found.gain
+
         with suppress(NumericalError):
-            exact = LongRun(chain, how).evaluate(chain.reward, guess)
-            missed = np.abs(dyn.advantages(chain, exact.value)[0] - exact.gain).max()
-            if missed <= SOLVED * np.abs(chain.reward).max():
+            exact = run.evaluate(chain.reward, guess)
+            if np.abs(missed(exact)).max() <= allowed:
                 return exact
-        value = self.correction(policy, chain.reward, FALLBACK_HORIZON, FALLBACK_REDUCTION)
+            if run.prefer_lu():
+                exact = run.evaluate(chain.reward)
+                correction = run.evaluate(missed(exact)).value
+                if run.classes == 1 and EPSILON * np.abs(correction).max() <= allowed:
+                    return exact._replace(correction=correction)
+        horizon, how = (LU_HORIZON, "direct") if run.prefer_lu() else (FALLBACK_HORIZON, "auto")
+        value = self.correction(policy, chain.reward, horizon, FALLBACK_REDUCTION, how)
         better = dyn.improved(self.model, dyn.backup(self.model, value), policy)
         return exact if exact and np.array_equal(better, policy) else Valuation(value)
 
-    def correction(self, policy: Ints, gap: Floats, horizon: float, reduction: float) -> Floats:
+    def correction(
+        self,
+        policy: Ints,
+        gap: Floats,
+        horizon: float,
+        reduction: float,
+        how: LinearSolver = "auto",
+    ) -> Floats:
         """The relative value of receiving `gap` at each step, discounted over this horizon."""
         chain = dyn.follow(self.model, policy)._replace(
             discount=1 - 1 / horizon, one_minus_discount=1 / horizon
         )
-        return System(chain, anchor=np.zeros(chain.states, int)).solve(gap, reduction=reduction)
+        return System(chain, how, np.zeros(chain.states, int)).solve(gap, reduction=reduction)
 
-    def improve(self, policy: Ints, valuation: Valuation, backup: Backup) -> Ints:
-        """Improve the gain if any state can; if none can, the bias, at no loss of gain."""
+    def improvements(self, policy: Ints, valuation: Valuation, backup: Backup) -> Iterator[Ints]:
+        """Improve the gain if any state can; if none can, the bias, at no loss of gain.
+
+        A step of the first kind may only undo one of the second, if gains differ by rounding.
+        """
         model, gain = self.model, valuation.gain
+        if valuation.correction is not None:
+            gap, noise = corrected_advantages(model, valuation.value, valuation.correction)
+            best = dyn.best_pairs(model, gap - noise)
+            yield np.where((gap - noise)[best] > (gap + noise)[policy], best, policy)
+            return
         if gain is None or gain.min() == gain.max():
-            return dyn.improved(model, backup, policy)
+            yield dyn.improved(model, backup, policy)
+            return
         drift, slack = gain_drift(model, gain, model.reward[policy])
         rising = dyn.best_pairs(model, np.where(drift > slack, drift, -np.inf))
         if (rising >= 0).any():
-            return np.where(rising >= 0, rising, policy)
+            yield np.where(rising >= 0, rising, policy)
         keeping = drift >= -slack
         keeping[policy] = True
         model = model._replace(reward=np.where(keeping, model.reward, -np.inf))
-        return dyn.improved(model, dyn.backup(model, valuation.value), policy)
+        yield dyn.improved(model, dyn.backup(model, valuation.value), policy)
 
     def _residual_bounds(self, backup: Backup, gain: Floats | float) -> Floats:
         """Error bound 1: the distance from `gain` to the far end of Odoni's interval."""
@@ -166,11 +205,16 @@ class AverageRewardProblem(Problem):
             gap, error = corrected_advantages(model, backup.value, correction)
             return gap + sign * error
 
+        highest, lowest = self._ceilings, np.full(model.states, chain.reward.min())
         with suppress(NumericalError):
-            highest, lowest = extreme(1), extreme(-1)[policy]
-            above = _distance(model, *self.components, highest, gain, np.maximum)
-            below = _distance(chain, run.label, run.recurrent, lowest, gain, np.minimum)
-            errors = np.minimum(errors, np.maximum(above, below))
+            highest, lowest = np.fmin(highest, extreme(1)), np.fmax(lowest, extreme(-1)[policy])
+        if step.final:  # a chain may mix too slowly for any δ to be level
+            least, most = run.gain_range()
+            lowest = np.maximum(lowest, least)
+            highest = np.minimum(highest, most) if model.pairs == model.states else highest
+        above = _distance(model, *self.components, highest, gain, np.maximum)
+        below = _distance(chain, run.label, run.recurrent, lowest, gain, np.minimum)
+        errors = np.minimum(errors, np.maximum(above, below))
         return Answer(backup.value, policy, float(errors.max()), gain), errors
 
     def _settled(self, backup: Backup, tol: float | None) -> bool:
@@ -217,7 +261,7 @@ def gain_drift(model: ModelArrays, gain: Floats, rewards: Floats) -> tuple[Float
 def _distance(
     model: ModelArrays, component: Ints, inside: Mask, rate: Floats, gain: Floats, pick: np.ufunc
 ) -> Floats:
-    """A bound on |gain - w|, where w is the value of a stopping problem of error bound 2.
+    """A bound on how far beyond `gain` the value of a stopping problem of error bound 2 lies.
 
     Each component becomes one state, which may stop for the `pick` (largest or smallest) of `rate`
     over the pairs inside it. Nothing else pays.
@@ -240,5 +284,6 @@ def _distance(
     )
     value = np.zeros(states)
     value[image] = gain
-    errors = certified_errors(stopping, value, dyn.backup(stopping, value).policy)
+    policy = TotalRewardProblem(stopping).greedy(dyn.backup(stopping, value))
+    errors = certified_errors(stopping, value, policy, above_only=pick is np.maximum)
     return np.abs(gain - value[image]) + errors[image]
