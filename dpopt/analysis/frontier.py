@@ -1,7 +1,9 @@
 """The trade-off between the objective and one metric."""
 
 import heapq
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count, pairwise
 from typing import Any
 
@@ -16,20 +18,23 @@ from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import Limits, ObjectiveLike, QuantityLike, as_quantity
 from dpopt.core.policy import Policy
-from dpopt.core.question import Question
+from dpopt.core.question import Question, check_arguments
 from dpopt.core.rules import policy_rule
 from dpopt.errors import InfeasibleError, ModelError
+from dpopt.solvers.carrying import labelled
 from dpopt.solvers.constrained.optimum import Solver
 from dpopt.solvers.constrained.prices import usage_table
 from dpopt.solvers.constrained.reduction import ConstrainedReduction, linear
 from dpopt.solvers.constrained.sensitivity import Curve, Point, chord
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.constrained.solve import explained
+from dpopt.solvers.movement import DERIVED, SETTLED
 from dpopt.solvers.results.evaluation import evaluate_policy
 from dpopt.solvers.results.summary import Summarised, Summary, number
 from dpopt.solvers.solution import Run, Solution, UnderLimits
 from dpopt.solvers.solve import pose
-from dpopt.solvers.truncation import TruncationError, guarded
+from dpopt.solvers.truncation import checked, is_truncated
+from dpopt.solvers.widening import PATIENT, Widening
 
 ROW = 1  # the metric's, in the constrained problem
 
@@ -112,10 +117,64 @@ def frontier(
         >>> round(curve.objective_at(0.05), 4)
         6.6106
     """
-    question, others = pose(mdp, criterion, start, subject_to, objective)
-    quantity, window = as_quantity(metric, mdp), _window(between)
+    check_arguments(mdp, criterion)
+    subject_to, start = labels.one_or_many(subject_to), labelled(mdp, start)
+    window = _window(between)
     if not (isinstance(max_points, int | np.integer) and max_points >= 2):
         raise ModelError(f"max_points must be a whole number, 2 or more, not {max_points!r}.")
+
+    def curve_of(model: MDP, points: int) -> Frontier:
+        question, others = pose(model, criterion, start, subject_to, objective)
+        return _frontier(question, others, as_quantity(metric, model), window, points)
+
+    if not is_truncated(mdp):
+        return curve_of(mdp, max_points)
+    model, quantity = mdp, as_quantity(metric, mdp)
+    for points in (2, max_points):  # the ends come first: they are cheap, and reach furthest
+        widening = Widening(mdp, criterion, partial(curve_of, points=points))
+        curve = _settled(widening.answers(model, PATIENT), quantity)
+        model = curve.question.as_asked.mdp
+    return curve
+
+
+def _settled(curves: Iterable[Frontier], quantity: Any) -> Frontier:
+    """The curve at the first truncation that a wider one does not move; or else check the last."""
+    curve = None
+    for wider in curves:
+        if curve is not None and _movement(curve, wider) <= DERIVED * SETTLED / 2:
+            return curve
+        curve = wider
+    assert curve is not None
+    for policy in curve.table["policy"]:
+        result = evaluate_policy(curve.question, policy)
+        limits = [Limit(quantity, "==", usage := result.measure(quantity))]
+        limited = UnderLimits(limits, usage_table(result, limits))
+        try:
+            checked(Solution.under_limits(result, Run("frontier"), 0.0, limited))
+        except ModelError as error:
+            raise ModelError(
+                f"Where {quantity} is {usage:.6g}: {error} Or leave out that part of the curve, "
+                "with between=(low, high) (--from, --to)."
+            ) from None
+    return curve
+
+
+def _movement(curve: Frontier, wider: Frontier) -> float:
+    """How far the ends' usage moves, or a breakpoint lies off the wider curve, for its size."""
+    (usage, value), (along, across) = (
+        c.table[["usage", "objective"]].T.to_numpy() for c in (curve, wider)
+    )
+    width, height = np.abs(along).max() or 1.0, np.abs(value) + 1e-3 * np.abs(value).max() + 1e-300
+    # Where the curve is steep, rounding in the usage moves the objective. So allow a little of it.
+    near = [np.interp(usage + shift * 1e-9 * width, along, across) for shift in (-1, 0, 1)]
+    off = np.maximum(np.min(near, 0) - value, value - np.max(near, 0))
+    off -= wider.gap * (np.abs(usage[:, None] - along).min(1) > 1e-6 * width)  # between its points
+    return float(max(*np.abs(usage[[0, -1]] - along[[0, -1]]) / width, *off / height))
+
+
+def _frontier(
+    question: Question, others: Sequence[Limit], quantity: Any, window: np.ndarray, max_points: int
+) -> Frontier:
     reduction = ConstrainedReduction(question, [Limit(quantity, "==", 0.0), *others])
     if not (denominator := reduction.fixed_denominator(ROW)):
         raise ModelError(
@@ -139,25 +198,10 @@ def frontier(
             ],
         }
     )
-    try:
-        guarded(mdp, lambda: (_solution_at(question, quantity, p) for p in policies), iter)
-    except TruncationError as error:
-        raise ModelError(
-            f"Where {quantity} is {error.result.measure(quantity):.6g}: {error} Or leave out that "
-            "part of the curve, with between=(low, high) (--from, --to)."
-        ) from None
     column = np.empty(len(points), object)
     for row, policy in enumerate(policies):  # one by one, or numpy would unpack the mappings
         column[row] = policy
     return Frontier(question, str(quantity), table.assign(policy=column), gap)
-
-
-def _solution_at(question: Question, quantity: Any, policy: Policy) -> Solution:
-    """A breakpoint as what `solve` would return, with the metric held to this policy's usage."""
-    result = evaluate_policy(question, policy)
-    limits = [Limit(quantity, "==", result.measure(quantity))]
-    limited = UnderLimits(limits, usage_table(result, limits))
-    return Solution.under_limits(result, Run("frontier"), 0.0, limited)
 
 
 def _window(between: Any) -> np.ndarray:

@@ -32,7 +32,7 @@ class Question(_Asked):
         return self.criterion.describe(self.mdp)
 
 
-def ask(mdp: MDP, criterion: Criterion, start: Any = None) -> Question:
+def check_arguments(mdp: MDP, criterion: Criterion) -> None:
     if not isinstance(mdp, MDP):
         raise ModelError(f"The first argument must be a dp.MDP, not a {type(mdp).__name__}.")
     if not isinstance(criterion, Criterion):
@@ -41,6 +41,10 @@ def ask(mdp: MDP, criterion: Criterion, start: Any = None) -> Question:
             f"dp.FiniteHorizon(12), not {criterion!r}."
         )
     criterion.check(mdp)
+
+
+def ask(mdp: MDP, criterion: Criterion, start: Any = None) -> Question:
+    check_arguments(mdp, criterion)
     if start is None and mdp.start is None:
         uniform = np.full(len(mdp.states), 1 / len(mdp.states))
         return Question(mdp, criterion, uniform, "uniform over all states")

@@ -1,7 +1,7 @@
 """Ready-made models. Each is a plain function that returns an `MDP`, to use or to copy.
 
-Where a cap is left out the model chooses a truncation, and `solve` refuses a result that
-depends on it. Each argument is checked against its type:
+Where a cap is left out the model chooses a truncation, and `solve` widens it as far as the
+question needs. Each argument is checked against its type:
 
 | Type | Values |
 | --- | --- |

@@ -1,15 +1,17 @@
 """Periodic review with backorders, and lot sizing."""
 
-from functools import lru_cache
+from functools import cache, lru_cache, partial
+from itertools import cycle
 from math import ceil, inf
 from typing import Any
 
 import numpy as np
 
 from dpopt.core.builders.noise import Distribution, distribution
-from dpopt.core.criteria import FiniteHorizon
+from dpopt.core.builders.truncation import Caps
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.errors import ModelError
+from dpopt.errors import TooLargeError
 from dpopt.models.parameters import (
     Amount,
     AmountEach,
@@ -23,13 +25,14 @@ from dpopt.models.parameters import (
     checked,
     each,
 )
-from dpopt.models.truncation import PROVEN, WIDENED, by_default, widened
+from dpopt.models.truncation import EVERY_CRITERION, truncated
 
 STRICTEST = 1e6  # a ratio of shortage to holding cost that covers any practical service level
 MOST_SPARE = 500  # units of room beyond what the optimum needs
+MOST_PAIRS = 75_000_000
 
 
-@checked
+@truncated
 def periodic_review(
     demand: Units,
     *,
@@ -41,7 +44,7 @@ def periodic_review(
     capacity: Count | None = None,
     max_order: Size | None = None,
     max_backlog: Count | None = None,
-) -> MDP:
+) -> Caps:
     """Periodic review with backorders and a fixed cost per order; (s, S) is optimal.
 
     See `stock` (negative for a backlog) and order; the order arrives at once; demand follows;
@@ -64,8 +67,7 @@ def periodic_review(
         The model, with the metrics `on_hand`, `backorders`, `fill_rate` and `orders`.
 
     Raises:
-        ModelError: an argument is not valid, the model is too large, or stock or backlog would grow
-            without end.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         Zheng and Federgruen (1991).
@@ -81,7 +83,7 @@ def periodic_review(
     return _with_backorders([demand], costs, lead_time, capacity, max_order, max_backlog, False)
 
 
-@checked
+@truncated
 def seasonal_inventory(
     demands: UnitsByPeriod,
     *,
@@ -92,7 +94,7 @@ def seasonal_inventory(
     capacity: Count | None = None,
     max_order: Size | None = None,
     max_backlog: Count | None = None,
-) -> MDP:
+) -> Caps:
     """`periodic_review` with a demand for each period; solve with `FiniteHorizon(len(demands))`.
 
     Stock or backlog after the last period is worth nothing, unless the criterion has a
@@ -112,7 +114,7 @@ def seasonal_inventory(
         The model, with the metrics `on_hand`, `backorders`, `fill_rate` and `orders`.
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         With certain demands, order twice and hold 2 units for a period: 9 + 9 + 2.
@@ -135,28 +137,28 @@ def _with_backorders(
     max_order: int | None,
     max_backlog: int | None,
     seasonal: bool,
-) -> MDP:
+) -> Caps:
     holding, backorder, fixed, unit = costs
-    peak = _envelope(demands)
-    top = capacity
-    if top is None:
-        top = useful_stock(peak, lead_time, holding, backorder, fixed)
-        top = min(roomy_stock(peak, lead_time, holding, backorder, fixed), top + MOST_SPARE)
-    metrics: dict[str, Any] = {}
-    if max_order is not None:
-        metrics["at_max_order"] = lambda order: order == max_order
+    # Demand that a truncation drops from the backlog must still be bought.
+    usual = (unit if max_backlog is None else 0.0,) * len(demands)
+    metrics = {} if max_order is None else {"at_max_order": lambda order: order == max_order}
 
-    def period(demand: Distribution, floor: int, top: int) -> MDP:
-        def left(level: Any, covered: Any) -> Any:
-            return np.maximum(level - covered, 0)
+    def period(demand: Distribution, charge: float, floor: int, top: int) -> MDP:
+        def left(level: Any, demand: Any) -> Any:
+            return np.maximum(level - demand, 0)
 
-        def backlog(level: Any, covered: Any) -> Any:
-            return np.maximum(covered - level, 0)
+        def backlog(level: Any, demand: Any) -> Any:
+            return np.maximum(demand - level, 0)
+
+        def stock_cost(level: Any, demand: Any) -> Any:
+            return holding * left(level, demand) + backorder * backlog(level, demand)
+
+        def on_arrival(amount: Any) -> Any:
+            """With a lead time, `level` must cover the demand until its order has arrived."""
+            return (lambda level, covered: amount(level, covered)) if lead_time else amount
 
         mean = demand.mean or inf
-        if max_backlog is None:  # the truncation is exact if the backlog is cleared at once
-            metrics["at_max_backlog"] = lambda stock, level: (stock == floor) & (level < 0)
-        mdp = MDP.from_equation(
+        return MDP.from_equation(
             states={"stock": range(floor, top + 1)},
             actions={"order": range(min(max_order or top - floor, top - floor) + 1)},
             noise={
@@ -169,18 +171,15 @@ def _with_backorders(
             next_state=lambda level, demand: np.maximum(level - demand, floor),
             cost=[
                 lambda order: fixed * (order > 0) + unit * order,
-                lambda level, covered: (
-                    holding * left(level, covered) + backorder * backlog(level, covered)
-                ),
-                # Demand that the truncation drops from the backlog must still be bought.
-                lambda level, demand: unit * (max_backlog is None) * backlog(level - floor, demand),
+                on_arrival(stock_cost),
+                lambda level, demand: charge * backlog(level - floor, demand),
             ],
             metrics={
-                "on_hand": left,
-                "backorders": backlog,
+                "on_hand": on_arrival(left),
+                "backorders": on_arrival(backlog),
                 "fill_rate": [
                     lambda level, earlier: left(level, earlier) / mean,
-                    lambda level, covered: -left(level, covered) / mean,
+                    on_arrival(lambda level, demand: -left(level, demand) / mean),
                 ],
                 "orders": lambda order: order > 0,
                 "past_max_backlog": lambda level, demand: level - demand < floor,
@@ -189,33 +188,72 @@ def _with_backorders(
             },
             start=0,
         )
-        if capacity is None:
-            mdp = by_default(mdp, PROVEN if max_order is None else WIDENED, capacity=top)
-        return by_default(mdp, distorts=True, max_backlog=-floor) if max_backlog is None else mdp
 
-    def build(floor: int, top: int) -> MDP:
-        models = [period(demand, floor, top) for demand in demands]
-        return MDP.by_period(models) if seasonal else models[0]
+    def build(capacity: int, max_backlog: int, charges: tuple[float, ...] = usual) -> MDP:
+        levels = capacity + max_backlog + 1
+        pairs = len(demands) * levels * min(levels // 2, max_order or levels)
+        if seasonal and pairs > MOST_PAIRS:  # the builder sees only one period at a time
+            raise TooLargeError(
+                f"The periods would have about {pairs:,} state-action pairs in all, above the "
+                f"limit of {MOST_PAIRS:,}. Give a smaller capacity, max_backlog or max_order, or "
+                "count demand in larger units."
+            )
+        built = cache(partial(period, floor=-max_backlog, top=capacity))
+        models = list(map(built, cycle(demands), charges))
+        return MDP.by_period(models) if seasonal or len(models) > 1 else models[0]
 
-    if max_order is None and max_backlog is None:
-        surge = min(int(peak.values[-1]), peak.quantile(0.999) + MOST_SPARE)
-        return build(-_useful_backlog(peak, backorder, fixed, unit) - surge, top)
-    if max_backlog is not None and (max_order is None or capacity is not None):
-        return build(-max_backlog, top)
-    if not seasonal and max_backlog is None and peak.mean >= (max_order or 0) < peak.values[-1]:
-        raise ModelError(
-            f"max_order={max_order} does not exceed the mean demand of {peak.mean:g}, so the "
-            "backlog grows without end. Raise it, or give max_backlog."
-        )
+    def suited(criterion: Criterion) -> dict[str, Any]:
+        return {"charges": _backlog_charges(criterion, backorder, unit, -floor)}
 
-    def with_room(room: int) -> MDP:
-        floor = -room if max_backlog is None else -max_backlog
-        return build(floor, room if capacity is None else capacity)
+    peak, top = _envelope(demands), capacity
+    if top is None:
+        top = roomy_stock(peak, lead_time, holding, backorder, fixed)
+    # A backlog above `worth_clearing` costs more in one period than an order that clears it. So
+    # the optimum never goes below that by more than one period's demand.
+    surge = min(largest := int(peak.values[-1]), peak.quantile(0.999) + MOST_SPARE)
+    worth_clearing = fixed / (backorder - unit) if backorder > unit else inf
+    cleared = worth_clearing <= max(2 * fixed / backorder, MOST_SPARE)
+    floor = surge + ceil(worth_clearing if cleared else fixed / backorder) + 1
 
-    criterion = FiniteHorizon(len(demands)) if seasonal else None
-    return widened(
-        with_room, top // 4 + peak.quantile(0.999) + 1, criterion, "capacity= and max_backlog"
+    # In the long run every unit is bought, so the usual charge is exact. Else it must not arise.
+    exact = max_backlog is not None or (cleared and (unit == 0 or surge == largest))
+    safe_for: tuple[str, ...] = EVERY_CRITERION if exact else ("Average",)
+    if max_order is not None or (capacity is None and holding == 0):
+        safe_for = ()
+    overload = ""
+    if max_backlog is None and max_order is not None and peak.mean >= max_order < largest:
+        overload = f"max_order={max_order} does not exceed the mean demand of {peak.mean:g}"
+    given = {"capacity": capacity, "max_backlog": max_backlog}
+    first = {"capacity": top, "max_backlog": floor}
+    # A rare demand may be too large for any truncation to hold, so the charge must be right.
+    rare = max_backlog is None and max_order is None and surge < largest
+    return Caps(
+        build,
+        given,
+        first,
+        distorting=("max_backlog",),
+        safe_for=safe_for,
+        overload=overload,
+        stepwise=holding == 0 < fixed,  # each order saved is a step
+        charges=usual[0] > 0,
+        suited=suited if rare else None,
     )
+
+
+def _backlog_charges(
+    criterion: Criterion, backorder: float, unit: float, deep: int
+) -> tuple[float, ...]:
+    """By period, what one more unit of a `deep` backlog costs from the next period on.
+
+    Each period it is either bought, or left to wait.
+    """
+    discount, last = criterion.period_discount, criterion.terminal_value
+    if not criterion.horizon:
+        return (discount * min(unit, backorder / (1 - discount)) if discount < 1 else unit,)
+    charges = [discount * float(last(deep - 1) - last(deep) if callable(last) else 0)]
+    while len(charges) < criterion.horizon:
+        charges.append(discount * min(unit, backorder + charges[-1]))
+    return tuple(reversed(charges))
 
 
 def useful_stock(
@@ -227,8 +265,6 @@ def useful_stock(
     unlikely to reach cost at least n·m·holding/2 to keep, so if that exceeds the fixed cost they
     are better ordered n periods later.
     """
-    if holding == 0:
-        raise ModelError("With no holding cost, no stock is too much. Give a capacity.")
     critical = shortage / (shortage + holding)
     if fixed == 0:
         return int(demand.total(lead_time + 1).quantile(critical))
@@ -244,26 +280,16 @@ def useful_stock(
 def roomy_stock(
     demand: Distribution, lead_time: int, holding: float, shortage: float, fixed: float
 ) -> int:
-    """More than the optimum needs: enough for a service level, or for a user's own rule."""
+    """More than the optimum needs: enough for a service level, or for a user's own rule.
+
+    With no holding cost no stock is too much, and this is only enough for an order to pay.
+    """
+    if holding == 0:
+        lot = 8 * fixed / shortage if shortage else 0
+        return int(demand.total(lead_time + 1).quantile(1 - 1 / STRICTEST)) + ceil(lot) + 1
     strict = useful_stock(demand, lead_time, holding, max(shortage, STRICTEST * holding), fixed)
     useful = useful_stock(demand, lead_time, holding, shortage, fixed)
-    return max(strict, 3 * useful // 2, useful + 1)
-
-
-def _useful_backlog(demand: Distribution, backorder: float, fixed: float, unit: float) -> int:
-    """A backlog that the optimal policy does not carry into a period's demand.
-
-    If unit < backorder, clearing a backlog above fixed / (backorder - unit) pays within the period.
-    Otherwise it pays within 2·unit/backorder periods, so the last periods of a horizon may order
-    nothing, and their demand must fit. If the discount is so steep that ordering never pays, 8
-    times as many periods reduce the weight of what follows to 1e-7.
-    """
-    at_once = fixed / (backorder - unit) if backorder > unit else inf
-    if at_once <= max(2 * fixed / backorder, MOST_SPARE):
-        return ceil(at_once)
-    payback = 2 * unit / backorder
-    periods = ceil(min(8 * payback, payback + 3 * MOST_SPARE / (demand.mean or 1)))
-    return ceil(min(at_once, 2 * fixed / backorder + demand.total(periods).quantile(1 - 1e-12)))
+    return min(max(strict, 3 * useful // 2, useful + 1), useful + MOST_SPARE)
 
 
 def _envelope(demands: list[Distribution]) -> Distribution:

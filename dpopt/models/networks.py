@@ -8,35 +8,44 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.core.builders.truncation import Caps
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
-from dpopt.models.parameters import AmountEach, AmountRows, Positive, Positives, Size, checked, each
+from dpopt.models.parameters import AmountEach, AmountRows, Positive, Positives, Size, each
 from dpopt.models.queueing import load, look_up
-from dpopt.models.truncation import truncated_queues
+from dpopt.models.truncation import queue_caps, truncated
 
 
-def _network(holding: Any, top: int, moves: list[Any], cost: Any = 0, **decisions: Any) -> MDP:
+def _network(
+    holding: Any, capacity: int, given: bool, moves: list[Any], cost: Any = 0, **decisions: Any
+) -> MDP:
     """Each move is (origin, destination, rate), with None for the outside.
 
-    It happens only while its origin has a customer and its destination has room.
+    It happens only while its origin has a customer and its destination has room. But unless the
+    capacity was `given`, a queue with no holding cost always has room, and just stops counting.
     """
 
     def event(origin: int | None, destination: int | None, rate: Any) -> dict[str, Any]:
+        blocks = destination is not None and (given or holding[destination] > 0)
+
         def possible(queue: Any) -> Any:
             waiting = True if origin is None else queue[origin] > 0
-            return waiting & (True if destination is None else queue[destination] < top)
+            return waiting & (queue[destination] < capacity if blocks else True)
 
-        change = [(k == destination) - (k == origin) for k in range(len(holding))]
-        return {"rate": rate, "when": possible, "change": change}
+        def moved(queue: Any) -> Any:
+            lengths = (n + (k == destination) - (k == origin) for k, n in enumerate(queue))
+            return tuple(np.minimum(length, capacity) for length in lengths)
+
+        return {"rate": rate, "when": possible, "next_state": moved}
 
     return MDP.from_events(
-        states={"queue": [range(top + 1)] * len(holding)},
+        states={"queue": [range(capacity + 1)] * len(holding)},
         events={f"{move[0]} to {move[1]}": event(*move) for move in moves},
         cost=[lambda queue: sum(h * n for h, n in zip(holding, queue, strict=True)), cost],
         metrics={
             "queue_length": lambda queue: sum(queue),
             **{f"queue_{k}": lambda queue, k=k: queue[k] for k in range(len(holding))},
-            "at_capacity": lambda queue: np.max(queue, axis=0) == top,
+            "at_capacity": lambda queue: np.max(queue, axis=0) == capacity,
         },
         start=(0,) * len(holding),
         **decisions,
@@ -48,14 +57,14 @@ def _at(queue: Any, chosen: Any) -> Any:
     return sum(length * (chosen == k) for k, length in enumerate(queue))
 
 
-@checked
+@truncated
 def parallel_queues(
     arrival_rate: Positive,
     service_rates: Positives,
     holding_costs: AmountEach = 1,
     *,
     capacity: Size | None = None,
-) -> MDP:
+) -> Caps:
     """Route each arrival to one of several servers, each with its own queue.
 
     The action is the queue that the next arrival joins. It is lost only if all are full.
@@ -70,7 +79,7 @@ def parallel_queues(
         The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         With no room to wait this is an M/M/2/2 queue, which holds 0, 1 or 2 with probabilities
@@ -86,23 +95,34 @@ def parallel_queues(
     moves: list[Any] = [(None, k, lambda join, k=k: arrival_rate * (join == k)) for k in queues]
     moves += [(k, None, service_rates[k]) for k in queues]
 
-    def build(top: int) -> MDP:
+    given = capacity is not None
+
+    def build(capacity: int) -> MDP:
         def has_room(queue: Any, join: Any) -> Any:
-            return (_at(queue, join) < top) | ((sum(queue) == top * len(queue)) & (join == 0))
+            free = (holding[join] == 0) & (not given)
+            return (
+                (_at(queue, join) < capacity)
+                | free
+                | ((sum(queue) == capacity * len(queue)) & (join == 0))
+            )
 
-        return _network(holding, top, moves, actions={"join": queues}, feasible=has_room)
+        return _network(
+            holding, capacity, given, moves, actions={"join": queues}, feasible=has_room
+        )
 
-    return truncated_queues(build, capacity, arrival_rate / sum(service_rates), min(holding))
+    return queue_caps(
+        build, capacity, arrival_rate / sum(service_rates), min(holding), len(holding)
+    )
 
 
-@checked
+@truncated
 def priority_queue(
     arrival_rates: Positives,
     service_rates: Positives,
     holding_costs: AmountEach = 1,
     *,
     capacity: Size | None = None,
-) -> MDP:
+) -> Caps:
     """One server and several classes of customer: which to serve? The c-mu rule is optimal.
 
     The action is the class in service. The server does not idle while anyone waits.
@@ -117,7 +137,7 @@ def priority_queue(
         The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         Class 0 has the larger c-mu, 1 x 2 against 2 x 0.6.
@@ -137,20 +157,24 @@ def priority_queue(
     def busy(queue: Any, serve: Any) -> Any:
         return (_at(queue, serve) > 0) | ((sum(queue) == 0) & (serve == 0))
 
-    def build(top: int) -> MDP:
+    given = capacity is not None
+
+    def build(capacity: int) -> MDP:
         def loss(queue: Any) -> Any:
             """At the truncation, charge a lost arrival the delay that it would have caused."""
-            work = sum(arrival_rates[k] / service[k] * (queue[k] == top) for k in classes)
+            work = sum(arrival_rates[k] / service[k] * (queue[k] == capacity) for k in classes)
             return work / (1 - busiest) * sum(holding[k] * queue[k] for k in classes)
 
-        cost = loss if capacity is None else 0
-        return _network(holding, top, moves, cost, actions={"serve": classes}, feasible=busy)
+        cost = 0 if given or busiest >= 1 else loss
+        return _network(
+            holding, capacity, given, moves, cost, actions={"serve": classes}, feasible=busy
+        )
 
     busiest = sum(arrival_rates / service)
-    return truncated_queues(build, capacity, busiest, min(holding))
+    return queue_caps(build, capacity, busiest, min(holding), len(holding))
 
 
-@checked
+@truncated
 def tandem_queues(
     arrival_rate: Positive,
     service_rates: AmountRows,
@@ -158,7 +182,7 @@ def tandem_queues(
     holding_costs: AmountEach = 1,
     *,
     capacity: Size | None = None,
-) -> MDP:
+) -> Caps:
     """Stations in series, each of which chooses its rate from its own list.
 
     The action has a rate for each station; each rate has a cost per unit of time, busy or not. A
@@ -175,7 +199,7 @@ def tandem_queues(
         The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         With no choice these are two M/M/1 queues, which hold 1/2 + 1/3.
@@ -196,22 +220,24 @@ def tandem_queues(
     def effort(rate: Any) -> Any:
         return sum(map(look_up, rate, service_rates, costs))
 
-    def build(top: int) -> MDP:
+    given = capacity is not None
+
+    def build(capacity: int) -> MDP:
         actions = {"rate": [rates.tolist() for rates in service_rates]}
-        return _network(holding, top, moves, effort, actions=actions)
+        return _network(holding, capacity, given, moves, effort, actions=actions)
 
     bottleneck = min(map(max, service_rates))
-    return truncated_queues(build, capacity, load(arrival_rate, bottleneck), min(holding))
+    return queue_caps(build, capacity, load(arrival_rate, bottleneck), min(holding), len(holding))
 
 
-@checked
+@truncated
 def criss_cross(
     arrival_rates: Positives,
     service_rates: Positives,
     holding_costs: AmountEach = 1,
     *,
     capacity: Size | None = None,
-) -> MDP:
+) -> Caps:
     """The criss-cross network: server A has queues 0 and 2, and queue 0 feeds server B's queue 1.
 
     Server A chooses "serve_0", "serve_2" or "idle".
@@ -226,7 +252,7 @@ def criss_cross(
         The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         The case IL of Dai and Gluzman (2022).
@@ -250,15 +276,17 @@ def criss_cross(
     def has_work(queue: Any, action: Any) -> Any:
         return np.where(action == "serve_0", queue[0], queue[2]) + (action == "idle") > 0
 
-    def build(top: int) -> MDP:
+    given = capacity is not None
+
+    def build(capacity: int) -> MDP:
         actions = ["serve_0", "serve_2", "idle"]
-        return _network(holding, top, moves, actions=actions, feasible=has_work)
+        return _network(holding, capacity, given, moves, actions=actions, feasible=has_work)
 
     busiest = max(first / service[0] + last / service[2], first / service[1])
-    return truncated_queues(build, capacity, busiest, min(holding))
+    return queue_caps(build, capacity, busiest, min(holding), len(holding))
 
 
-@checked
+@truncated
 def n_network(
     arrival_rates: Positives,
     service_rates: Positives,
@@ -266,7 +294,7 @@ def n_network(
     holding_costs: AmountEach = 1,
     *,
     capacity: Size | None = None,
-) -> MDP:
+) -> Caps:
     """Two queues with a server each, where server 1 may "help" queue 0 or serve its "own".
 
     It can help only while queue 0 has a second customer.
@@ -282,7 +310,7 @@ def n_network(
         The model, with the metrics `queue_length`, `queue_0`, `queue_1`, ...
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         If only queue 0 costs anything it gets both servers. It is then an M/M/2/2 queue, which
@@ -306,9 +334,11 @@ def n_network(
     def possible(queue: Any, action: Any) -> Any:
         return (action == "own") | (queue[0] > 1)
 
-    def build(top: int) -> MDP:
-        return _network(holding, top, moves, actions=["own", "help"], feasible=possible)
+    given = capacity is not None
+
+    def build(capacity: int) -> MDP:
+        return _network(holding, capacity, given, moves, actions=["own", "help"], feasible=possible)
 
     own = arrival[1] / service[1]
     shared = (arrival[0] + help_rate * own) / (service[0] + help_rate)
-    return truncated_queues(build, capacity, max(own, shared), min(holding))
+    return queue_caps(build, capacity, max(own, shared), min(holding), len(holding))

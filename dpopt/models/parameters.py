@@ -10,13 +10,18 @@ import numpy as np
 
 from dpopt.core.builders.noise import Distribution, Noise, distribution
 from dpopt.core.labels import suggestion
-from dpopt.errors import ModelError
+from dpopt.errors import ModelError, TooLargeError
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 Reader = Callable[[Any, str], Any]  # from a value and its name, to the value in a standard form
 LARGEST = 1e15
 MOST_UNITS = 100_000
 LONGEST = 365  # periods of lead time or shelf life
+BUILDER_OPTIONS = ("max_states", "max_transitions")  # which a library model does not take
+SIZES = (  # the parameters that set a model's size
+    *("capacity", "max_backlog", "max_order", "lead_time", "shelf_life"),
+    *("stock", "failure_level", "ages", "goal"),
+)
 
 
 def _number(wanted: str, low: float, high: float = LARGEST, kind: type = float) -> Reader:
@@ -105,23 +110,38 @@ def _given_type(annotation: Any) -> Any:
     return options[2] if options[0] is Any else options[0]
 
 
+def read_arguments(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Every argument of a model by name: checked, with lists as arrays, distributions as tables."""
+    signature = inspect.signature(inspect.unwrap(model))
+    known = signature.parameters
+    try:
+        signature.bind_partial(*args, **kwargs)  # a misspelt name comes before a missing one
+        given = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        advice = "".join(suggestion(name, known) for name in kwargs if name not in known)
+        raise ModelError(
+            f"{model.__name__}: {error}.{advice} Its parameters are {', '.join(known)}."
+        ) from None
+    given.apply_defaults()
+    return {n: _read(value, n, known[n].annotation) for n, value in given.arguments.items()}
+
+
 def checked(model: Model) -> Model:
-    """Check a model's arguments, and pass lists as arrays and distributions as tables."""
+    """Check a model's arguments, and pass on what `read_arguments` makes of them."""
     signature = inspect.signature(model)
     known = signature.parameters
 
     @wraps(model)
     def build(*args: Any, **kwargs: Any) -> Any:
         try:
-            signature.bind_partial(*args, **kwargs)  # a misspelt name comes before a missing one
-            given = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            advice = "".join(suggestion(name, known) for name in kwargs if name not in known)
-            raise ModelError(
-                f"{model.__name__}: {error}.{advice} Its parameters are {', '.join(known)}."
-            ) from None
-        given.apply_defaults()
-        return model(**{n: _read(v, n, known[n].annotation) for n, v in given.arguments.items()})
+            return model(**read_arguments(model, *args, **kwargs))
+        except TooLargeError as error:
+            if not any(option in str(error) for option in BUILDER_OPTIONS):
+                raise
+            fault, sizes = str(error).split(". ")[0], " or ".join(n for n in SIZES if n in known)
+            units = ", or count demand in larger units" * any("demand" in name for name in known)
+            advice = f"Give a smaller {sizes}{units}."
+            raise TooLargeError(f"{model.__name__}: {fault}. {advice}") from None
 
     shown = [p.replace(annotation=_given_type(p.annotation)) for p in known.values()]
     vars(build)["__signature__"] = signature.replace(parameters=shown)

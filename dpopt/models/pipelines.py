@@ -1,21 +1,23 @@
 """Inventory whose state is a vector: lost sales with a lead time, and perishable stock."""
 
-from functools import partial
-from math import inf
+from math import ceil, inf
 from typing import Any, Literal
 
 import numpy as np
 
+from dpopt.core.builders.noise import Distribution
 from dpopt.core.builders.system import SystemEquation
+from dpopt.core.builders.truncation import Caps
 from dpopt.core.mdp import MDP
+from dpopt.errors import ModelError
 from dpopt.models.inventory import roomy_stock, useful_stock
 from dpopt.models.parameters import Amount, Count, Delay, Span, Units, checked
-from dpopt.models.truncation import PROVEN, by_default, widened
+from dpopt.models.truncation import EVERY_CRITERION, truncated
 
 SMALL_GRID = 500_000  # states x actions up to which spare room costs too little to matter
 
 
-@checked
+@truncated
 def lost_sales(
     demand: Units,
     *,
@@ -26,7 +28,7 @@ def lost_sales(
     unit_cost: Amount = 0,
     capacity: Count | None = None,
     max_order: Count | None = None,
-) -> MDP:
+) -> Caps:
     """Periodic review with lost sales and a lead time.
 
     The state is the `stock` on hand after this period's delivery, and the orders in the
@@ -46,7 +48,7 @@ def lost_sales(
         The model, with the metrics `on_hand`, `lost`, `fill_rate` and `orders`.
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `capacity`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         Zipkin (2008).
@@ -57,18 +59,44 @@ def lost_sales(
         >>> round(dp.solve(mdp, dp.Average()).objective, 2)
         6.09
     """
-    describe = partial(lost_sales_system, **locals())
-    system = describe()
-    top, largest = system.states.shape[0] - 1, system.actions.shape[0] - 1
-    if capacity is None and max_order is not None and max_order < top:
-        # With small orders it may pay to build up stock past the proven truncation.
-        return widened(
-            lambda top: by_default(MDP.from_equation(describe(capacity=top)), capacity=top), top + 1
-        )
-    chosen = {"capacity": top} if capacity is None else {}
-    if max_order is None and largest < top:
-        chosen["max_order"] = largest
-    return by_default(MDP.from_equation(system), PROVEN, False, **chosen)
+    costs = holding_cost, shortage_cost, fixed_cost
+
+    def build(capacity: int, max_order: int | None) -> MDP:
+        return MDP.from_equation(_system(demand, lead_time, *costs, unit_cost, capacity, max_order))
+
+    top, largest = _useful_sizes(demand, lead_time, *costs, capacity)
+    first = {"capacity": top, "max_order": largest} if largest < top else {"capacity": top}
+    # A discount favours a large order, whose fixed cost is paid long before its holding cost.
+    safe_for: tuple[str, ...] = ("Average",) if fixed_cost and lead_time else EVERY_CRITERION
+    # With small orders, or no holding cost, it may pay to build up more stock.
+    if capacity is None and (holding_cost == 0 or (max_order is not None and max_order < top)):
+        safe_for = ()
+    given, stepwise = {"capacity": capacity, "max_order": max_order}, holding_cost == 0 < fixed_cost
+    return Caps(build, given, first, safe_for=safe_for, stepwise=stepwise)
+
+
+def _useful_sizes(
+    demand: Distribution,
+    lead_time: int,
+    holding: float,
+    shortage: float,
+    fixed: float,
+    capacity: int | None,
+) -> tuple[int, int]:
+    """The most stock, and the largest order, that the optimum needs; more if that costs little."""
+
+    def small(top: int) -> bool:
+        return (top + 1) ** (max(lead_time, 1) + 1) <= SMALL_GRID
+
+    costs = holding, shortage, fixed
+    top = roomy_stock(demand, lead_time, *costs) if capacity is None else capacity
+    if holding == 0:
+        return top, top
+    if capacity is None and not small(top):
+        top = useful_stock(demand, lead_time, *costs)
+    if fixed or small(top):
+        return top, top
+    return top, min(top, useful_stock(demand, 0, *costs))  # Morton: no optimal order is larger
 
 
 @checked
@@ -112,20 +140,29 @@ def lost_sales_system(
         >>> system.expected_amounts(system.start_states(1), np.array([0])).round(6).tolist()
         [45.0]
     """
+    if capacity is None and holding_cost == 0:
+        raise ModelError("With no holding cost, no stock is too much. Give a capacity.")
     costs = holding_cost, shortage_cost, fixed_cost
+    top, largest = _useful_sizes(demand, lead_time, *costs, capacity)
+    if max_order is None and largest < top:
+        max_order = largest
+    return _system(demand, lead_time, *costs, unit_cost, top, max_order)
 
-    def small(top: int) -> bool:
-        return (top + 1) ** (max(lead_time, 1) + 1) <= SMALL_GRID
 
-    top = roomy_stock(demand, lead_time, *costs) if capacity is None else capacity
-    if capacity is None and not small(top):
-        top = useful_stock(demand, lead_time, *costs)
+def _system(
+    demand: Distribution,
+    lead_time: int,
+    holding_cost: float,
+    shortage_cost: float,
+    fixed_cost: float,
+    unit_cost: float,
+    top: int,
+    max_order: int | None,
+) -> SystemEquation:
     largest, mean = top if max_order is None else min(max_order, top), demand.mean or inf
-    if max_order is None and fixed_cost == 0 < holding_cost and not small(top):
-        largest = min(top, useful_stock(demand, 0, *costs))  # Morton: no optimal order is larger
     at_caps: dict[str, Any] = {"at_capacity": lambda position: position == top}
-    if max_order is not None or largest < top:
-        at_caps["at_max_order"] = lambda order: order == (max_order or largest)
+    if max_order is not None:
+        at_caps["at_max_order"] = lambda order: order == max_order
 
     def left(shelf: Any, demand: Any) -> Any:
         return np.maximum(shelf - demand, 0)
@@ -165,7 +202,7 @@ def lost_sales_system(
     )
 
 
-@checked
+@truncated
 def perishable_inventory(
     demand: Units,
     *,
@@ -177,7 +214,7 @@ def perishable_inventory(
     lead_time: Span = 1,
     issue: Literal["fifo", "lifo"] = "fifo",
     max_order: Count | None = None,
-) -> MDP:
+) -> Caps:
     """Perishable stock with lost sales, sold oldest first (FIFO) or newest first (LIFO).
 
     The state is the stock by `age`, from `age_0` (fresh), and the orders in the `pipeline`, of
@@ -200,7 +237,7 @@ def perishable_inventory(
         The model, with the metrics `waste` and `fill_rate`.
 
     Raises:
-        ModelError: an argument is not valid, or the model is too large or needs a `max_order`.
+        ModelError: an argument is not valid, or the model is too large.
 
     Examples:
         With a life of one period it is a newsvendor, who orders 2 and wastes both half the time.
@@ -228,23 +265,21 @@ def perishable_inventory(
         lost = np.maximum(demand - sum(age), 0)
         return holding_cost * sum(kept) + waste_cost * wasted + shortage_cost * lost
 
-    def build(largest: int) -> MDP:
-        units = range(largest + 1)
+    def build(max_order: int) -> MDP:
+        units = range(max_order + 1)
         return MDP.from_equation(
             states={"age": [units] * shelf_life, "pipeline": [units] * (lead_time - 1)},
             actions={"order": units},
-            noise={"demand": demand.lumped(shelf_life * largest)},
+            noise={"demand": demand.lumped(shelf_life * max_order)},
             next_state=next_state,
             cost=[cost, lambda order: unit_cost * order],
             metrics={
                 "waste": lambda age, demand: unsold(age, demand)[-1],
                 "fill_rate": lambda age, demand: np.minimum(sum(age), demand) / mean,
-                "at_max_order": lambda order: order == largest,
+                "at_max_order": lambda order: order == max_order,
             },
             start=(0,) * (shelf_life + lead_time - 1),
         )
 
-    if max_order is not None:
-        return build(max_order)
-    size = demand.quantile(0.9) + 1
-    return widened(lambda most: by_default(build(most), max_order=most), size, option="max_order")
+    usual = demand.quantile(0.9) + 1
+    return Caps(build, {"max_order": max_order}, {"max_order": usual + ceil(usual / 3)})

@@ -1,38 +1,102 @@
-"""Truncating a state or action variable for which the user gave no cap."""
+"""Truncating a state or action variable for which the user gave no cap.
 
-from collections.abc import Callable
-from dataclasses import replace
+A model only chooses a first size. `solvers/truncation.py` widens it for each question.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
 from math import ceil, log
+from typing import Any, ParamSpec
 
-from dpopt.core.builders.truncation import Truncation
+from dpopt.core.builders.truncation import Caps, Truncation
 from dpopt.core.criteria import Average, Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
+from dpopt.models.parameters import checked
 from dpopt.solvers.solve import solve
 
 SETTLED = 1e-6  # a relative change in the optimum that counts as none
 GROWTH = 4 / 3
 MOST_WIDENINGS = 14
-WIDEST = 250_000  # states; no wider model is tried after one of this size
-# The criteria whose optimum a truncation leaves unchanged, if it was proven or found by widening.
-PROVEN = ("Average", "Discounted", "FiniteHorizon")
-WIDENED = ("Average",)
+WIDEST = 250_000  # states; no model starts larger, and `widened` stops at one that is
+EVERY_CRITERION = ("Average", "Discounted", "FiniteHorizon")
+
+Arguments = ParamSpec("Arguments")
 
 
-def by_default(
-    mdp: MDP, safe_for: tuple[str, ...] = WIDENED, distorts: bool = False, **sizes: int
-) -> MDP:
-    """Replace the metric `at_NAME` of each size by a `Truncation`, which `solve` checks.
+@dataclass(eq=False)
+class LibraryRecipe:
+    """A library function and its checked arguments. It keeps the models that it has built."""
 
-    `safe_for` names the criteria whose plain optimum the cap leaves alone. `distorts` says that
-    it changes what actions do, and does not merely leave some out.
+    family: Callable[..., MDP]
+    arguments: dict[str, Any]
+    _built: dict[tuple[Any, ...], MDP] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LibraryRecipe, (self.family, self.arguments)
+
+    @cached_property
+    def caps(self) -> Caps:
+        caps: Caps = inspect.unwrap(self.family)(**self.arguments)
+        return caps
+
+    def resized(self, sizes: Mapping[str, int], criterion: Criterion) -> MDP:
+        extra = self.caps.suited(criterion) if self.caps.suited else {}
+        if (key := (*sizes.values(), *extra.values())) not in self._built:
+            # A recipe of its own, so that no cycle of references keeps a large model alive. One
+            # that suits a single criterion has none, since the proofs are not about it.
+            recipe = None if extra else LibraryRecipe(self.family, self.arguments)
+            self._built[key] = self.build(sizes, recipe, **extra)
+        return self._built[key]
+
+    def build(self, sizes: Mapping[str, int], recipe: "LibraryRecipe | None", **extra: Any) -> MDP:
+        caps = self.caps
+        return _marked(caps.build(**{**caps.given, **sizes}, **extra), sizes, caps, recipe)
+
+
+def _marked(mdp: MDP, sizes: Mapping[str, int], caps: Caps, recipe: LibraryRecipe | None) -> MDP:
+    """With a `Truncation` in place of each chosen cap's metric."""
+    metrics, chosen = dict(mdp.metrics), {}
+    for name, size in sizes.items():
+        chance = metrics.pop(f"past_{name}", None)
+        met = metrics.pop(f"at_{name}") > 0 if chance is None else chance
+        chosen[name] = Truncation(size, met, name in caps.distorting, recipe)
+    distinct = {period: _marked(period, sizes, caps, None) for period in set(mdp.periods)}
+    periods = tuple(distinct[period] for period in mdp.periods)
+    return replace(mdp, metrics=metrics, truncations=chosen, periods=periods)
+
+
+def truncated(describe: Callable[Arguments, Caps]) -> Callable[Arguments, MDP]:
+    """`@checked`, for a function that gives its model as `Caps`. Its caller gets the `MDP`."""
+
+    @wraps(describe)
+    def first_model(**arguments: Any) -> MDP:
+        recipe = LibraryRecipe(family, arguments)
+        caps = recipe.caps
+        sizes = {name: size for name, size in caps.first.items() if caps.given[name] is None}
+        return recipe.build(sizes, recipe)
+
+    first_model.__annotations__ = describe.__annotations__ | {"return": MDP}
+    vars(first_model)["__signature__"] = inspect.signature(describe).replace(return_annotation=MDP)
+    family: Callable[..., MDP] = checked(first_model)
+    return family
+
+
+def queue_caps(
+    build: Callable[..., MDP], capacity: int | None, load: float, holding: Any, queues: int = 1
+) -> Caps:
+    """`load` is the arrival rate over the most that the servers can handle.
+
+    A queue of length n has a probability of about load**n. One queue costs little to lengthen, so
+    it gets spare room, for the sake of the states that are seldom reached.
     """
-    metrics = dict(mdp.metrics)
-    chosen = {
-        name: Truncation(size, metrics.pop(f"at_{name}") > 0, safe_for, distorts)
-        for name, size in sizes.items()
-    }
-    return replace(mdp, metrics=metrics, truncations={**mdp.truncations, **chosen})
+    rare, spare = {1: (1e-12, 20), 2: (1e-9, 0)}.get(queues, (3e-8, 0))
+    size = spare + ceil(log(rare) / log(max(load, 0.01))) if load < 1 else spare + 12
+    size = max(min(size, int(WIDEST ** (1 / max(queues, 1.5)))), 4)
+    overload = f"The load is {load:.4g}" if load >= 1 and holding > 0 else ""
+    return Caps(build, {"capacity": capacity}, {"capacity": size}, ("capacity",), (), overload)
 
 
 def widened(
@@ -87,19 +151,3 @@ def widened(
 
 def _affordable(mdp: MDP) -> bool:
     return len(mdp.states) <= WIDEST and mdp.dynamics.pairs <= 40 * WIDEST
-
-
-def truncated_queues(
-    build: Callable[[int], MDP], capacity: int | None, load: float, holding_cost: float
-) -> MDP:
-    """The model with the user's capacity, or else truncated where the optimum stops moving.
-
-    `load` is the arrival rate over the most that the servers can handle.
-    """
-    if capacity is not None:
-        return build(capacity)
-    if load >= 1 or holding_cost == 0:
-        cause = f"The load is {load:.4g}" if load >= 1 else "A holding cost is 0"
-        raise ModelError(f"{cause}, so a queue may grow without end. Give a capacity.")
-    size = max(6, ceil(log(1e-5) / log(max(load, 0.01))))
-    return widened(lambda top: by_default(build(top), distorts=True, capacity=top), size)

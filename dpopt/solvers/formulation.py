@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ import scipy.sparse as sp
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
-from dpopt.core.constraints import Limit, Ratio
+from dpopt.core.constraints import Expression, Limit, Ratio
 from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.lp_data import Clock, LPBlock, LPData, build_lp
 from dpopt.core.labels import ByState, Start
@@ -29,9 +30,10 @@ from dpopt.core.parsing import (
     as_objective,
     as_quantity,
 )
-from dpopt.core.question import Question, ask
+from dpopt.core.question import Question, ask, check_arguments
 from dpopt.core.restated import restate
-from dpopt.errors import LabelError, ModelError
+from dpopt.errors import InfeasibleError, LabelError, ModelError
+from dpopt.solvers.carrying import labelled
 from dpopt.solvers.constrained.open import solve_open
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.solve import solve_constrained
@@ -39,7 +41,8 @@ from dpopt.solvers.lp import export, programs
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.options import Options
 from dpopt.solvers.solution import Solution
-from dpopt.solvers.truncation import guarded
+from dpopt.solvers.solve import solve
+from dpopt.solvers.truncation import checked, is_truncated, like
 from dpopt.solvers.unconstrained import solve_unconstrained
 
 
@@ -57,6 +60,8 @@ class Formulation:
         usage, bounds: C and d of the limits, such as Cx <= d. A ratio is multiplied out.
         weights: each state's weight in the objective; by default its probability as the start.
     """
+
+    _settled: Solution | None = None  # for a truncated model, the solution that chose its size
 
     def __init__(
         self, question: Question, limits: Sequence[Limit] = (), weights: Floats | None = None
@@ -199,7 +204,10 @@ class Formulation:
         _check_form(form)
         single = isinstance(subject_to, cp.Constraint)
         extra = [subject_to] if single else labels.one_or_many(subject_to)
-        return guarded(self.question.mdp, lambda: self._solve(form, solver, extra, objective))
+        solution = self._solve(form, solver, extra, objective)
+        if self._settled is None or extra or objective is not None:
+            return checked(solution)  # your own program is written for this truncation alone
+        return like(self._settled, solution)
 
     def _solve(self, form: str, solver: str | None, extra: list[Any], objective: Any) -> Solution:
         if not (extra or objective is not None or self.limits):
@@ -327,6 +335,28 @@ def formulate(
         >>> [round(float(program.solve()), 6) for program in (lp.primal, lp.dual)]
         [2.0, 2.0]
     """
+    check_arguments(mdp, criterion)
+    subject_to, start, found = labels.one_or_many(subject_to), labelled(mdp, start), None
+    if is_truncated(mdp):
+        limits, spread = subject_to, start
+        if weights is not None:  # they are for the states of the user's model
+            question, by_state = weighted(mdp, criterion, start, weights)
+            units = np.asarray(by_state).sum()
+            limits = [_per_unit(c, units) for c in as_limits(limits, mdp, criterion.horizon)]
+            spread, weights = question.start, labelled(mdp, by_state)
+        with suppress(InfeasibleError):  # an infeasible program can still be written
+            found = solve(mdp, criterion, start=spread, subject_to=limits, objective=objective)
+            mdp = found.question.as_asked.mdp
     question, by_state = weighted(mdp, criterion, start, weights)
     question = restate(question, as_objective(objective, mdp))
-    return Formulation(question, as_limits(subject_to, mdp, criterion.horizon), by_state)
+    program = Formulation(question, as_limits(subject_to, mdp, criterion.horizon), by_state)
+    program._settled = found
+    return program
+
+
+def _per_unit(limit: Limit, units: float) -> Limit:
+    """A limit on the total of so many units, as one on each."""
+    if not isinstance(limit.quantity, Expression):
+        return limit
+    constant = limit.quantity.constant
+    return replace(limit, rhs=constant + (limit.rhs - constant) / units)

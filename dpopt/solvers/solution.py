@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,14 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.equations.problem import RELATIVE, Answer
 from dpopt.algorithms.kernels.base import EPSILON, Floats
 from dpopt.core.constraints import Limit
+from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError
 from dpopt.solvers.constrained.optimum import Optimum, Solver
 from dpopt.solvers.constrained.prices import RANGE_COLUMNS, limits_table, price_range
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
-from dpopt.solvers.results.evaluation import Evaluation, by_pair
-from dpopt.solvers.results.iterate import History, NotDefinedError
+from dpopt.solvers.results.evaluation import Evaluation
+from dpopt.solvers.results.iterate import Edge, History, NotDefinedError
 from dpopt.solvers.results.summary import SHOWN_STATES, Summary, number
 
 RANGED = 200_000  # pairs x limits; up to this size the table of constraints includes the ranges
@@ -85,6 +86,11 @@ class Solution(Evaluation):
         solution.policy, solution.parts, solution.flows = result.policy, result.parts, result.flows
         solution.error_bound, solution.limited = error_bound, limited
         return solution
+
+    def within(self, edge: Edge, policy: Policy | None = None) -> Self:
+        shown = super().within(edge, policy)
+        shown.history = History(step.within(edge) for step in self.history)
+        return shown
 
     @property
     def converged(self) -> bool:
@@ -202,13 +208,13 @@ class Solution(Evaluation):
         losses = np.where(self._slack > self._ties, self._slack, 0.0)
         if self.mdp.continuous:
             losses /= self.criterion.clock(self.mdp).time
-        return by_pair(self.question, losses, "reduced_cost")
+        return self._by_pair(losses, "reduced_cost")
 
     @cached_property
     def optimal_actions(self) -> pd.Series:
         """For each state, the list of all actions that tie for best within the error bound."""
         sizes = np.cumsum([stage.mdp.dynamics.pairs for stage in self.stages])[:-1]
-        by_stage = {}
+        by_stage, at_edge = {}, np.split(self._at_edge, sizes)
         for period, tied in enumerate(np.split(self._slack <= self._ties, sizes)):
             mdp = self.stages[period].mdp
             actions: list[list[Any]] = [[] for _ in range(len(mdp.states))]
@@ -216,6 +222,7 @@ class Solution(Evaluation):
             for state, action in zip(mdp.owner[tied].tolist(), names, strict=True):
                 actions[state].append(action)
             by_stage[period] = pd.Series(actions, mdp.states, name="optimal_actions")
+            by_stage[period].iloc[mdp.owner[tied & at_edge[period]]] = np.nan
         return pd.concat(by_stage, names=["period"]) if self.answer.value.ndim == 2 else by_stage[0]
 
     def _title(self) -> str:

@@ -1,22 +1,30 @@
 """The main entry points: pose the question, check the options, and hand over to a method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from dpopt.algorithms.budget import Budget
+from dpopt.core import labels
 from dpopt.core.constraints import Limit
-from dpopt.core.criteria import Criterion
+from dpopt.core.criteria import Criterion, Discounted
 from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import Limits, ObjectiveLike, as_limits, as_objective
-from dpopt.core.policy import PolicyLike
-from dpopt.core.question import Question, ask
+from dpopt.core.policy import Policy, PolicyLike
+from dpopt.core.question import Question, ask, check_arguments
 from dpopt.core.restated import restate
+from dpopt.errors import ConvergenceError, LabelError, ModelError
+from dpopt.solvers.carrying import Rule, carried, labelled
 from dpopt.solvers.constrained.solve import solve_constrained
-from dpopt.solvers.options import Options
+from dpopt.solvers.options import WARM, Options
 from dpopt.solvers.results.evaluation import Evaluation, checked_tolerance, evaluate_policy
 from dpopt.solvers.solution import Solution
-from dpopt.solvers.truncation import guarded
+from dpopt.solvers.truncation import is_proven, is_truncated, like, refuse_overload, settled
 from dpopt.solvers.unconstrained import solve_unconstrained
+from dpopt.solvers.widening import Widening
 
 
 def solve(
@@ -55,11 +63,12 @@ def solve(
             modified policy iteration; `solver`, any of cvxpy's, for the linear programs.
 
     Returns:
-        The policy with its value, error bound and occupancies, and the prices of any limits.
+        The policy with its value, error bound and occupancies, and the prices of any limits. Its
+        `mdp` is a wider model if a truncation that a library model chose was too narrow.
 
     Raises:
-        ModelError: the method or an option does not apply, no total exists, or the result
-            depends on a truncation that a library model chose for another question.
+        ModelError: the method or an option does not apply, no total exists, or a library
+            model's queue or stock grows without end.
         InfeasibleError: no policy meets the limits. It says which conflict, and how far.
         ConvergenceError: the accuracy was not reached. It carries the best solution so far.
 
@@ -70,19 +79,70 @@ def solve(
         >>> solution.policy[0], float(solution.value[0].round(6))
         (1, 18.0)
     """
-    question, limits = pose(mdp, criterion, start, subject_to, objective)
-    options |= {"deterministic": bool(deterministic and limits)}
-    checked = Options.checked(criterion, method, tol, options, bool(limits))
-    return guarded(mdp, lambda: answer(question, limits, checked))
+    check_arguments(mdp, criterion)
+    subject_to, start = labels.one_or_many(subject_to), labelled(mdp, start)
+    limited = bool(as_limits(subject_to, mdp, criterion.horizon))
+    options |= {"deterministic": bool(deterministic and limited)}
+    checked = Options.checked(criterion, method, tol, options, limited)
+
+    def solution_of(model: MDP, options: Options) -> Solution:
+        return answer(*pose(model, criterion, start, subject_to, objective), options)
+
+    if not is_truncated(mdp):
+        return solution_of(mdp, checked)
+    if not (limited or objective) and is_proven(mdp, criterion):
+
+        def exact(model: MDP) -> Solution:
+            return solution_of(model, carried(checked, mdp, model, criterion))
+
+        return settled(Widening(mdp, criterion, exact))
+    return _widened(mdp, criterion, solution_of, checked)
+
+
+def _widened(
+    mdp: MDP, criterion: Criterion, solution_of: Callable[[MDP, Options], Solution], asked: Options
+) -> Solution:
+    """The default method finds the truncation. Any other then runs once, on that model."""
+    budget, tol = Budget(asked.time_limit), asked.tol
+    usual = Options(
+        "auto", tol, asked.time_limit, asked.progress, deterministic=asked.deterministic
+    )
+
+    def timed(model: MDP, options: Options) -> Solution:
+        left = None if asked.time_limit is None else budget.left
+        return solution_of(model, replace(options, time_limit=left))
+
+    def trial(model: MDP) -> Solution:
+        options = replace(usual, tol=tol and tol / 8)  # which leaves most of it to the truncation
+        try:
+            return timed(model, options)
+        except ConvergenceError:
+            if asked.method == "auto" or not budget.left:
+                raise
+            return timed(model, replace(options, method=asked.method))
+
+    found = settled(Widening(mdp, criterion, trial, budget), tol)
+    if asked.method == "auto" and all(getattr(asked, name) is None for name in WARM):
+        found.seconds = found.run.seconds = budget.spent
+        return found
+    model, moved = found.question.as_asked.mdp, found.edge.error if found.edge else 0.0
+    options = replace(carried(asked, mdp, model, criterion), tol=tol and max(tol - moved, tol / 2))
+    try:
+        return like(found, timed(model, options))
+    except ConvergenceError as error:
+        error.solution = error.solution and like(found, error.solution)
+        raise
 
 
 def pose(
     mdp: MDP, criterion: Criterion, start: Start, subject_to: Limits, objective: ObjectiveLike
 ) -> tuple[Question, Sequence[Limit]]:
     """The question and its limits, from the arguments as the user gave them."""
-    question = guarded(mdp, lambda: ask(mdp, criterion, start), lambda _: ())
+    question = ask(mdp, criterion, start)
     limits = as_limits(subject_to, mdp, criterion.horizon)
-    return restate(question, as_objective(objective, mdp)), limits
+    question = restate(question, as_objective(objective, mdp))
+    refuse_overload(question.mdp, criterion)
+    return question, limits
 
 
 def answer(question: Question, limits: Sequence[Limit], options: Options) -> Solution:
@@ -124,5 +184,34 @@ def evaluate(
         >>> round(idle.objective, 6)
         9.2
     """
-    question, tol = pose(mdp, criterion, start, (), None)[0], checked_tolerance(tol)
-    return guarded(mdp, lambda: evaluate_policy(question, criterion.read_policy(mdp, policy), tol))
+    check_arguments(mdp, criterion)
+    tol, start = checked_tolerance(tol), labelled(mdp, start)
+    if not is_truncated(mdp):
+        return evaluate_policy(ask(mdp, criterion, start), criterion.read_policy(mdp, policy), tol)
+    refuse_overload(mdp, criterion)
+    rule = Rule(mdp, criterion, policy)
+
+    def value_on(model: MDP) -> Evaluation:
+        result = evaluate_policy(ask(model, criterion, start), rule.on(model), tol and tol / 8)
+        rule.check_coverage(result)
+        return result
+
+    return settled(Widening(mdp, criterion, value_on), tol, rule.is_exact)
+
+
+def for_runs(
+    mdp: MDP, criterion: Criterion, policy: Any, start: Start, decisions: Any
+) -> tuple[MDP, Policy, Start]:
+    """A truncated model that is wide enough to simulate, with the policy and the start for it.
+
+    `decisions` is the length of a run, if it has one.
+    """
+    try:
+        found = evaluate(mdp, criterion, policy, start=start)
+    except ModelError as error:
+        if isinstance(error, LabelError) or not (isinstance(decisions, int) and decisions > 0):
+            raise
+        # A queue that grows without end stays finite in a run. This discount looks as far ahead.
+        rate = 4 / decisions / float(np.mean(criterion.clock(mdp).time))
+        found = evaluate(mdp, Discounted(rate=rate), policy, start=start)
+    return found.mdp, found.policy, labelled(mdp, start)

@@ -1,84 +1,162 @@
-"""Refusing a result that depends on a truncation which a library model chose, and not its user."""
+"""Answering a question about a library model as if it had none of the caps that it chose.
 
-from collections.abc import Callable, Iterable
+Unless a proof covers the question, it is answered at wider and wider caps until the answer stops
+moving. What movement is left joins the error bound. A model with no recipe can only be checked.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Mask
+from dpopt.core.builders.truncation import recipe_of
+from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.errors import InfeasibleError, LabelError, ModelError
+from dpopt.errors import ConvergenceError, ModelError
+from dpopt.solvers.carrying import with_wider_actions
+from dpopt.solvers.movement import Finding, Movement, by_time_at_caps, time_at_caps
 from dpopt.solvers.results.evaluation import Evaluation
+from dpopt.solvers.results.iterate import Edge, Estimate
 from dpopt.solvers.solution import Solution
+from dpopt.solvers.widening import CHEAP, PATIENT, Widening, advice, work
 
-NOTICEABLE = 1e-6  # a share of time
-Result = TypeVar("Result")
+LOOSE = 500  # times the usual error, 1e-4 in all, is accepted where no wider model is affordable
 
-
-class TruncationError(ModelError):
-    """`result` spends time at a truncation that may have moved it."""
-
-    def __init__(self, message: str, result: Any = None) -> None:
-        super().__init__(message)
-        self.result = result
+Settled = TypeVar("Settled", bound=Evaluation)
+Shown = TypeVar("Shown", bound=Estimate)
 
 
-def guarded(
-    mdp: MDP,
-    compute: Callable[[], Result],
-    results: Callable[[Result], Iterable[Any]] = lambda result: [result],
-) -> Result:
-    """Answer a question about this model, unless a truncation has a say in the answer.
+def is_truncated(mdp: Any) -> bool:
+    return isinstance(mdp, MDP) and bool(mdp.truncations)
 
-    `results` picks the solutions and evaluations in what `compute` returns.
+
+def is_proven(mdp: MDP, criterion: Criterion) -> bool:
+    """Whether the caps are known to change no optimal value, if there are no limits."""
+    recipe = recipe_of(mdp.truncations)
+    covered = recipe is not None and type(criterion).__name__ in recipe.caps.safe_for
+    return covered and isinstance(criterion.terminal_value, Real)
+
+
+def _is_proven_optimum(result: Evaluation) -> bool:
+    """A limit that binds voids the proof. So does another objective, whose model has no recipe."""
+    if not (isinstance(result, Solution) and is_proven(result.mdp, result.criterion)):
+        return False
+    table = result.limited.table if result.limited else None
+    slack = table is None or ((table["slack"] > 0) & (table["shadow_price"] == 0)).all()
+    return bool(slack) and not result.own_program
+
+
+def settled(
+    widening: Widening[Settled],
+    tol: float | None = None,
+    is_exact: Callable[[Evaluation], bool] = _is_proven_optimum,
+) -> Settled:
+    """The answer without truncations: on the user's own model if that is wide enough.
+
+    `is_exact` says whether a result needs no comparison.
     """
-    if not (isinstance(mdp, MDP) and mdp.truncations):
-        return compute()
+    movement: Movement | None = None
+    previous: Any = None
     try:
-        answer = compute()
-    except (InfeasibleError, LabelError) as error:  # it may have cut off a state or an action
-        error.args = (f"{error}\nA truncation may be the cause. {_advice(mdp)}",)
+        for result in widening.answers():
+            if is_exact(result):
+                return _exact(result)
+            # With several variables, a wider model costs much more than a narrower one.
+            large = result.mdp.states.nlevels > 1 and work(result.mdp) > CHEAP / 3
+            if previous is None:
+                movement = _from_narrower(widening, result, tol) if large else None
+            else:
+                movement = Movement(previous, result, tol)
+                found = movement.finding(previous)
+                if found.excess <= 1 and (work(result.mdp) > CHEAP or _shows(found, widening.mdp)):
+                    policy = with_wider_actions(previous, result, found.edge)
+                    return previous.within(found.edge, policy)
+            if movement and large and (found := movement.finding(result)).excess <= 1:
+                return result.within(found.edge)
+            if movement and movement.diverges and work(result.mdp) > PATIENT:
+                break
+            previous = result
+    except ConvergenceError as error:
+        _unbounded(error.solution)
         raise
-    for result in results(answer):
-        if (share := _time_at_truncations(result)) > NOTICEABLE:
-            raise TruncationError(
-                f"The policy spends {100 * share:.3g}% of its time at a truncation that you did "
-                f"not choose, so the result may be wrong. {_advice(mdp)}",
-                result,
-            )
-    return answer
+    if movement and (excess := movement.finding(result, last=True).excess) <= (1 if tol else LOOSE):
+        return result.within(movement.finding(result, 1 if tol else 4 * max(excess, 1), True).edge)
+    if ended := widening.budget.ended():
+        raise ConvergenceError(
+            f"The solve {ended} while it was widening the model's truncation. Raise the limit. "
+            "This error's .solution holds the best policy so far.",
+            _unbounded(result),
+        )
+    return checked(result, tol, bool(movement and movement.diverges))
 
 
-def _time_at_truncations(result: Evaluation) -> float:
-    """The largest share, among those that are not known to be harmless to this result."""
-    mdp, criterion, share = result.mdp, result.criterion, 0.0
-    for name, truncation in mdp.truncations.items() if np.isfinite(result.objective) else ():
-        if isinstance(result, Solution):
-            harmless = type(criterion).__name__ in truncation.safe_for and _is_plain(result)
-        else:
-            harmless = not truncation.distorts
-        if not harmless:
-            there = np.concatenate([_pairs_at(model, name) for model in criterion.models(mdp)])
-            share = max(share, result.flows[there].sum() / result.flows.sum())
-    return share
+def _from_narrower(
+    widening: Widening[Any], result: Evaluation, tol: float | None
+) -> Movement | None:
+    narrower = widening.narrower(result.mdp)
+    return None if narrower is None else Movement(narrower, result, tol)
 
 
-def _pairs_at(mdp: MDP, name: str) -> Mask:
-    truncation = mdp.truncations.get(name)
-    return np.zeros(mdp.dynamics.pairs, bool) if truncation is None else truncation.pairs
-
-
-def _is_plain(solution: Solution) -> bool:
-    """Whether this is the optimum that the model's truncations were chosen for."""
-    mdp, limited = solution.mdp, solution.limited
-    binds = limited and ((limited.table["slack"] <= 0) | (limited.table["shadow_price"] != 0)).any()
-    return not (binds or mdp.periods or solution.criterion.last_value(mdp).any())
-
-
-def _advice(mdp: MDP) -> str:
-    chosen = " and ".join(f"{name}={cap.size}" for name, cap in mdp.truncations.items())
-    return (
-        f"The model chose {chosen} for its plain optimum from its own start. Build it with "
-        f"{'larger values' if len(mdp.truncations) > 1 else 'a larger value'}, and see that the "
-        "result stops moving."
+def checked(result: Settled, tol: float | None = None, diverges: bool = False) -> Settled:
+    """Accept a result that cannot be widened, if it keeps away from the caps."""
+    if not result.mdp.truncations or not np.isfinite(result.objective):
+        return result
+    if _is_proven_optimum(result):
+        return _exact(result)
+    found = by_time_at_caps(result)
+    if found.excess <= LOOSE and found.edge.error <= (tol or np.inf) / 2:
+        return result.within(found.edge)
+    growing = " A queue or a stock seems to grow without end, however wide that is." * diverges
+    raise ModelError(
+        f"The policy spends {100 * max(time_at_caps(result).values()):.3g}% of its time at a "
+        f"truncation that you did not choose, so the result may be wrong.{growing} "
+        f"{advice(result.mdp)}"
     )
+
+
+def like(found: Evaluation, result: Shown) -> Shown:
+    """Another method's answer for the same model, with the edge that was found for the first."""
+    if found.edge is None:
+        return result
+    if isinstance(result, Solution) and result.converged:
+        return result.within(found.edge, with_wider_actions(result, found, found.edge))
+    return result.within(found.edge)
+
+
+def _exact(result: Settled) -> Settled:
+    """Every value is right, but a cap that distorts may still spoil the Q-values of its pairs."""
+    caps, recipe = result.mdp.truncations, recipe_of(result.mdp.truncations)
+    spoilt = any(cap.distorts for cap in caps.values())
+    if isinstance(result, Solution):
+        spoilt = bool(recipe and recipe.caps.charges and not result.criterion.has_gain)
+    if not spoilt:
+        return result
+    nowhere = np.zeros(result.answer.value.shape, bool)
+    return result.within(Edge(nowhere, nowhere))
+
+
+def _unbounded(result: Any) -> Any:
+    """The best answer so far has no error bound, unless its truncation is proven."""
+    if isinstance(result, Solution) and not _is_proven_optimum(result):
+        result.error_bound, result.run = np.inf, replace(result.run, converged=False)
+    return result
+
+
+def refuse_overload(mdp: MDP, criterion: Criterion) -> None:
+    recipe = recipe_of(mdp.truncations)
+    if recipe and recipe.caps.overload and criterion.has_gain:
+        raise ModelError(
+            f"{recipe.caps.overload}, so the cost grows without end and has no long-run average. "
+            f"Give the model a {list(mdp.truncations)[-1]}, or use a discount."
+        )
+
+
+def _shows(found: Finding, own: MDP) -> bool:
+    """Whether it has values for the start, and for a fair share of the user's own states."""
+    result, hidden = found.result, np.atleast_2d(found.edge.value)[0]
+    if getattr(result, "constrained", False):  # then ties hide values that no widening would show
+        return True
+    enough = (~hidden).sum() >= len(own.states) / 3**own.states.nlevels
+    return bool(enough and not hidden[result.question.start > 0].any())

@@ -263,16 +263,9 @@ def test_forest_and_random_models():
         ),
         (lambda: models.admission_control(1, 1, 1, holding=1), "Did you mean 'holding_cost'"),
         (lambda: models.admission_control(1, 1, 1), "missing.*holding_cost"),
-        (lambda: models.admission_control(1, 1, 1e12, 1), "states, above the limit"),
-        (lambda: models.slow_server(2, 1, 0.5), "load is 1.333"),
         (lambda: models.priority_queue([1, 1], [9]), "service_rates has 1 entries"),
         (lambda: models.priority_queue([1] * 12, [99] * 12), "states, above the limit"),
         (lambda: models.periodic_review({-1: 1}, holding_cost=1, backorder_cost=1), "negative"),
-        (lambda: models.periodic_review(3, holding_cost=0, backorder_cost=1), "Give a capacity"),
-        (
-            lambda: models.periodic_review(3, holding_cost=1, backorder_cost=1, max_order=2),
-            "without end",
-        ),
         (lambda: models.lost_sales(3, holding_cost=1, shortage_cost=1, lead_time=1.5), "whole"),
         (
             lambda: models.lost_sales(3, holding_cost=1, shortage_cost=1, lead_time=10**9),

@@ -1,18 +1,61 @@
 """A cap that a library model chose, and not its user."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 
-from dpopt.algorithms.kernels.base import Mask
+import numpy as np
+
+
+class Caps(NamedTuple):
+    """A library model as a function of its caps, with what is known about them.
+
+    Attributes:
+        build: takes each cap by name. Its model's metric `at_NAME` or `past_NAME` shows where that
+            cap is met.
+        given: the user's value of each cap, or None.
+        first: the size to start from, for each cap that the user may leave out.
+        distorting: the caps that change what happens, and do not merely leave out actions.
+        safe_for: the criteria under which `first` is proven to change no optimal value.
+        overload: why no policy has a finite long-run cost without the caps, if none has.
+        stepwise: the optimum may improve in steps as a cap grows, so only doubling it is a test.
+        charges: a pair pays for what a cap drops, which is exact only in the long run.
+        suited: from a criterion to further arguments of `build`, which make that charge exact.
+    """
+
+    build: Callable[..., Any]
+    given: Mapping[str, int | None]
+    first: Mapping[str, int]
+    distorting: tuple[str, ...] = ()
+    safe_for: tuple[str, ...] = ()
+    overload: str = ""
+    stepwise: bool = False
+    charges: bool = False
+    suited: Callable[[Any], dict[str, Any]] | None = None
+
+
+class Recipe(Protocol):
+    """How to build a library model again with other caps."""
+
+    @property
+    def caps(self) -> Caps: ...
+
+    def resized(self, sizes: Mapping[str, int], criterion: Any) -> Any:
+        """The `MDP` with these caps, by parameter name, to be solved under this criterion."""
 
 
 class Truncation(NamedTuple):
     """A cap on a state or action variable."""
 
     size: int
-    pairs: Mask  # the pairs at the cap
-    safe_for: tuple[str, ...]  # the criteria whose unconstrained optimum it does not move
-    distorts: bool  # it changes what actions do; otherwise it only leaves some out
+    pairs: np.ndarray  # for each pair, whether it meets the cap, or the chance that it does
+    distorts: bool  # it changes what happens; otherwise it only leaves out some actions
+    recipe: Recipe | None = None
 
     def altered(self) -> "Truncation":
         """The same cap, in a model that has been given other amounts or joined to others."""
-        return self._replace(safe_for=())
+        return self._replace(recipe=None)
+
+
+def recipe_of(truncations: Mapping[str, Truncation]) -> Recipe | None:
+    """All the caps of a model share one."""
+    return next((cap.recipe for cap in truncations.values()), None)

@@ -11,11 +11,12 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.long_run import LongRun
 from dpopt.algorithms.equations.average_reward import gain_drift
 from dpopt.algorithms.equations.problem import RELATIVE, Answer
-from dpopt.algorithms.kernels.base import Floats
+from dpopt.algorithms.kernels.base import Floats, Mask
 from dpopt.core import labels
 from dpopt.core.constraints import Expression, Ratio, Term
 from dpopt.core.criteria.criterion import Stage
 from dpopt.core.criteria.lp_data import outflow
+from dpopt.core.mdp import MDP
 from dpopt.core.measures import rates
 from dpopt.core.parsing import QuantityLike, as_quantity
 from dpopt.core.policy import MixedPolicy, Policy
@@ -24,6 +25,8 @@ from dpopt.core.rules import policy_rule
 from dpopt.errors import ModelError
 from dpopt.solvers.results.iterate import Estimate, NotDefinedError
 from dpopt.solvers.results.summary import SHOWN_STATES, Summarised, Summary, number
+
+NEGLIGIBLE = 1e-9  # a chance of reaching a truncation's edge
 
 
 class Evaluation(Estimate, Summarised):
@@ -40,18 +43,19 @@ class Evaluation(Estimate, Summarised):
 
     @cached_property
     def stages(self) -> list[Stage]:
-        value = self._bias if self.criterion.has_gain else self.answer.value
+        value = self.truncated_bias if self.criterion.has_gain else self.answer.value
         return list(self.criterion.stages(self.mdp, value))
 
     @cached_property
     def _long_run(self) -> LongRun:
         self._require(self.criterion.has_gain, "Average", "a bias and a long run")
-        return LongRun(self.criterion.chain(self.policy))
+        return LongRun(self.criterion.chain(self.truncated.policy))
 
     @cached_property
-    def _bias(self) -> Floats:
+    def truncated_bias(self) -> Floats:
+        """`bias` as a bare array of rewards, with nothing hidden."""
         if self.parts:
-            return self._expected("_bias")
+            return self._expected("truncated_bias")
         run = self._long_run
         value = run.evaluate(run.chain.reward).value
         tick = np.min(self.criterion.clock(self.mdp).time)
@@ -60,7 +64,7 @@ class Evaluation(Estimate, Summarised):
     @property
     def bias(self) -> pd.Series:
         """The policy's total excess over its gain, from each state; its long-run mean is 0."""
-        return self._by_state(self._bias, "bias")
+        return pd.Series(self._shown(self.truncated_bias), self.mdp.states, name="bias")
 
     @property
     def recurrent_classes(self) -> list[list[Any]]:
@@ -93,7 +97,9 @@ class Evaluation(Estimate, Summarised):
         """`occupancy` as a bare array."""
         if self.parts:
             return self._expected("flows")
-        return self.criterion.occupancy(self.mdp, self.policy, self.question.start)
+        if self.criterion.has_gain:  # as `criterion.occupancy`, with no second factorisation
+            return self._shares[self.mdp.owner] * self.criterion.time_shares(self.truncated.policy)
+        return self.criterion.occupancy(self.mdp, self.truncated.policy, self.question.start)
 
     @property
     def occupancy(self) -> pd.Series:
@@ -144,6 +150,7 @@ class Evaluation(Estimate, Summarised):
         mdp = self.question.as_asked.mdp
         names = [mdp.amount_name] * (mdp is not self.mdp) + list(mdp.metrics)
         totals = {name: self.measure(mdp.metric(name)) for name in names}
+        totals |= dict.fromkeys(self.edge.metrics if self.edge else (), np.nan)
         return pd.Series(totals, dtype=float, name="metric")
 
     @property
@@ -180,13 +187,29 @@ class Evaluation(Estimate, Summarised):
         by rates, the action is kept until the state changes.
         """
         q = self._until_it_moves() if self.mdp.continuous else self._q
-        return by_pair(self.question, self.mdp.sign * q + 0.0, "q_value")
+        return self._by_pair(self.mdp.sign * q + 0.0, "q_value")
+
+    @cached_property
+    def _at_edge(self) -> Mask:
+        """The pairs that are at the edge, may lead there, or meet a cap that distorts them."""
+        if self.edge is None:
+            return np.zeros(sum(stage.mdp.dynamics.pairs for stage in self.stages), bool)
+        found = []
+        for mdp, here, ahead in self.criterion.stages(self.mdp, self.edge.value * 1.0):
+            model = mdp.dynamics
+            chance = here[mdp.owner] + dyn.expected_by_row(model, ahead)[model.row_of_pair]
+            found.append(chance + distortion(mdp) > NEGLIGIBLE)
+        return np.concatenate(found)
+
+    def _by_pair(self, values: Floats, name: str) -> pd.Series:
+        return by_pair(self.question, np.where(self._at_edge, np.nan, values), name)
 
     def _until_it_moves(self) -> Floats:
         """`_q` is for one event, which may leave the state as it is. This repeats the action."""
         mdp, clock, q = self.mdp, self.criterion.clock(self.mdp), self._q
         value, each = self.stages[0].value[mdp.owner], np.arange(len(q))
-        leaving = outflow(mdp.dynamics, clock.carry, clock.lost)[each, mdp.owner]
+        # scipy refuses an unpickled array as an index, hence the copy.
+        leaving = outflow(mdp.dynamics, clock.carry, clock.lost)[each, mdp.owner.copy()]
         noise = 2 * self.error_bound + RELATIVE * np.abs(value)
         with np.errstate(divide="ignore", invalid="ignore"):
             tied = (leaving == 0) & (np.abs(q - value) <= noise)
@@ -252,12 +275,29 @@ class Evaluation(Estimate, Summarised):
                 f"The total is infinite in {endless:,} of {count:,} states, from which the process "
                 "need not stop. If it should end somewhere, list that state as terminal."
             )
+        if self.edge and (hidden := int(np.atleast_2d(self.edge.value | self.edge.worth)[0].sum())):
+            notes.append(
+                f"The {'bias' if self.criterion.has_gain else 'value'} is undefined (NaN) in "
+                f"{hidden:,} of {count:,} states, where the model's truncation has a say, and "
+                "the action there is a best guess. For one of them, give it as the start."
+            )
+        if self.edge and self.edge.metrics:
+            notes.append(
+                f"No truncation is wide enough for {', '.join(self.edge.metrics)}: a queue or "
+                "a backlog may grow without end."
+            )
         if self.criterion.horizon:
             notes.append("The table is for the first period, period 0.")
         return Summary(self._title(), facts, [self._table(shown)], notes)
 
     def _title(self) -> str:
         return "Value of a given policy"
+
+
+def distortion(mdp: MDP) -> Floats:
+    """Each pair's chance of meeting a truncation that changes what happens."""
+    met = (cap.pairs for cap in mdp.truncations.values() if cap.distorts)
+    return sum(met, np.zeros(mdp.dynamics.pairs))
 
 
 def by_pair(question: Question, values: Floats, name: str) -> pd.Series:
