@@ -16,7 +16,7 @@ from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ConvergenceError, ModelError
 from dpopt.solvers.carrying import with_wider_actions
-from dpopt.solvers.movement import Finding, Movement, by_time_at_caps, time_at_caps
+from dpopt.solvers.movement import DERIVED, Finding, Movement, by_time_at_caps, time_at_caps
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import Edge, Estimate
 from dpopt.solvers.solution import Solution
@@ -75,8 +75,10 @@ def settled(
                     return previous.within(found.edge, policy)
             if movement and large and (found := movement.finding(result)).excess <= 1:
                 return result.within(found.edge)
-            if movement and movement.diverges and work(result.mdp) > PATIENT:
-                break
+            if movement and work(result.mdp) > PATIENT:  # go on only for a clear gain
+                nearly = not tol and movement.finding(result).excess <= DERIVED
+                if nearly or movement.diverges:
+                    break
             previous = result
     except ConvergenceError as error:
         _unbounded(error.solution)
