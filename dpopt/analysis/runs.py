@@ -7,6 +7,7 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.structure import recurrent_classes
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.algorithms.kernels.walks import PaidPolicy, PathLog, RunStates, walk
+from dpopt.analysis.sampler import Samplers
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import flat, show
 from dpopt.core.mdp import MDP
@@ -29,6 +30,7 @@ class Runs:
         self,
         question: Question,
         policies: list[tuple[float, Policy]],
+        samplers: Samplers,
         count: int,
         periods: int | None,
         warmup: int,
@@ -36,7 +38,8 @@ class Runs:
         rows: int = 0,
     ) -> None:
         self.question, self.periods, self.warmup = question, periods, warmup
-        self.policies, self.seed = policies, seed
+        self.policies, self.samplers, self.seed = policies, samplers, seed
+        self.real = all(sampler.real for sampler in samplers.values())
         mdp, criterion = question.mdp, question.criterion
         bits = np.random.default_rng(seed).integers(2**64, size=(count, 3), dtype=np.uint64)
         self.running = RunStates(
@@ -50,12 +53,14 @@ class Runs:
         )
         self.steps = self.running.steps
         run, pair, after = np.empty((3, rows), np.int32)
-        self.log = PathLog(np.zeros(1, np.int64), run, pair, after, np.empty(rows))
+        amounts = np.zeros((rows, 1 + len(mdp.metrics)))
+        self.log = PathLog(np.zeros(1, np.int64), run, pair, after, np.empty(rows), amounts)
         self._segments: list[tuple[MDP, int]] = []  # each model in turn, and where its rows end
-        self._amounts: dict[MDP, Floats] = {}
-        drawn = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
+        self.part = _draw(np.array([chance for chance, _ in policies]), bits[:, 2])
+        self.settled = self.running.state.copy()  # each run's state after its warm-up
+        self.counted = np.full(count, np.inf)  # the time that its average is over
         for part, (_, policy) in enumerate(policies):
-            runs = np.flatnonzero(drawn == part)
+            runs = np.flatnonzero(self.part == part)
             if criterion.horizon:
                 self._to_horizon(criterion, policy, runs)
             elif criterion.has_gain:
@@ -65,25 +70,19 @@ class Runs:
             else:
                 self._walk(policy, runs, periods or 2**62)
 
-    def _amounts_of(self, model: MDP) -> Floats:
-        if model not in self._amounts:
-            metrics = (model.metrics[name] for name in self.question.mdp.metrics)
-            self._amounts[model] = np.stack([model.amounts, *metrics])
-        return self._amounts[model]
-
     def _walk(self, policy: Policy, runs: Ints, steps: int, choice: Ints | None = None) -> None:
         model, criterion = policy.mdp, self.question.criterion
         paid = PaidPolicy(
             np.array(policy.choice if choice is None else choice, np.int32),
             policy.weights if policy.randomised else NONE,
-            self._amounts_of(model),
-            NONE if model.durations is None else np.array(model.durations),
             model.continuous or criterion.durations == "exponential",
             model.continuous,
             criterion.discount_rate,
             criterion.discounts_for_ever and self.periods is None,
         )
-        walk(model.dynamics, paid, self.running, runs, steps, self.log)
+        outcomes = self.samplers[model].packed
+        drawn = np.empty(outcomes.size.shape[1], np.int64)
+        walk(model.dynamics.offsets, outcomes, paid, self.running, runs, steps, self.log, drawn)
         if len(self.log.run) or not self._segments:
             self._segments.append((model, int(self.log.used[0])))
 
@@ -99,24 +98,27 @@ class Runs:
         running = self.running
         self._walk(policy, runs, self.warmup)
         running.totals[runs], began = 0.0, running.time[runs]
+        self.settled[runs] = running.state[runs]
         self._walk(policy, runs, self.periods or 0)
         ended = policy.choice[running.state[runs]] < 0  # a run that has ended averages 0
-        running.totals[runs] /= np.where(ended, np.inf, running.time[runs] - began)[:, None]
+        self.counted[runs] = np.where(ended, np.inf, running.time[runs] - began)
+        running.totals[runs] /= self.counted[runs, None]
 
     def _to_the_end(self, criterion: Criterion, policy: Policy, runs: Ints) -> None:
         """A run ends on entering a recurrent class, whose amounts are 0 or add up without end."""
         running, mdp = self.running, policy.mdp
         label = recurrent_classes(criterion.chain(policy))
-        longest = UNTIL_THE_END // len(self.steps)
-        self._walk(policy, runs, longest, np.where(label >= 0, -1, policy.choice))
+        choice, going = np.where(label >= 0, -1, policy.choice), runs
+        while len(going := going[label[running.state[going]] < 0]):
+            if (steps := (UNTIL_THE_END - int(self.steps.sum())) // len(going)) < 1:
+                raise ConvergenceError(
+                    f"A run has not ended after {self.steps.max():,} decisions. Lower runs=, or "
+                    "give periods= to count only so many decisions."
+                )
+            self._walk(policy, going, steps, choice)
         ended_in = label[running.state[runs]]
-        if (ended_in < 0).any():
-            raise ConvergenceError(
-                f"A run has not ended after {longest:,} decisions. Lower runs=, or give periods= "
-                "to count only so many decisions."
-            )
         used = np.flatnonzero((policy.weights > 0) & (label[mdp.owner] >= 0))
-        for column, amounts in enumerate(self._amounts_of(mdp)):
+        for column, amounts in enumerate(self.samplers[mdp].expected):
             gains, losses = (
                 np.isin(ended_in, label[mdp.owner[used[sign * amounts[used] > 0]]])
                 for sign in (1, -1)
@@ -151,7 +153,8 @@ class Runs:
 
     def paths(self, count: int, rows: int) -> pd.DataFrame:
         """Replay the first `count` runs, which take `rows` decisions, and list each decision."""
-        run = Runs(self.question, self.policies, count, self.periods, self.warmup, self.seed, rows)
+        asked = self.question, self.policies, self.samplers
+        run = Runs(*asked, count, self.periods, self.warmup, self.seed, rows)
         mdp, record, frames = self.question.mdp, run.log, []
         models = {model: k for k, model in enumerate(dict(run._segments))}
         lengths = np.diff([0, *(end for _, end in run._segments)])
@@ -164,9 +167,9 @@ class Runs:
                 "state": flat(mdp.states[model.owner[pair]]),
                 "action": model.action_labels[model.action_codes[pair]],
                 "next_state": flat(mdp.states[record.after[at]]),
-                mdp.amount_name: model.amounts[pair],
             }
-            columns |= {n: values[pair] for n, values in model.metrics.items() if n not in columns}
+            for name, paid in zip((mdp.amount_name, *mdp.metrics), record.amounts.T, strict=True):
+                columns.setdefault(name if self.real else f"expected_{name}", paid[at])
             frames.append(pd.DataFrame(columns))
         paths = pd.concat(frames).sort_values(["run", "time"], kind="stable", ignore_index=True)
         if mdp.durations is None:

@@ -1,18 +1,23 @@
 """Reading a model from a file, whatever its format."""
 
 import os
-from collections.abc import Hashable, Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dpopt.core import labels
+from dpopt.core.builders.data import Terminal, payoffs_in, terminal_states
 from dpopt.core.builders.faults import Faults
 from dpopt.core.files import SAVED, SOURCES, Location, as_path
 from dpopt.core.mdp import MDP
+from dpopt.core.question import ask
+from dpopt.core.restated import Restated
 from dpopt.errors import ModelError
 from dpopt.io import cells
 from dpopt.io.drn import read_drn
@@ -27,7 +32,7 @@ CHECKERS = {".tra": read_explicit, ".drn": read_drn}
 def read(
     path: Location | Iterable[Location],
     *,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: labels.Start | None = None,
     normalize: bool = False,
     reward: str | None = None,
@@ -42,8 +47,10 @@ def read(
     Args:
         path: a table (.csv, .tsv, .txt, .xlsx, .parquet); a folder or list of tables, which then
             stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file from
-            `save` (.dpopt).
-        terminal: states where the process ends; in PRISM and Storm files, also their labels.
+            `save` (.dpopt). A saved result gives its model and its start; `read_scenario` gives its
+            whole question.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival. In
+            PRISM and Storm files, labels too.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
         reward: the column or reward structure to maximise, if it has another name.
@@ -72,7 +79,7 @@ def read(
         raise ModelError("Name either a reward, to maximise, or a cost, to minimise, but not both.")
     if decimal not in (None, *cells.MARKS):
         raise ModelError(f"The decimal mark is '.' or ',', not {decimal!r}.")
-    paths, ends = _files(path), labels.one_or_many(terminal)
+    paths, ends, payoffs = _files(path), terminal_states(terminal), payoffs_in(terminal)
     place = str(path) if isinstance(path, str | Path) else ", ".join(map(str, paths))
     suffix = paths[0].suffix.lower() if len(paths) == 1 else ""
     if suffix in (*CHECKERS, SAVED) and (columns or sheet or decimal or encoding):
@@ -82,11 +89,11 @@ def read(
     if suffix == SAVED:
         if ends or normalize or reward or cost:
             raise ModelError(f"{place} is a finished model: only its start can be changed.")
-        mdp = _saved(paths[0], start)
-    elif suffix in CHECKERS:
+        return _saved(paths[0], start)
+    if suffix in CHECKERS:
         listed = CHECKERS[suffix](paths[0])
         with Faults() as faults, faults.caught(place):
-            mdp = listed.model(ends, start, normalize, reward, cost)
+            mdp = listed.model(payoffs or ends, start, normalize, reward, cost)
     else:
         objective = {"reward": reward} if reward else {"cost": cost} if cost else {}
         headers = Headers(columns, objective)
@@ -100,17 +107,47 @@ def read(
             with layout.faults.caught(place):
                 match = labels.matcher(states_in(table))
                 ends, start = list(map(match, ends)), labels.matched(match, start)
-                mdp = MDP.from_table(table, terminal=ends, start=start, normalize=normalize)
+                ending = labels.matched(match, payoffs) or ends
+                mdp = MDP.from_table(table, terminal=ending, start=start, normalize=normalize)
     SOURCES[mdp] = [file.absolute() for file in paths]
     return mdp
 
 
 def _saved(path: Path, start: Any) -> MDP:
-    from dpopt.io.storage import load, model_of  # loads every kind of solution, and its solver
+    from dpopt.io.storage import load  # loads every kind of solution, and its solver
 
-    mdp = model_of(load(path))
-    start = labels.matched(labels.matcher(mdp.states), start)
-    return mdp if start is None else replace(mdp, start=labels.distribution(mdp.states, start))
+    if goals := saved_goals(item := load(path)):
+        lost = map(str, [*goals.get("subject_to", []), *filter(None, [goals.get("objective")])])
+        warnings.warn(
+            f"{path} was solved with {', '.join(lost)}, which a model does not hold. "
+            "dp.read_scenario(path).solve() keeps that, and its .mdp is the model alone.",
+            stacklevel=3,
+        )
+    return saved_model(item, path, start)
+
+
+def saved_model(item: Any, path: Path, start: Any = None) -> MDP:
+    """The model of what `load` returned. Unless a start is given, a result's is the model's."""
+    mdp = item if isinstance(item, MDP) else item.question.as_asked.mdp
+    if start is not None:
+        start = labels.matched(labels.matcher(mdp.states), start)
+        mdp = replace(mdp, start=labels.distribution(mdp.states, start))
+    elif item is not mdp and not np.array_equal(
+        item.question.start, ask(mdp, item.criterion).start
+    ):
+        mdp = replace(mdp, start=item.question.start)
+    SOURCES[mdp] = [path.absolute()]
+    return mdp
+
+
+def saved_goals(item: Any) -> dict[str, Any]:
+    """The limits, objective and determinism of what `load` returned, as `solve` takes them."""
+    goals: dict[str, Any] = {}
+    if isinstance(question := getattr(item, "question", None), Restated):
+        goals["objective"] = question.objective
+    if limited := getattr(item, "limited", None):
+        goals |= {"subject_to": limited.limits, "deterministic": limited.relaxed is not None}
+    return {name: value for name, value in goals.items() if value}
 
 
 def _files(given: Location | Iterable[Location]) -> list[Path]:

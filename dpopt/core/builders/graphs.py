@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from dpopt.core import labels
-from dpopt.core.builders.data import ModelData, refuse
+from dpopt.core.builders.data import ModelData, Terminal, payoffs_in, refuse
 from dpopt.core.builders.tables import from_table
 from dpopt.core.labels import Start, show
 from dpopt.errors import LabelError, ModelError
@@ -75,7 +75,7 @@ def from_graph(
     *,
     cost: str | None = None,
     reward: str | None = None,
-    terminal: Hashable | Iterable[Hashable] | None = None,
+    terminal: Hashable | Terminal | None = None,
     start: Start | None = None,
 ) -> ModelData:
     """Build a model from a networkx DiGraph or MultiDiGraph.
@@ -88,7 +88,8 @@ def from_graph(
         graph: its nodes are the states.
         cost: the edge attribute to minimise. By default the edges' own "cost" or "reward".
         reward: in place of `cost`, the attribute to maximise.
-        terminal: a node or nodes where the process ends; by default those with no edge out.
+        terminal: a node or nodes where the process ends, or a mapping of them to a payoff on
+            arrival; by default those with no edge out.
         start: the usual starting node, or a mapping of nodes to probabilities.
 
     Returns:
@@ -109,15 +110,26 @@ def from_graph(
     edges = [edge for node in graph for edge in edges_from(graph, node)]
     if not edges:
         raise ModelError("The graph has no edges.")
-    if cost is None and reward is None and "reward" in edges[0][3] and "cost" not in edges[0][3]:
+    present = {name for edge in edges for name in edge[3]}
+    if cost is None and reward is None and "reward" in present:
+        if "cost" in present:
+            raise ModelError(
+                "The edges have both a cost and a reward. Say which to optimise, with cost='cost' "
+                "or reward='reward'."
+            )
         reward = "reward"
+    for timing in present.intersection(["duration", "rate"]):
+        if lacking := [edge for edge in edges if timing not in edge[3]]:
+            faults = (f"Edge {describe(edge)} has no {timing}." for edge in lacking)
+            refuse(faults, len(lacking), "Give one to every edge, or to none.")
     word, name = amount_attribute(cost, reward)
     refuse_missing(edges, name)
     table = pd.DataFrame([edge[3] for edge in edges], index=[describe(edge) for edge in edges])
     amounts = table.pop(name)
     if "rate" not in table:
         table["probability"] = table["probability"].fillna(1.0) if "probability" in table else 1.0
-    table = table.drop(columns=["cost", "reward", "period"], errors="ignore").dropna(axis=1)
+    table = table.drop(columns=["cost", "reward", "period"], errors="ignore")
+    table = table.fillna({"terminal_payoff": 0.0}).dropna(axis=1)
     for column, values in (
         ("state", (edge[0] for edge in edges)),
         ("action", map(action_of, edges)),
@@ -125,11 +137,13 @@ def from_graph(
     ):
         table[column] = pd.Series(list(values), table.index, dtype=object)
     sinks = [node for node, degree in graph.out_degree if not degree]
-    ends = sinks if terminal is None else nodes_of(graph, terminal)
+    payoffs = payoffs_in(terminal)
+    ends = sinks if terminal is None else nodes_of(graph, list(payoffs) or terminal)
     if stuck := list(set(sinks).difference(ends)):
         faults = (f"Node {show(node)} has no edge out, and is not terminal." for node in stuck)
         refuse(faults, len(stuck), "Remove it if it is a dead end; as terminal it would be a goal.")
-    return from_table(table.assign(**{word: amounts}), states=graph, terminal=ends, start=start)
+    table = table.assign(**{word: amounts})
+    return from_table(table, states=graph, terminal=payoffs or ends, start=start)
 
 
 def to_graph(states: list[Hashable], table: pd.DataFrame) -> Any:
@@ -137,6 +151,9 @@ def to_graph(states: list[Hashable], table: pd.DataFrame) -> Any:
 
     graph: Any = nx.MultiDiGraph()
     graph.add_nodes_from(states)
-    rows = table.to_dict("records")
-    graph.add_edges_from((r.pop("state"), r.pop("next_state"), r["action"], r) for r in rows)
+    for row in table.to_dict("records"):
+        edge, action = (row.pop("state"), row.pop("next_state")), row["action"]
+        again = graph.has_edge(*edge, action)  # another outcome with the same next state
+        key = (action, graph.number_of_edges(*edge)) if again else action
+        graph.add_edges_from([(*edge, key, row)])
     return graph

@@ -1,8 +1,9 @@
 """Discrete distributions: a user's demand, wear or arrivals as a finite table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral, Real
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -10,11 +11,10 @@ import pandas as pd
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
+from dpopt.core.builders import laws
 from dpopt.core.builders.data import ROW_SUM_SLACK
+from dpopt.core.builders.laws import MAX_OUTCOMES, TAIL, NoiseTable
 from dpopt.errors import ModelError, TooLargeError
-
-TAIL = 1e-15  # a tail this light is lumped, which changes an expectation only by rounding
-MAX_OUTCOMES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,27 @@ class Distribution:
 
     values: np.ndarray
     probabilities: Floats
+    law: Any = field(default=None, repr=False)  # with the `pmf` and `support` that it was cut from
+    whole: "Distribution | None" = field(default=None, repr=False)  # that it was `lumped` from
+
+    def table(self, doublings: int = 0) -> NoiseTable:
+        if self.law is None:
+            return NoiseTable(self.values, self.probabilities[None])
+        if not doublings:
+            return NoiseTable(
+                self.values, self.probabilities[None], laws.cut_off(self.law, self.values)
+            )
+        if doublings not in self._longer_tables:
+            table = laws.longer(self.law, self.values, doublings)
+            if not isinstance(self.law, laws.Rounded) and 1 - table.chances.sum() >= 1e3 * TAIL:
+                lumped = _with_tail(self.law, table.values, table.chances[0])
+                table = NoiseTable(lumped.values, lumped.probabilities[None], table.cut)
+            self._longer_tables[doublings] = table
+        return self._longer_tables[doublings]
+
+    @cached_property
+    def _longer_tables(self) -> dict[int, NoiseTable]:
+        return {}
 
     @property
     def mean(self) -> float:
@@ -41,14 +62,16 @@ class Distribution:
     def lumped(self, top: int) -> "Distribution":
         """With all values from `top` up moved to the two whole numbers around their mean.
 
-        The expectation of any function that is linear from `top` up stays exact.
+        The expectation of any function that is linear from `top` up stays exact, and a simulation
+        still draws from the whole distribution.
         """
         tail = self.values >= top
         if tail.sum() <= 2:
             return self
         mass = self.probabilities[tail].sum()
         centre = self.values[tail] @ self.probabilities[tail] / mass
-        return _with_lump(self.values[~tail], self.probabilities[~tail], mass, max(centre, top))
+        kept = self.values[~tail], self.probabilities[~tail]
+        return replace(_with_lump(*kept, mass, max(centre, top)), whole=self.whole or self)
 
     def total(self, copies: int) -> "Distribution":
         """The sum of independent copies, for a distribution on whole numbers."""
@@ -70,10 +93,10 @@ class Distribution:
 
 
 class ScipyDistribution(Protocol):
-    """A `scipy.stats` distribution with its parameters, such as `poisson(5)`."""
+    """A `scipy.stats` distribution with its parameters: `poisson(5)` or `Binomial(n=9, p=0.5)`."""
 
-    def isf(self, probability: Any, /) -> Any: ...
-    def sf(self, value: Any, /) -> Any: ...
+    def cdf(self, value: Any, /) -> Any: ...
+    def support(self) -> Any: ...
 
 
 Noise: TypeAlias = ScipyDistribution | Distribution | Mapping[Any, float] | Sequence[float] | float
@@ -84,7 +107,8 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
 
     Args:
         given: a discrete `scipy.stats` distribution; a mapping or Series from values to
-            probabilities; a list of whole-number observations; or one certain value.
+            probabilities; whole-number observations, as a list or a Series by date; or one
+            certain value.
         what: its name in an error.
 
     Returns:
@@ -100,16 +124,17 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
     """
     if isinstance(given, Distribution):
         return given
-    if hasattr(given, "pmf") and not _continuous(given):
+    if hasattr(given, "pmf") and not laws.is_continuous(given):
         return _from_scipy(given, what)
     if hasattr(given, "cdf"):
         raise ModelError(
             f"{what} is continuous. Use a discrete distribution, or round it to whole numbers "
             "with dp.models.rounded(...)."
         )
-    if isinstance(given, Mapping | pd.Series):
-        table = dict(given.items())
-        return _from_table(np.array(list(table)), list(table.values()), what)
+    if isinstance(given, pd.Series):
+        given = _read_series(given, what)
+    if isinstance(given, Mapping):
+        return _from_table(np.array(list(given)), list(given.values()), what)
     if isinstance(given, Real):
         return _from_table(np.array([given]), [1.0], what)
     if isinstance(given, list | tuple | range | np.ndarray):
@@ -123,17 +148,19 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
     )
 
 
-def rounded(continuous: ScipyDistribution) -> Distribution:
-    """Round a continuous distribution to whole numbers, with negative ones as 0.
+def rounded(continuous: ScipyDistribution, lowest: int | None = None) -> Distribution:
+    """Round a continuous distribution to whole numbers.
 
     Args:
-        continuous: a `scipy.stats` distribution, such as `gamma(4)`.
+        continuous: a `scipy.stats` distribution, such as `gamma(4)` or `Normal(mu=0, sigma=8)`.
+        lowest: anything lower counts as this; 0 for a normal demand. By default a value keeps its
+            sign, as a shock must.
 
     Returns:
         A table with `values` and `probabilities`, to use as a demand or any other noise.
 
     Raises:
-        ModelError: its parameters are invalid, or it reaches past 131,072.
+        ModelError: its parameters are invalid, or it spreads over more than 131,072 values.
 
     Examples:
         >>> import dpopt as dp
@@ -142,42 +169,48 @@ def rounded(continuous: ScipyDistribution) -> Distribution:
         >>> demand.values.tolist(), demand.probabilities.tolist()
         ([0, 1, 2], [0.25, 0.5, 0.25])
     """
-    if not hasattr(continuous, "isf"):
+    if not hasattr(continuous, "cdf"):
         raise ModelError(
             "rounded needs a scipy.stats distribution, such as gamma(4) or norm(9, 2)."
         )
-    top = continuous.isf(TAIL)
-    if not top < MAX_OUTCOMES:
+    if not (lowest is None or isinstance(lowest, Integral)):
+        raise ModelError(f"lowest must be a whole number, not {lowest!r:.60}.")
+    law = laws.Rounded(continuous, -np.inf if lowest is None else lowest)
+    try:
+        ends = [float(law.method(*names)(TAIL)) for names in (("ppf", "icdf"), ("isf", "iccdf"))]
+    except TypeError:
+        raise ModelError("rounded needs one number for each parameter, as in gamma(4).") from None
+    low, high = np.maximum([np.floor(ends[0]), np.ceil(ends[1])], law.lowest)
+    if not high - low < MAX_OUTCOMES:
         raise ModelError(
-            f"The distribution has invalid parameters, or reaches past {MAX_OUTCOMES:,}. "
-            "Check them, or count in larger units."
+            f"The distribution has invalid parameters, or spreads over more than {MAX_OUTCOMES:,} "
+            "values. Check them, or count in larger units."
         )
-    values = np.arange(max(int(top), 0) + 2)
-    return _trimmed(values, -np.diff(continuous.sf(values[:-1] + 0.5), prepend=1.0, append=0.0))
+    values = np.arange(int(low), int(high) + 1)
+    return replace(_trimmed(values, law.pmf(values)), law=law)
 
 
-def conditional_table(given: Any, what: str) -> tuple[np.ndarray, Floats]:
-    """Values, and a row of probabilities for each entry of a distribution's array parameters."""
-    if isinstance(given, Mapping):
-        columns = np.broadcast_arrays(*(labels.numbers(p, what) for p in given.values()))
-        values, chances = np.array(list(given)), np.stack([c.ravel() for c in columns], axis=1)
-    elif hasattr(given, "pmf") and hasattr(given, "isf"):
-        low, high = np.min(given.ppf(TAIL)), np.max(given.isf(TAIL))
-        if not high - low < MAX_OUTCOMES:
-            raise ModelError(f"{what} has invalid parameters, or over {MAX_OUTCOMES:,} values.")
-        values = np.arange(int(low), int(high) + 1)
-        chances = np.stack([np.ravel(given.pmf(value)) for value in values], axis=1)
-    else:
+def as_units(given: Distribution) -> Distribution:
+    """As a count in a library model, whose costs are linear in the tail.
+
+    A rounded bell curve of positive values is cut off at 0.
+    """
+    if isinstance(given.law, laws.Rounded) and given.values[0] < 0 < given.quantile(0.5):
+        given = rounded(given.law.continuous, lowest=0)
+    return replace(given, law=None)
+
+
+def _read_series(given: pd.Series, what: str) -> Any:
+    """Observations if it is by date, and else a table; whole numbers could be either."""
+    if isinstance(given.index, pd.DatetimeIndex | pd.PeriodIndex):
+        return given.to_numpy()
+    counts = (labels.numbers(given, what) % 1 == 0).all() and given.name != "proportion"
+    if not given.index.is_unique or (counts and (len(given) > 1 or given.index.tolist() == [0])):
         raise ModelError(
-            f"{what} must return a discrete scipy.stats distribution, or a dict of values and "
-            "their probabilities."
+            f"{what} is a Series that may hold observations, counts or probabilities. Pass "
+            "observations as series.tolist(), and the others as (series / series.sum()).to_dict()."
         )
-    return values, chances
-
-
-def _continuous(given: Any) -> bool:
-    """scipy's newer classes give every distribution a `pmf`."""
-    return any(kind.__name__ == "ContinuousDistribution" for kind in type(given).__mro__)
+    return dict(given.items())
 
 
 def _from_table(values: np.ndarray, probabilities: Any, what: str) -> Distribution:
@@ -201,28 +234,24 @@ def _from_table(values: np.ndarray, probabilities: Any, what: str) -> Distributi
 def _from_scipy(given: Any, what: str) -> Distribution:
     if hasattr(listed := getattr(given, "dist", given), "xk"):
         return _from_table(listed.xk + (given.support()[0] - listed.xk[0]), listed.pk, what)
-    try:
-        (low, high), middle = map(float, given.support()), float(given.median())
-    except TypeError:
-        raise ModelError(f"{what} needs one number for each parameter, as in poisson(5).") from None
-    if not np.isfinite(middle) or np.isnan(low):
-        raise ModelError(f"{what} has invalid parameters.")
-    for reach in (2**power for power in range(5, MAX_OUTCOMES.bit_length() - 1)):
-        values = np.arange(max(low, middle - reach), min(high, middle + reach) + 1)
-        chances = given.pmf(values)
-        if (values == values.round()).all():
-            values = values.astype(np.int64)
-        edge = max(chances[0] * (values[0] > low), chances[-1] * (values[-1] < high))
-        if edge * reach < TAIL and abs(chances.sum() - 1) < 1e-6:
-            return _trimmed(values, chances)
-    mass, excess = 1 - chances.sum(), given.mean() - values @ chances
-    if values[0] > low or not np.isfinite(excess) or mass > 1e-3:
-        raise ModelError(
-            f"{what} has no finite mean, or spreads over more than {MAX_OUTCOMES // 2:,} values. "
-            "Count in larger units, or give a table."
-        )
-    if mass < 1e3 * TAIL:  # too little is left for its mean to be found by subtraction
-        return _trimmed(values, chances)
+    values, (chances, *others), complete = laws.window(law := laws.lenient(given), what)
+    if others:
+        raise ModelError(f"{what} needs one number for each parameter, as in poisson(5).")
+    mass = 1 - chances.sum()
+    if not complete and (
+        laws.cut_off(law, values)[0] or not np.isfinite(law.mean()) or mass > 1e-3
+    ):
+        raise laws.too_wide(what)
+    # The mean of a very light tail cannot be found by subtraction.
+    light = complete or mass < 1e3 * TAIL
+    return replace(
+        _trimmed(values, chances) if light else _with_tail(law, values, chances), law=law
+    )
+
+
+def _with_tail(law: Any, values: np.ndarray, chances: Floats) -> Distribution:
+    """With all that lies above the values lumped at its own mean."""
+    mass, excess = 1 - chances.sum(), law.mean() - values @ chances
     return _with_lump(values, chances, mass, max(excess / mass, values[-1] + 1))
 
 

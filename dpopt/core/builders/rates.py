@@ -17,10 +17,12 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from dpopt.algorithms.chains.dynamics import selector
-from dpopt.algorithms.kernels.base import Ints
+from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core.builders.arrays import matrix_of, pairs_of
-from dpopt.core.builders.data import ModelData, assemble, named, per_pair, refuse
+from dpopt.core.builders.data import ModelData, Terminal, assemble, named, per_pair, refuse
+from dpopt.core.builders.listing import Listing
 from dpopt.core.labels import Start, show
+from dpopt.core.outcomes import Outcomes, Table
 from dpopt.errors import ModelError
 
 
@@ -33,12 +35,12 @@ def from_rates(
     costs: ArrayLike | None = None,
     states: Iterable[Hashable] | None = None,
     metrics: Mapping[str, ArrayLike] | None = None,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: Start | None = None,
 ) -> ModelData:
     """Build a continuous-time model from a matrix of transition rates.
 
-    Amounts are per unit of time. For one that is paid at an event, add it times the event's rate.
+    Amounts are per unit of time. To pay one at an event, use `from_table` or `from_events`.
 
     Args:
         state: each pair's state: a column number of `rates`, or a label from `states`.
@@ -49,7 +51,7 @@ def from_rates(
         costs: in place of `rewards`, to minimise.
         states: a label for each column of `rates`.
         metrics: further amounts by name, one per pair, to report or to constrain.
-        terminal: states where the process ends. Any pairs that they have are ignored.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival.
         start: the usual starting state, or a mapping of states to probabilities.
 
     Returns:
@@ -93,11 +95,15 @@ def assemble_rates(
     rewards: Any = None,
     costs: Any = None,
     metrics: Mapping[str, Any] | None = None,
+    loops: bool = False,
     **options: Any,
 ) -> ModelData:
-    """Like `assemble`, for a matrix of rates and amounts per unit of time."""
+    """Like `assemble`, for a matrix of rates and amounts per unit of time.
+
+    With `loops`, an event that leaves the state as it is counts too, since it may pay something.
+    """
     entries = rates.tocoo()
-    moves = entries.col != owner[entries.row]
+    moves = (entries.col != owner[entries.row]) | loops
     pair, target, rate = entries.row[moves], entries.col[moves], entries.data[moves].astype(float)
     if len(bad := np.flatnonzero(~((rate >= 0) & np.isfinite(rate)))):
         faults = (
@@ -106,9 +112,7 @@ def assemble_rates(
             for k in bad
         )
         refuse(faults, len(bad), "Rates must be finite and not negative.")
-    total, fastest = np.bincount(pair, rate, len(owner)), np.zeros(len(states))
-    np.maximum.at(fastest, owner, total)
-    clock = np.where(fastest > 0, fastest, fastest.max(initial=0.0) or 1.0)[owner]
+    clock = fastest(owner, total := np.bincount(pair, rate, len(owner)))
     moving = sp.csr_array((rate / clock[pair], (pair, target)), rates.shape)
 
     def per_decision(values: Any, what: str) -> Any:
@@ -127,3 +131,35 @@ def assemble_rates(
         **options,
     )
     return replace(data, continuous=True)
+
+
+def fastest(owner: Ints, total: Floats) -> Floats:
+    """For each pair, the largest total rate in its state."""
+    largest = np.zeros(owner.max(initial=0) + 1)
+    np.maximum.at(largest, owner, total)
+    return np.where(largest > 0, largest, largest.max() or 1.0)[owner]
+
+
+def event_outcomes(
+    owner: Ints,
+    clock: Floats,
+    events: tuple[Ints, Ints, Floats],
+    lumps: Mapping[Any, Floats],
+    accruing: Mapping[Any, Floats],
+) -> Outcomes:
+    """Of events that each have a pair, a next state and a rate, and pay `lumps` as they happen.
+
+    `clock` is the rate at which each pair was uniformised, and `accruing` is by pair too.
+    """
+    pair, next_state, rate = events
+    idle = clock - np.bincount(pair, rate, len(owner))
+    waits = np.flatnonzero(idle > 1e-14 * clock)
+    pair, rate = np.append(pair, waits), np.append(rate, idle[waits])
+    listing = Listing(pair, np.append(next_state, owner[waits]), rate / clock[pair], len(owner))
+    listing.varying = {name: np.append(paid, np.zeros(len(waits))) for name, paid in lumps.items()}
+    outcomes = listing.outcomes(own_draw=True)
+    paid = {
+        name: (*tables, *([Table.certain(accruing[name], True)] if name in accruing else []))
+        for name, tables in outcomes.paid.items()
+    }
+    return replace(outcomes, paid=paid)

@@ -31,7 +31,7 @@ def changed(array, where, value):
         (changed(P, (1, 1), [0.333, 0.666]), R, "normalize=True"),
         (P, changed(R, (1, 0), np.nan), "reward of action 'wait' in state 'high' is nan"),
         (P, changed(R, (1, 0), np.inf), "is inf"),
-        (P, changed(R, 1, -np.inf), "State 'high' has no action"),
+        (P, changed(R, 1, -np.inf), "In state 'high' every action's reward is -inf"),
         (P, R[0], r"rewards has shape \(2,\)"),
         (np.ones((3, 2, 2)) / 2, R, "transpose"),
         ([[1, 2], [3]], R, "equal length"),
@@ -120,7 +120,8 @@ def test_any_hashable_is_a_label():
     assert [solution.policy[state] for state in states] == actions
     assert solution.objective == pytest.approx(2)
     assert solution.policy.to_frame()["probability"].sum() == 6
-    assert "frozenset({2})" in str(solution)
+    assert "frozenset({2})" in solution._repr_html_()
+    assert "2.5" in str(solution)
 
 
 def test_tuples_become_levels():
