@@ -17,7 +17,7 @@ Reader = Callable[[Any, str], Any]  # from a value and its name, to the value in
 LARGEST = 1e15
 MOST_UNITS = 100_000
 LONGEST = 365  # periods of lead time or shelf life
-BUILDER_OPTIONS = ("max_states", "max_transitions")  # which a library model does not take
+BUILDERS_ADVICE = "Narrow its ranges"  # it goes on to options that a library model does not take
 SIZES = (  # the parameters that set a model's size
     *("capacity", "max_backlog", "max_order", "lead_time", "shelf_life"),
     *("stock", "failure_level", "ages", "goal"),
@@ -136,9 +136,12 @@ def checked(model: Model) -> Model:
         try:
             return model(**read_arguments(model, *args, **kwargs))
         except TooLargeError as error:
-            if not any(option in str(error) for option in BUILDER_OPTIONS):
+            if BUILDERS_ADVICE not in str(error):
                 raise
-            fault, sizes = str(error).split(". ")[0], " or ".join(n for n in SIZES if n in known)
+            fault, sizes = (
+                str(error).split(f". {BUILDERS_ADVICE}")[0],
+                " or ".join(n for n in SIZES if n in known),
+            )
             units = ", or count demand in larger units" * any("demand" in name for name in known)
             advice = f"Give a smaller {sizes}{units}."
             raise TooLargeError(f"{model.__name__}: {fault}. {advice}") from None

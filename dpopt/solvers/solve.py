@@ -104,9 +104,7 @@ def _widened(
 ) -> Solution:
     """The default method finds the truncation. Any other then runs once, on that model."""
     budget, tol = Budget(asked.time_limit), asked.tol
-    usual = Options(
-        "auto", tol, asked.time_limit, asked.progress, deterministic=asked.deterministic
-    )
+    usual = Options("auto", progress=asked.progress, deterministic=asked.deterministic)
 
     def timed(model: MDP, options: Options) -> Solution:
         left = None if asked.time_limit is None else budget.left

@@ -23,6 +23,7 @@ from dpopt.solvers.solution import Solution
 from dpopt.solvers.widening import CHEAP, PATIENT, Widening, advice, work
 
 LOOSE = 500  # times the usual error, 1e-4 in all, is accepted where no wider model is affordable
+ENOUGH = 100  # states with a value
 
 Settled = TypeVar("Settled", bound=Evaluation)
 Shown = TypeVar("Shown", bound=Estimate)
@@ -66,7 +67,8 @@ def settled(
             # With several variables, a wider model costs much more than a narrower one.
             large = result.mdp.states.nlevels > 1 and work(result.mdp) > CHEAP / 3
             if previous is None:
-                movement = _from_narrower(widening, result, tol) if large else None
+                narrower = widening.narrower(result.mdp) if large else None
+                movement = None if narrower is None else Movement(narrower, result, tol)
             else:
                 movement = Movement(previous, result, tol)
                 found = movement.finding(previous)
@@ -92,13 +94,6 @@ def settled(
             _unbounded(result),
         )
     return checked(result, tol, bool(movement and movement.diverges))
-
-
-def _from_narrower(
-    widening: Widening[Any], result: Evaluation, tol: float | None
-) -> Movement | None:
-    narrower = widening.narrower(result.mdp)
-    return None if narrower is None else Movement(narrower, result, tol)
 
 
 def checked(result: Settled, tol: float | None = None, diverges: bool = False) -> Settled:
@@ -160,5 +155,5 @@ def _shows(found: Finding, own: MDP) -> bool:
     result, hidden = found.result, np.atleast_2d(found.edge.value)[0]
     if getattr(result, "constrained", False):  # then ties hide values that no widening would show
         return True
-    enough = (~hidden).sum() >= len(own.states) / 3**own.states.nlevels
+    enough = (~hidden).sum() >= min(len(own.states) / 3**own.states.nlevels, ENOUGH)
     return bool(enough and not hidden[result.question.start > 0].any())

@@ -77,8 +77,10 @@ def test_a_rare_large_demand_is_bought_a_period_later():
 
 
 def test_with_no_lead_time_one_demand_sets_the_cost_and_the_stock():
-    solution = dp.solve(models.periodic_review({0: 0.5, 2: 0.5}, **STOCK), AVERAGE)
-    assert solution.metrics.tolist() == pytest.approx([1, 0, 1, 0.5])
+    solution = dp.solve(models.periodic_review({0: 0.5, 2: 0.5}, **STOCK), dp.FiniteHorizon(20))
+    path = dp.simulate(solution, runs=1).paths
+    assert path["cost"].tolist()[:-1] == path["state"].tolist()[1:]
+    assert set(path["cost"]) == {0, 2}
 
 
 @pytest.mark.parametrize(
