@@ -20,7 +20,8 @@ from dpopt.solvers.solve import solve
 SETTLED = 1e-6  # a relative change in the optimum that counts as none
 GROWTH = 4 / 3
 MOST_WIDENINGS = 14
-WIDEST = 250_000  # states; no model starts larger, and `widened` stops at one that is
+WIDEST = 250_000  # states; `widened` tries no wider model after one of this size
+FIRST_STATES = 50_000  # about the most that a model of queues starts with
 EVERY_CRITERION = ("Average", "Discounted", "FiniteHorizon")
 
 Arguments = ParamSpec("Arguments")
@@ -94,7 +95,7 @@ def queue_caps(
     """
     rare, spare = {1: (1e-12, 20), 2: (1e-9, 0)}.get(queues, (3e-8, 0))
     size = spare + ceil(log(rare) / log(max(load, 0.01))) if load < 1 else spare + 12
-    size = max(min(size, int(WIDEST ** (1 / max(queues, 1.5)))), 4)
+    size = max(min(size, int(FIRST_STATES ** (1 / max(queues, 1.5)))), 4)
     overload = f"The load is {load:.4g}" if load >= 1 and holding > 0 else ""
     return Caps(build, {"capacity": capacity}, {"capacity": size}, ("capacity",), (), overload)
 

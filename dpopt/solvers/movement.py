@@ -89,7 +89,8 @@ class Movement:
         self.distorted = [sum(share[name] for name in felt) for share in shares]
         # With no discount or horizon, a queue can stay at its cap however wide that is.
         endless = wide.criterion.has_gain or wide.criterion.may_never_stop
-        self.diverges = endless and _decay(*self.at_any) > STUCK
+        self.lasting = endless * _decay(*self.at_any)
+        self.diverges = self.lasting > STUCK
 
     def finding(self, result: Evaluation, slack: float = 1.0, last: bool = False) -> Finding:
         """For either of the two. `slack` multiplies the error that is allowed in a state.

@@ -78,8 +78,10 @@ def settled(
             if movement and large and (found := movement.finding(result)).excess <= 1:
                 return result.within(found.edge)
             if movement and work(result.mdp) > PATIENT:  # go on only for a clear gain
-                nearly = not tol and movement.finding(result).excess <= DERIVED
-                if nearly or movement.diverges:
+                excess = movement.finding(result).excess
+                # Two more steps are affordable, and they are three times as long as the last.
+                hopeless = movement.diverges or excess * movement.lasting**3 > LOOSE
+                if hopeless or (not tol and excess <= DERIVED):
                     break
             previous = result
     except ConvergenceError as error:
