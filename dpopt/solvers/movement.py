@@ -137,7 +137,7 @@ class Movement:
         """Its relative movement by state. `at` finds each state in the other model."""
         bias, shares = result.truncated_bias, result.stationary_distribution.to_numpy()
         moved = np.where(at < 0, 0.0, bias - other.truncated_bias[at])
-        if not self.distorted[0]:  # then only a tie between policies can shift the whole bias
+        if not self.at_any[0]:  # then only a tie between policies can shift the whole bias
             moved -= shares @ moved
         size = np.abs(bias) + shares @ np.abs(bias) + self.tiny
         return np.where(at < 0, np.inf, np.abs(moved) / size)

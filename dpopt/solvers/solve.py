@@ -123,7 +123,7 @@ def _widened(
     if asked.method == "auto" and all(getattr(asked, name) is None for name in WARM):
         found.seconds = found.run.seconds = budget.spent
         return found
-    model, moved = found.question.as_asked.mdp, found.edge.error if found.edge else 0.0
+    model, moved = found.question.as_asked.mdp, found.error_bound if found.edge else 0.0
     options = replace(carried(asked, mdp, model, criterion), tol=tol and max(tol - moved, tol / 2))
     try:
         return like(found, timed(model, options))

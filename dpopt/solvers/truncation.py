@@ -119,9 +119,11 @@ def like(found: Evaluation, result: Shown) -> Shown:
     """Another method's answer for the same model, with the edge that was found for the first."""
     if found.edge is None:
         return result
+    # The movement was measured from the first answer, so that one's own error counts too.
+    edge = found.edge._replace(error=found.edge.error and found.error_bound)
     if isinstance(result, Solution) and result.converged:
-        return result.within(found.edge, with_wider_actions(result, found, found.edge))
-    return result.within(found.edge)
+        return result.within(edge, with_wider_actions(result, found, edge))
+    return result.within(edge)
 
 
 def _exact(result: Settled) -> Settled:

@@ -176,7 +176,7 @@ def check(seed):
         same("value_by_period", rtol=1e-6, atol=1e-7)
     if not found.criterion.has_gain:
         same("q_values", rtol=2e-6, atol=size)
-    elif found.metrics.iloc[0] == pytest.approx(right.metrics.iloc[0]):  # no tie between policies
+    elif np.allclose(found.metrics, right.metrics[found.metrics.index]):  # no policies tie
         same(
             "bias", rtol=3e-6, atol=3e-6 * (right.bias.abs() @ right.stationary_distribution) + size
         )
