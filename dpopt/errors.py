@@ -15,6 +15,7 @@ class LabelError(ModelError, KeyError):
     """A state, action or metric that the model does not have."""
 
     __str__ = Exception.__str__  # KeyError would wrap the message in quotes
+    state: Any = None  # the missing state, which a wider truncation may have
 
 
 class InfeasibleError(DpoptError):

@@ -26,7 +26,8 @@ from dpopt.errors import ModelError, TooLargeError
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import NotDefinedError
 from dpopt.solvers.results.summary import Summarised, Summary
-from dpopt.solvers.solve import evaluate
+from dpopt.solvers.solve import for_runs
+from dpopt.solvers.truncation import is_truncated
 
 AVERAGE_RUNS, AVERAGE_PERIODS = 30, 100_000
 RUNS, FEWEST_RUNS = 10_000, 30
@@ -217,12 +218,14 @@ def simulate(
         >>> low < 2 < high
         True
     """
-    objective = None
+    objective, settled = None, isinstance(mdp, Evaluation) and criterion is policy is start is None
     if not isinstance(mdp, MDP) and hasattr(mdp, "question"):
         start = mdp.question.start if start is None else start
         policy = mdp.policy if policy is None else policy
         objective, stated = getattr(mdp.question, "objective", None), mdp.question.as_asked
         criterion, mdp = criterion or stated.criterion, stated.mdp
+    if is_truncated(mdp) and not settled:  # the runs need a model that is wide enough for them
+        mdp, policy, start = for_runs(mdp, criterion, policy, start, periods)  # type: ignore[arg-type]
     question = restate(ask(mdp, criterion, start), objective)  # type: ignore[arg-type]
     mdp, criterion = question.mdp, question.criterion
     given: Any = policy
@@ -236,8 +239,6 @@ def simulate(
         raise ModelError("A finite horizon has its own number of periods; leave periods= out.")
     if periods is not None:
         periods = whole(periods, "periods", 1, MAX_STEPS)
-    elif any(truncation.distorts for truncation in mdp.truncations.values()):
-        evaluate(mdp, criterion, given, start=start)  # refuses a policy that meets a truncation
     if warmup is not None:
         warmup = whole(warmup, "warmup", 0, MAX_STEPS)
     seed, average = whole(seed, "seed", 0, 2**64), criterion.has_gain

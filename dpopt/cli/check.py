@@ -37,8 +37,11 @@ def check(
     files = {"value": value, "policy": policy, "occupancy": occupancy, "bias": bias}
     inputs = [*asked.inputs, *filter(None, files.values())]
     output.check_files(out, plot, inputs)
+    mdp = asked.mdp
+    if mdp.truncations and any(files.values()):  # an answer may name states past the truncation
+        mdp = dp.solve(mdp, asked.criterion, start=asked.start_state, **asked.goals()).mdp
     yours: dict[str, Any] = {
-        name: read_answer(path, asked.mdp, name.replace("policy", "action"))
+        name: read_answer(path, mdp, name.replace("policy", "action"))
         for name, path in files.items()
         if path
     }

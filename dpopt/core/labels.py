@@ -183,7 +183,9 @@ def position(index: pd.Index, label: Any, kind: str = "state") -> int:
     except (KeyError, TypeError, pd.errors.InvalidIndexError, pd.errors.IndexingError):
         found = None
     if not isinstance(found, int | np.integer):
-        raise LabelError(f"The model has no {kind} {show(label)}.{suggestion(label, index)}")
+        error = LabelError(f"The model has no {kind} {show(label)}.{suggestion(label, index)}")
+        error.state = label if kind == "state" else None
+        raise error
     return int(found)
 
 

@@ -171,6 +171,8 @@ class Deferred(HoldsFunctions):
         """For these pairs; None if they are too many, or the formulas no longer give the model."""
         with suppress(ModelError):
             found = self.tabulate(model, pairs)
+            kept = {OWN, *model.metrics}  # a library model turns some metrics into truncations
+            found = replace(found, paid={n: paid for n, paid in found.paid.items() if n in kept})
             found = found if self.own else found.repaid()
             if _agrees(found.completed(model, pairs), model, pairs):
                 return found

@@ -87,7 +87,8 @@ def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
                 table[name] = _labels(table[name], map(spell[name], table[name]), known)
             else:
                 typed = texts[names.index(source.get(name, name))]
-                table[name] = _numbers(table[name], typed, blank=wide or name != kind)
+                edge = bool(mdp.truncations) and kind != "occupancy"  # has no value near a cap
+                table[name] = _numbers(table[name], typed, blank=wide or edge or name != kind)
     return table.rename(columns=named) if wide else table
 
 

@@ -105,7 +105,7 @@ def certificate(result: Evaluation | CrossCheck) -> pd.DataFrame:
     if isinstance(result, CrossCheck):
         return result.conditions.reset_index()
     if isinstance(result, Solution) and result.converged and not result.constrained:
-        met = of_solution(ModelRows(result.question), result).conditions()
+        met = of_solution(ModelRows(result.question), result.truncated).conditions()
         table = condition_table({name: (condition, "") for name, condition in met.items()})
         return table.drop(columns="measured_on").reset_index()
     return pd.DataFrame()

@@ -18,12 +18,15 @@ from dpopt.algorithms.reductions import Reduction
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import Start
 from dpopt.core.mdp import MDP
-from dpopt.core.question import Question, ask
+from dpopt.core.question import Question, ask, check_arguments
 from dpopt.errors import ConvergenceError, ModelError
+from dpopt.solvers.carrying import carried, labelled
 from dpopt.solvers.lp.endings import SolverAnswer
 from dpopt.solvers.options import BACKWARDS, METHODS, Options
 from dpopt.solvers.results.iterate import Iterate
 from dpopt.solvers.solution import Run, Solution
+from dpopt.solvers.truncation import is_truncated, like, settled
+from dpopt.solvers.widening import Widening
 
 LP_ACCURACY = 1e-4  # of the largest value; a solver further off than this did not solve the program
 
@@ -78,11 +81,18 @@ def iterate(
         >>> [step.value.round(1).tolist() for step in steps]
         [[15.5, 5.6], [22.2, 12.3]]
     """
-    question = ask(mdp, criterion, start)
+    check_arguments(mdp, criterion)
     checked = Options.checked(criterion, method, tol, options)
     if METHODS[method].steps is None:
         raise ModelError(f"Method {method!r} has no iterates to show. Use dp.solve.")
-    return _run(question, checked, True)
+    if not is_truncated(mdp):
+        return _run(ask(mdp, criterion, start), checked, True)
+    start, usual = labelled(mdp, start), Options("auto")
+    found = settled(
+        Widening(mdp, criterion, lambda m: solve_unconstrained(ask(m, criterion, start), usual))
+    )
+    steps = _run(found.question, carried(checked, mdp, found.mdp, criterion), True)
+    return (like(found, step) for step in steps)
 
 
 def _run(

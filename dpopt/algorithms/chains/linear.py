@@ -171,7 +171,8 @@ class System:
             x, missed = level.solve(apply, b := b / scale, reduction, steps, relative)
             if relative:
                 x += (b - apply(x)).mean() / (1 + self.chain.one_minus_discount)
-        return x * scale if missed <= max(2 * reduction, 1e-6) else None
+        # Flows are always refined, so a rougher step will do. The LU that follows may take minutes.
+        return x * scale if missed <= max(2 * reduction, 1e-3 if transposed else 1e-6) else None
 
     def solve(self, b: Floats, *, transposed: bool = False, reduction: float = 1e-9) -> Floats:
         """An iterative solve cuts the residual by `reduction`; under "auto" an LU backs it up."""

@@ -20,6 +20,7 @@ from dpopt.analysis.checking.report import (
     condition_table,
     method_table,
 )
+from dpopt.analysis.checking.truncated import as_truncated
 from dpopt.analysis.checking.verdict import verdict
 from dpopt.core import labels
 from dpopt.core.constraints import Limit
@@ -29,10 +30,11 @@ from dpopt.core.mdp import MDP
 from dpopt.core.parsing import Limits, ObjectiveLike
 from dpopt.core.policy import PolicyLike
 from dpopt.errors import ConvergenceError
+from dpopt.solvers.carrying import labelled
 from dpopt.solvers.lp.endings import NoOptimumError
 from dpopt.solvers.options import Options, methods_for
-from dpopt.solvers.solve import pose
-from dpopt.solvers.truncation import guarded
+from dpopt.solvers.solve import pose, solve
+from dpopt.solvers.truncation import is_truncated, like
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an absurd answer is marked, not warned of
@@ -86,17 +88,23 @@ def crosscheck(
         >>> dp.crosscheck(toymaker, criterion, value=[15.5, 5.6]).verdict
         'FAILED: your value.'
     """
+    own, found = mdp, None
+    if is_truncated(mdp):  # every method works on a model that is wide enough for the question
+        subject_to, start = labels.one_or_many(subject_to), labelled(mdp, start)
+        found = solve(mdp, criterion, start=start, subject_to=subject_to, objective=objective)
+        mdp = found.question.as_asked.mdp
+        value, bias, policy = as_truncated(found, own, value, bias, policy)
     question, limits = pose(mdp, criterion, start, subject_to, objective)
     names = _usual_methods(criterion, limits) if methods is None else labels.one_or_many(methods)
     given = {"time_limit": time_limit}
     runs = {name: Options.checked(criterion, name, tol, given, bool(limits)) for name in names}
     rows = ModelRows(question, limits)
     yours = Submission(rows, value, bias, policy, occupancy)
-    return guarded(
-        mdp,
-        lambda: _check(rows, runs, yours, tol, time_limit),
-        lambda report: filter(None, [report.reference]),
-    )
+    report = _check(rows, runs, yours, tol, time_limit)
+    if found is not None:
+        report.solutions = {name: like(found, one) for name, one in report.solutions.items()}
+        report.reference = report.reference and like(found, report.reference)
+    return report
 
 
 def _check(

@@ -157,7 +157,7 @@ def values_of(result: Any, period: int | None = None) -> tuple[Floats, str]:
         return values, f"estimated {result.value.name}"
     if result.answer.value.ndim == 2:
         result.policy.at(period or 0)  # refuses a period that there is not
-        values = result.mdp.sign * result.answer.value[period or 0]
+        values = result.value_by_period.to_numpy()[period or 0]
     if not result.criterion.has_gain:
         return values, f"expected {word}"
     if isinstance(result, Evaluation) and np.ptp(values) > 2 * result.error_bound:

@@ -1,6 +1,7 @@
 """How methods converge, and how closely they agree."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,7 +57,8 @@ def convergence(runs: Runs, ax: Axes | None = None) -> Axes:
     for k, (name, steps) in enumerate(histories.items()):
         mdp, criterion = steps[0].mdp, steps[0].criterion
         if (mdp, criterion) not in optima:
-            optima[mdp, criterion] = solve(mdp, criterion, "policy_iteration").answer.worth
+            capped = replace(mdp, truncations={})  # the model that the iterates approach
+            optima[mdp, criterion] = solve(capped, criterion, "policy_iteration").answer.worth
         best, colour = optima[mdp, criterion], style.COLOURS[k % 8]
         counts, errors = [s.iteration for s in steps], [_error(s, best) for s in steps]
         marks: Any = {"marker": style.MARKERS[k % 8], "ms": 4, "markevery": 1 + len(steps) // 25}

@@ -123,7 +123,7 @@ def value(
         if period is None and len(layout.variables) == 1:
             periods = _periods(len(rule.rules) + 1)
             shown = np.ix_(periods.values, layout.states[np.argsort(first.codes)])
-            _heat_map(ax, rule.mdp.sign * result.answer.value[shown], name, periods, first)
+            _heat_map(ax, result.value_by_period.to_numpy()[shown], name, periods, first)
             return style.describe(ax, f"{title} from each period on")
         title += f" from period {period or 0} on"
     if len(layout.variables) == 2:

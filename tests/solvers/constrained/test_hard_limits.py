@@ -259,19 +259,6 @@ def test_a_rare_state_gets_no_false_tie():
     assert (ranges["lowest"] == -np.inf).all()
 
 
-def test_every_way_of_solving_refuses_a_default_bound():
-    queue = dp.models.admission_control(arrival_rate=6, service_rate=5, reward=3, holding_cost=2)
-    limit = dp.time_in([115]) >= 0.1  # the capacity that the model chose
-    for attempt in (
-        lambda: dp.crosscheck(queue, dp.Average(), subject_to=limit),
-        lambda: dp.crosscheck(queue, dp.Average(), objective="min blocking"),
-        lambda: dp.formulate(queue, dp.Average(), subject_to=limit).solve(),
-        lambda: dp.frontier(queue, dp.Average(), "blocking"),
-    ):
-        with pytest.raises(dp.ModelError, match="a truncation that you did not choose"):
-            attempt()
-
-
 def test_prices_that_make_two_classes_tie_stretch_no_limit():
     """Every digit counts: at these prices policy iteration stops short of the best policy."""
     moves = (
