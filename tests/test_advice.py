@@ -189,11 +189,6 @@ BUILDERS = {
         lambda: seasons().to_graph(),
         lambda: seasons().at(1).to_graph(),
     ),
-    "too many outcomes for a table": amended(
-        r"to_frame\(expected=True\)",
-        lambda **how: noisy(geom(0.1), lambda w: 1.1**w).to_frame(**how),
-        expected=True,
-    ),
 }
 
 NOISE = {

@@ -93,7 +93,7 @@ def solved(mdp):
 
 def solution(result):
     printed = [line for line in str(result).splitlines() if "method" not in line]
-    return printed, result.occupancy, result.q_values, dp.simulate(result, runs=20).interval
+    return printed, result.occupancy, result.q_values, dp.simulate(result, runs=20).estimates
 
 
 def saved(result):

@@ -230,6 +230,11 @@ def _ends(curve: Curve, reduction: ConstrainedReduction, window: np.ndarray) -> 
         if direction * (other - usage) > 1e-10 * abs(usage):
             side = "above" if direction > 0 else "below"
             nearest = reduction.usage(ROW, far.outcome.totals)
+            if reduction.leaves_out:
+                raise ModelError(
+                    "No policy on that part of the curve has a finite total: the nearest with one "
+                    f"has {quantity} at {nearest:.9g}. Move between=(low, high) (--from, --to)."
+                )
             raise InfeasibleError(
                 f"That part of the curve is infeasible: {quantity} cannot go {side} {nearest:.9g}."
             )

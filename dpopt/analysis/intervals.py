@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.analysis.moments import MAX_BIAS, RUNS_PER_SKEW, Known
 
 MAX_RUNS = 10_000_000
+UNLIKELY = 1e-4  # the chance that normal totals are doubted for their small spread
 ROUNDING = 1e-9  # of a total, relative to its size
 
 
@@ -49,6 +51,12 @@ def doubt(totals: Floats, known: Known, too_short: Callable[[float], str]) -> Do
         advice = f"Try runs={enough:_}." if enough <= MAX_RUNS else "Use dp.evaluate."
         reason = f"Rare or lopsided outcomes matter too much for {count:,} runs. {advice}"
         return Doubt(reason, more=enough / count)
+    # Rare gains and rare losses have no skewness together. The sign of them is too little spread.
+    least = min(chdtri(count - 1, 1 - UNLIKELY) / (count - 1), 0.25) * known.variance
+    if known.exact and scale > resolution and spread**2 < least:
+        enough = round_up(count * (16 if spread < scale / 10 else 4))
+        advice = f"Try runs={enough:_}, or more." if enough <= MAX_RUNS else "Use dp.evaluate."
+        return Doubt(f"The runs have missed some rare outcome. {advice}", more=enough / count)
     if alike:
         return Doubt(
             "Every run gave the same total, which says nothing of rarer outcomes. If there are "

@@ -38,6 +38,7 @@ class Known(NamedTuple):
     bias: float = 0.0  # from where the runs start or are cut off
     stretch: float = 1.0  # above 1 if the runs should be that many times longer
     resolution: float = 0.0  # the error that is left when nothing is random
+    exact: bool = False  # whether the variance is no overestimate
 
 
 class Moments(NamedTuple):
@@ -56,9 +57,11 @@ def moments(question: Question, policy: Policy, samplers: Samplers) -> list[Mome
     return list(find(question, policy, samplers))
 
 
-def _backup(step: Step, chances: Floats, amounts: Floats, ahead: Floats) -> Floats:
+def _backup(step: Step, chances: Floats, amounts: Floats, own: Floats, ahead: Floats) -> Floats:
     out = np.empty_like(ahead)
-    back_up_moments(step.rows, step.by_entry, np.array(chances), amounts, step.carry, ahead, out)
+    back_up_moments(
+        step.rows, step.by_entry, np.array(chances), amounts, own, step.carry, ahead, out
+    )
     return out
 
 
@@ -85,9 +88,9 @@ def _to_horizon(question: Question, policy: Policy, samplers: Samplers) -> Itera
     for period in reversed(range(criterion.horizon or 0)):
         rule = policy.at(period)
         chances, resting, step = rule.weights, rule.choice < 0, samplers[rule.mdp].step
-        for ahead, amounts in zip(found, step.amounts, strict=True):
+        for column, (ahead, amounts) in enumerate(zip(found, step.amounts, strict=True)):
             rested = ahead[resting] * discount ** np.arange(1, 4)
-            ahead[:] = _backup(step, chances, amounts, ahead)
+            ahead[:] = _backup(step, chances, amounts, step.own_moments(column), ahead)
             ahead[resting] = rested
     return (Moments(question.start, each, np.zeros(len(each))) for each in found)
 
@@ -102,10 +105,11 @@ def _to_the_end(question: Question, policy: Policy, samplers: Samplers) -> Itera
         systems = [(System(_chain(policy, chances)), np.ones(size))] * 3
     else:
         systems = [_discounted(criterion, policy, power) for power in (1, 2, 3)]
-    for amounts, expected in zip(sampler.step.amounts, sampler.expected, strict=True):
+    for column, expected in enumerate(sampler.expected):
+        amounts, own = sampler.step.amounts[column], sampler.step.own_moments(column)
         found = np.zeros((size, 3))
         for k, (system, pace) in enumerate(systems):
-            step = _backup(sampler.step, chances, amounts, found)[:, k]
+            step = _backup(sampler.step, chances, amounts, own, found)[:, k]
             found[:, k] = system.values(step * pace)
         if expected[endless].any():
             found[:, 0] = np.inf
@@ -142,15 +146,16 @@ def _averaged(question: Question, policy: Policy, samplers: Samplers) -> Iterato
     pace = long_run(by_state(durations * np.ones(len(chances))))
     pace[pace == 0] = 1
     step = samplers[mdp].step
-    for amounts, expected in zip(step.amounts, samplers[mdp].expected, strict=True):
+    for column, expected in enumerate(samplers[mdp].expected):
         gain = long_run(by_state(expected)) / pace
         if run.classes > 1:
             gain = run.passage.values(np.zeros(size), gain)
-        excess, ahead = amounts - gain[step.state] * step.time, np.zeros((size, 3))
+        excess, ahead = step.amounts[column] - gain[step.state] * step.time, np.zeros((size, 3))
+        own = step.own_moments(column, gain[step.state])
         ahead[:, 0] = bias(by_state(expected - gain[mdp.owner] * durations))
-        second = _backup(step, chances, excess, ahead)[:, 1]
+        second = _backup(step, chances, excess, own, ahead)[:, 1]
         ahead[:, 1] = bias(second)
-        third = _backup(step, chances, excess, ahead)[:, 2]
+        third = _backup(step, chances, excess, own, ahead)[:, 2]
         found = np.column_stack([gain, long_run(second) / pace**2, long_run(third) / pace**3])
         yield Moments(limit, found, ahead[:, 0], ahead[:, 0] / pace)
 
@@ -169,7 +174,8 @@ def known(runs: Runs, column: int, parts: Sequence[Moments]) -> Known:
         second, third = second / periods, third / periods**2
     gap = means - (mean := chances @ means)
     variance = max(chances @ (gap**2 + second), 0.0)
-    found = Known(mean, variance, chances @ (gap**3 + 3 * gap * second + third))
+    exact = all(sampler.step.scatter is None for sampler in runs.samplers.values())
+    found = Known(mean, variance, chances @ (gap**3 + 3 * gap * second + third), exact=exact)
     if not average:
         cut_off = running.weight * value[runs.part, running.state] if periods else 0.0
         return found._replace(bias=float(abs(np.mean(cut_off))))

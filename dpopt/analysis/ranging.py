@@ -54,7 +54,8 @@ def reward_ranges(solution: Solution, pairs: Iterable[Hashable] | None = None) -
         optimum.engine.reduction if optimum else ConstrainedReduction(solution.question, limits)
     )
     chosen, sign = _chosen(reduction, pairs), solution.mdp.sign
-    amounts = np.concatenate([stage.amounts for stage in reduction.stages])[chosen]
+    stated = [(stage.payoffs or stage.dynamics).reward for stage in reduction.stages]
+    amounts = sign * np.concatenate(stated)[chosen] + 0.0
     paid = [
         solution.criterion.per_occupancy(s, np.ones(s.dynamics.pairs)) for s in reduction.stages
     ]

@@ -11,6 +11,7 @@ from dpopt.analysis.sampler import Samplers
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import flat, show
 from dpopt.core.mdp import MDP
+from dpopt.core.memory import require_memory
 from dpopt.core.policy import Policy
 from dpopt.core.question import Question
 from dpopt.errors import ConvergenceError, ModelError
@@ -41,6 +42,7 @@ class Runs:
         self.policies, self.samplers, self.seed = policies, samplers, seed
         self.real = all(sampler.real for sampler in samplers.values())
         mdp, criterion = question.mdp, question.criterion
+        require_memory(count * (150 + 40 * len(mdp.metrics)), f"{count:,} runs", "Lower runs=.")
         bits = np.random.default_rng(seed).integers(2**64, size=(count, 3), dtype=np.uint64)
         self.running = RunStates(
             bits[:, 0].copy(),
@@ -118,10 +120,10 @@ class Runs:
             self._walk(policy, going, steps, choice)
         ended_in = label[running.state[runs]]
         used = np.flatnonzero((policy.weights > 0) & (label[mdp.owner] >= 0))
-        for column, amounts in enumerate(self.samplers[mdp].expected):
+        for column in range(running.totals.shape[1]):
             gains, losses = (
-                np.isin(ended_in, label[mdp.owner[used[sign * amounts[used] > 0]]])
-                for sign in (1, -1)
+                np.isin(ended_in, label[mdp.owner[used[paying[used]]]])
+                for paying in self.samplers[mdp].may_pay(column)
             )
             stuck = gains | losses
             if criterion.must_stop:

@@ -6,6 +6,7 @@ The quantities are the objective, and then each metric.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.algorithms.kernels.walks import DURATION, NEXT_STATE, PackedOutcomes
+from dpopt.core.builders.decisions import chunks
 from dpopt.core.constraints import Expression
 from dpopt.core.mdp import MDP
 from dpopt.core.measures import is_own_amount
@@ -33,6 +35,16 @@ class Step(NamedTuple):
     state: Ints
     carry: Floats
     time: Floats
+    accrued: Floats | None = None  # the part of `amounts` that is in proportion to a random time
+    scatter: Floats | None = None  # quantities x pairs x 2: moments of the outcomes, if not listed
+
+    def own_moments(self, column: int, gain: Floats | float = 0.0) -> Floats:
+        """The variance and third central moment of what an entry pays; empty if it is certain."""
+        own: Any = 0.0 if self.scatter is None else self.scatter[column]
+        if self.accrued is not None:
+            mean = self.accrued[column] - gain * self.time  # of an exponential amount
+            own = own + np.column_stack([mean**2, 2 * mean**3])
+        return own if np.ndim(own) else np.empty((0, 2))
 
 
 class Sampler:
@@ -119,9 +131,14 @@ class Sampler:
         mdp, outcomes, quantities = self.mdp, self.outcomes, self._quantities
         random = (self.packed.column != NEXT_STATE).any() or len(self.payoffs)
         most = max(MOST_LISTED, dyn.transitions(mdp.dynamics))
+        accrued = None
+        if mdp.continuous and not self.criterion.takes_discount:
+            accrued = np.zeros((len(quantities), len(self.slot)))
+            accrued[:, self.pairs] = self.packed.certain[:, :-1].T * self.packed.certain[:, -1]
         if not random or outcomes.joint_counts().sum() > most:
             carry, _, pay, time = (np.full(len(self.slot), x) for x in self.criterion.clock(mdp))
-            return Step(mdp.dynamics, False, self.expected * pay, mdp.owner, carry, time)
+            step = Step(mdp.dynamics, False, self.expected * pay, mdp.owner, carry, time, accrued)
+            return step._replace(scatter=self._scatter()) if random else step
         listed = outcomes.listed()
         reached = listed.total(outcomes.next_state).astype(np.int32)
         durations = None if mdp.durations is None else listed.total(outcomes.duration)
@@ -137,7 +154,37 @@ class Sampler:
             mdp.dynamics.offsets, self.slot, starts, reached, listed.chance, amounts[0]
         )
         carry, time = np.full(len(reached), clock.carry), np.full(len(reached), clock.time)
-        return Step(rows, True, amounts, mdp.owner[self.pairs[listed.pair]], carry, time)
+        pair = self.pairs[listed.pair]
+        accrued = None if accrued is None else accrued[:, pair]
+        return Step(rows, True, amounts, mdp.owner[pair], carry, time, accrued)
+
+    def _scatter(self) -> Floats:
+        """As if each table had its own draws, which is enough to show a rare outcome."""
+        found, draws = np.zeros((len(self._quantities), len(self.slot), 2)), self.outcomes.draws
+        for moments, tables in zip(found, self._quantities, strict=True):
+            for table in (table for table in tables if any(table.strides)):
+                own = [d for d, stride in zip(draws, table.strides, strict=False) if stride]
+                places = np.column_stack([table.first, *(draw.first for draw in own)])
+                _, some, group = np.unique(places, return_index=True, return_inverse=True, axis=0)
+                central, size = np.empty((len(some), 2)), prod(int(d.size.max()) for d in own)
+                for at in chunks(len(some), MOST_LISTED // size):
+                    few = Outcomes(draws, (table,)).take(some[at])
+                    listed = few.listed(few.next_state)
+                    gap = listed.total(few.next_state)
+                    gap = gap - np.bincount(listed.pair, listed.chance * gap)[listed.pair]
+                    for k in (0, 1):
+                        central[at, k] = np.bincount(listed.pair, listed.chance * gap ** (k + 2))
+                moments[self.pairs] += central[group.ravel()]
+        return found
+
+    def may_pay(self, column: int) -> list[Mask]:
+        """The pairs that may add to a quantity, and those that may take from it."""
+        step, signs = self.step, [self.expected[column] > 0, self.expected[column] < 0]
+        if step.by_entry:
+            pair, fair = self.pairs.repeat(np.diff(step.rows.indptr)), self.expected[column] == 0
+            for paying in signs:  # a fair bet never settles on a total
+                paying[pair[fair[pair] & (step.amounts[column] != 0)]] = True
+        return signs
 
 
 Samplers: TypeAlias = dict[MDP, Sampler]

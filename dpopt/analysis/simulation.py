@@ -38,7 +38,7 @@ MAX_PATH_ROWS = 20_000_000
 PATH_ROWS = 200_000
 NO_SPREAD = (
     "Each decision was paid its expected amount, so these runs give means but no spread. That is "
-    "so for a file of version 1, which you can build again; for formulas that cannot be pickled, "
+    "so for a file of version 1 or a table of expectations; for formulas that cannot be pickled, "
     "or have too many outcomes, which dp.approximate.simulate runs as a SystemEquation; and for "
     "backorders with a lead time."
 )

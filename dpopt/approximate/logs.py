@@ -1,6 +1,5 @@
 """Logs of transitions: reading one, the actions that it supports, and the MDP that it suggests."""
 
-from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from dpopt.approximate.simulators import NO_AVERAGE, Environment, simulator
 from dpopt.approximate.spaces import Space, as_rows, check_memory, distinct
 from dpopt.approximate.walks import Steps, explore, sample_states
 from dpopt.core import labels
+from dpopt.core.builders.data import Terminal, payoffs_in, terminal_states
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.tables import LABELS, column_name, numbers_in
 from dpopt.core.counts import whole
@@ -27,6 +27,7 @@ from dpopt.solvers.results.summary import Summarised, Summary
 
 LOGGED_STEPS = 20_000
 NEIGHBOURS = 30
+PAYOFF = "terminal_payoff"
 
 
 def _tidy(log: Any) -> tuple[pd.DataFrame, str]:
@@ -54,8 +55,9 @@ def _tidy(log: Any) -> tuple[pd.DataFrame, str]:
         row, column = np.argwhere(blank)[0]
         raise ModelError(f"Row {log.index[row]} of the log has no {LABELS[column]}.")
     with Faults() as faults:
-        amounts, _ = numbers_in(log, paid[0], faults)
-    tidy = log[list(LABELS)].assign(**{paid[0]: amounts, TERMINATED: ended.astype(bool)})
+        log = log.assign(terminal_payoff=log.get(PAYOFF, 0.0)).fillna({PAYOFF: 0.0})
+        amounts = {name: numbers_in(log, name, faults)[0] for name in (paid[0], PAYOFF)}
+    tidy = log[list(LABELS)].assign(**amounts, **{TERMINATED: ended.astype(bool)})
     for name in LABELS:
         if isinstance(tidy[name].iloc[0], list | np.ndarray):
             tidy[name] = [tuple(np.ravel(entry).tolist()) for entry in tidy[name]]
@@ -83,7 +85,7 @@ def _read(log: pd.DataFrame, criterion: Criterion, model: Any) -> Batch:
     ended = ended | space.ended(after)
     if space.average and ended.any():
         raise ModelError(NO_AVERAGE)
-    reward = space.sign * log[paid].to_numpy()
+    reward = space.sign * (log[paid] + space.discount * log[PAYOFF]).to_numpy()
     return observed(space, Steps(codes, states, chosen, after, reward, ended, ~ended))
 
 
@@ -179,7 +181,7 @@ class EstimatedModel(Summarised):
 def estimate_model(
     log: pd.DataFrame,
     *,
-    terminal: Iterable[Hashable] | None = None,
+    terminal: Terminal | None = None,
     start: labels.Start | None = None,
     min_count: int = 30,
     drop_dead_ends: bool = False,
@@ -189,7 +191,7 @@ def estimate_model(
     Args:
         log: columns state, action, next_state, and reward or cost. A row that is True in an
             optional column `terminated` ends the process.
-        terminal: states where the process ends.
+        terminal: states where the process ends, or a mapping of them to a payoff on arrival.
         start: the usual starting state, or probabilities by state.
         min_count: pairs seen fewer times are reported as `rare`.
         drop_dead_ends: leave out the rows that lead to a state in which the log never acts.
@@ -210,7 +212,7 @@ def estimate_model(
         ([4, 1], [2.0, 5.0])
     """
     given, (log, paid) = log, _tidy(log)
-    ends, ended = labels.one_or_many(terminal), log[TERMINATED].to_numpy()
+    ends, ended = terminal_states(terminal), log[TERMINATED].to_numpy()
     final = log["next_state"][ended]
     if final.isin(log["state"]).any() or final.isin(log["next_state"][~ended]).any():
         log["next_state"] = log["next_state"].astype(object).mask(ended, TERMINATED)
@@ -229,7 +231,9 @@ def estimate_model(
     log = log[kept]
     _, pair = distinct(np.column_stack([pd.factorize(log[name])[0] for name in LABELS[:2]]))
     table = log[[*LABELS, paid]].assign(probability=1 / np.bincount(pair)[pair])
-    mdp = MDP.from_table(table, terminal=ends, start=start)
+    table[PAYOFF], payoffs = log[PAYOFF].where(log[PAYOFF] != 0), payoffs_in(terminal)
+    ending = dict.fromkeys(ends, 0.0) | payoffs if payoffs else ends
+    mdp = MDP.from_table(table, terminal=ending, start=start)
     acting = log[~log["state"].isin(ends)]
     pairs = mdp.find_pairs(labels.positions(mdp.states, acting["state"]), acting["action"].tolist())
     counts = pd.Series(np.bincount(pairs), mdp.pairs, name="count")

@@ -69,6 +69,10 @@ class TabularSpace(Space):
     def ended(self, states: np.ndarray) -> Mask:
         return self.terminal[states[:, 0]]
 
+    def payoffs(self, states: np.ndarray) -> Any:
+        paid = self.model.payoffs
+        return self.sign * paid.by_state[states[:, 0]] + 0.0 if paid else 0.0
+
     def start(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(len(self.pair), (count, 1), p=self.question.start)
 
@@ -183,9 +187,12 @@ class EquationSpace(Space):
         amounts = amounts - self._waiting(after)
         return Transition(after, self._rewards(amounts, states), self.ended(after))
 
+    def payoffs(self, states: np.ndarray) -> Any:
+        return self.system.payoff(list(np.moveaxis(states, -1, 0)))
+
     def _waiting(self, after: np.ndarray) -> Any:
         """What a payoff on arriving in these states loses to one period's discount."""
-        return (1 - self.discount) * self.system.payoff(list(np.moveaxis(after, -1, 0)))
+        return (1 - self.discount) * self.payoffs(after)
 
     def outcomes(
         self, states: np.ndarray, actions: Ints

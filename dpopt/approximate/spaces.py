@@ -112,6 +112,10 @@ class Space:
             raise ModelError(f"No action is feasible in {self.describe(states[acting.argmin()])}.")
         return allowed
 
+    def payoffs(self, states: np.ndarray) -> Any:
+        """What arriving in each pays, in the model's own sign; just 0 if the model has none."""
+        return 0.0
+
     def ended(self, states: np.ndarray) -> Mask:
         """Which states are known to be terminal."""
         return np.zeros(len(states), bool)

@@ -136,15 +136,17 @@ def collect(
         outcomes = model.outcomes.of(model, np.arange(model.dynamics.pairs))
         space = LoggedSpace(model, outcomes) if outcomes else space
     log = explore(space, policy, whole(steps, "steps"), generator(seed), exploration)
-    return pd.DataFrame(
+    payoffs = space.payoffs(log.after)
+    table = pd.DataFrame(
         {
             "state": space.labels(log.states),
             "action": space.actions[log.actions],
             "next_state": space.labels(log.after),
-            space.amount_name: space.sign * log.reward + 0.0,
+            space.amount_name: space.sign * log.reward - payoffs + 0.0,
             "terminated": log.ended,
         }
     )
+    return table.assign(terminal_payoff=payoffs) if np.ndim(payoffs) else table
 
 
 def probability(value: Any, name: str) -> float:

@@ -299,19 +299,17 @@ class MDP(ModelData):
         """The model as the table that `from_table` reads.
 
         Args:
-            expected: give a row for each transition, with its pair's expected amounts. A model
-                built from rates always does.
+            expected: give a row for each transition, with its pair's expected amounts. So it does
+                if the outcomes are not known, or over 5 million; `attrs["expected"]` then says so.
 
         Returns:
             A row for each outcome: a next state, with what is paid on the way there.
-
-        Raises:
-            ModelError: the outcomes are too many to list.
         """
         if self.periods:
             frames = [model.to_frame(expected=expected) for model in self.periods]
             table = pd.concat([frame.assign(period=t) for t, frame in enumerate(frames)])
-            return table.reset_index(drop=True).fillna({"terminal_payoff": 0.0})
+            table.attrs = {key: True for frame in frames for key in frame.attrs}
+            return table.reset_index(drop=True)
         return to_table(self, expected)
 
     def to_graph(self) -> nx.MultiDiGraph:

@@ -169,7 +169,7 @@ class Deferred(HoldsFunctions):
 
     def worked_out(self, model: ModelData, pairs: Ints) -> Outcomes | None:
         """For these pairs; None if they are too many, or the formulas no longer give the model."""
-        with suppress(ModelError):
+        with suppress(ModelError, MemoryError):
             found = self.tabulate(model, pairs)
             kept = {OWN, *model.metrics}  # a library model turns some metrics into truncations
             found = replace(found, paid={n: paid for n, paid in found.paid.items() if n in kept})

@@ -1,5 +1,6 @@
 """Periodic review with backorders, and lot sizing."""
 
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import cycle
 from math import ceil, inf
@@ -158,7 +159,7 @@ def _with_backorders(
             return (lambda level, covered: amount(level, covered)) if lead_time else amount
 
         mean = demand.mean or inf
-        return MDP.from_equation(
+        mdp = MDP.from_equation(
             states={"stock": range(floor, top + 1)},
             actions={"order": range(min(max_order or top - floor, top - floor) + 1)},
             noise={
@@ -180,6 +181,7 @@ def _with_backorders(
                 "fill_rate": [
                     lambda level, earlier: left(level, earlier) / mean,
                     on_arrival(lambda level, demand: -left(level, demand) / mean),
+                    mean == inf,  # with no demand, none goes unfilled
                 ],
                 "orders": lambda order: order > 0,
                 "past_max_backlog": lambda level, demand: level - demand < floor,
@@ -188,6 +190,8 @@ def _with_backorders(
             },
             start=0,
         )
+        # With a lead time, `covered` overlaps later periods' demands, but is drawn apart from them.
+        return replace(mdp, outcomes=None) if lead_time else mdp
 
     def build(capacity: int, max_backlog: int, charges: tuple[float, ...] = usual) -> MDP:
         levels = capacity + max_backlog + 1

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
-from dpopt.core.builders.noise import Distribution, Noise, distribution
+from dpopt.core.builders.noise import Distribution, Noise, as_units, distribution
 from dpopt.core.labels import suggestion
 from dpopt.errors import ModelError, TooLargeError
 
@@ -49,7 +49,7 @@ def _one_or_list_of(each: Reader) -> Reader:
 
 
 def _units(given: Any, name: str) -> Distribution:
-    found = distribution(given, name)
+    found = as_units(distribution(given, name))
     if found.values.dtype.kind != "i" or found.values[0] < 0:
         raise ModelError(f"{name} must take whole values, none of them negative.")
     if found.quantile(0.999) > MOST_UNITS:
@@ -135,6 +135,8 @@ def checked(model: Model) -> Model:
     def build(*args: Any, **kwargs: Any) -> Any:
         try:
             return model(**read_arguments(model, *args, **kwargs))
+        except MemoryError:
+            raise TooLargeError(f"{model.__name__}: the model does not fit in memory.") from None
         except TooLargeError as error:
             if BUILDERS_ADVICE not in str(error):
                 raise

@@ -194,7 +194,7 @@ def _system(
         metrics={
             "on_hand": left,
             "lost": lost,
-            "fill_rate": lambda shelf, demand: np.minimum(shelf, demand) / mean,
+            "fill_rate": lambda shelf, demand: np.minimum(shelf, demand) / mean + (mean == inf),
             "orders": lambda order: order > 0,
             **at_caps,
         },
@@ -275,7 +275,9 @@ def perishable_inventory(
             cost=[cost, lambda order: unit_cost * order],
             metrics={
                 "waste": lambda age, demand: unsold(age, demand)[-1],
-                "fill_rate": lambda age, demand: np.minimum(sum(age), demand) / mean,
+                "fill_rate": lambda age, demand: (
+                    np.minimum(sum(age), demand) / mean + (mean == inf)
+                ),
                 "at_max_order": lambda order: order == max_order,
             },
             start=(0,) * (shelf_life + lead_time - 1),

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from dpopt.core.labels import numbers
 from dpopt.core.mdp import MDP
+from dpopt.core.memory import require_memory
 from dpopt.core.rules import path
 from dpopt.errors import ModelError, TooLargeError
 from dpopt.models.parameters import (
@@ -174,6 +175,7 @@ def _predecessors(precedence: Any, jobs: int) -> np.ndarray:
         before[int(pair[1])] |= 1 << int(pair[0])
     if (subsets := 2 ** int((before == 0).sum())) > MAX_SUBSETS:
         raise _too_many(f"at least {subsets:,}")
+    require_memory(80 * subsets * jobs, f"{subsets:,} states", "Each job fewer halves that.")
     return before
 
 

@@ -10,6 +10,7 @@ from scipy.stats import poisson
 
 from dpopt.core.builders.decisions import MAX_TRANSITIONS
 from dpopt.core.mdp import MDP
+from dpopt.core.memory import require_memory
 from dpopt.core.outcomes import OWN, Draw, Outcomes, Table
 from dpopt.errors import ModelError, TooLargeError
 from dpopt.models.parameters import (
@@ -123,6 +124,7 @@ def car_rental(
         raise ModelError(
             f"cars={cars} needs {(cars + 1) ** 4:,} transitions; the limit is {MAX_CARS}."
         )
+    require_memory(56 * (cars + 1) ** 4, f"Lots of {cars} cars", "Ask for fewer.")
     counts = np.arange(cars + 1)
 
     def lot(requests: float, returns: float) -> Any:
@@ -285,6 +287,7 @@ def random_model(
         raise TooLargeError(
             f"{size:,} transitions are above the limit of {MAX_TRANSITIONS // 3:,}."
         )
+    require_memory(50 * size, f"{size:,} transitions", "Ask for fewer states or successors.")
     rng = np.random.default_rng(seed)
     state, action = np.divmod(np.arange(states * actions), actions)
     chances = rng.dirichlet(np.ones(successors), len(state)).ravel()

@@ -119,7 +119,8 @@ def _widened(
                 raise
             return timed(model, replace(options, method=asked.method))
 
-    found = settled(Widening(mdp, criterion, trial, budget), tol)
+    with budget.enforced():
+        found = settled(Widening(mdp, criterion, trial, budget), tol)
     if asked.method == "auto" and all(getattr(asked, name) is None for name in WARM):
         found.seconds = found.run.seconds = budget.spent
         return found

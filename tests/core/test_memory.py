@@ -31,6 +31,9 @@ def equation(**changes):
             **WIDE | {"actions": {"a": range(9)}}, events={"e": {"rate": 1, "change": 0}}, cost=1
         ),
         lambda: dp.MDP.from_arrays(np.broadcast_to(1e-5, (10**5, 9, 10**5)), 1),
+        lambda: dp.models.single_machine(range(1, 23), objective="makespan"),
+        lambda: dp.models.random_model(2_000_000, 4, successors=10),
+        lambda: dp.simulate(dp.solve(dp.models.forest(), dp.FiniteHorizon(1)), runs=10**7),
         lambda: dp.solve(dp.models.forest(ages=1000), dp.FiniteHorizon(500_000)),
     ],
 )

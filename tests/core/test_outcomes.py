@@ -97,9 +97,8 @@ def test_a_run_is_paid_what_happened(name, tmp_path):
     assert_is_the_toss(pickle.loads(pickle.dumps(mdp)))
     dp.save(mdp, tmp_path / "toss.dpopt")
     assert_is_the_toss(dp.load(tmp_path / "toss.dpopt"))
-    if not mdp.continuous:
-        assert_is_the_toss(dp.MDP.from_table(mdp.to_frame(), terminal=mdp.terminal))
-        assert_is_the_toss(dp.MDP.from_graph(mdp.to_graph()))
+    assert_is_the_toss(dp.MDP.from_table(mdp.to_frame(), terminal=mdp.terminal))
+    assert_is_the_toss(dp.MDP.from_graph(mdp.to_graph()))
 
 
 def test_expected_amounts_on_request():
@@ -404,3 +403,93 @@ def test_prism_s_transition_rewards_and_labels_are_paid_as_they_happen(tmp_path)
     mdp = dp.read(tmp_path / "m.tra", terminal={"end": 0, "won": 50})
     assert_is_the_toss(mdp)
     assert set(dp.simulate(dp.solve(mdp, dp.Total())).totals["reach"]) == {1}
+
+
+def walk(terminal):
+    return dp.MDP.from_functions(
+        2, [1], lambda c, a: {min(c + 1, 4): 0.5, max(c - 1, 0): 0.5}, reward=0, terminal=terminal
+    )
+
+
+def test_payoffs_are_never_taken_for_states():
+    assert dp.solve(
+        walk(walk({0: 0, 4: 3}).terminal_payoffs), dp.Total()
+    ).objective == pytest.approx(1.5)
+    with pytest.raises(dp.ModelError, match=r"series.to_dict\(\)"):
+        walk(pd.Series({0: 0, 4: 3}))
+    with pytest.raises(dp.ModelError, match="give a mapping"):
+        walk(lambda cash: {0: -4, 4: 10}.get(cash, 0))
+    with pytest.raises(dp.ModelError, match="give a mapping"):
+        by_equation(terminal=lambda x: 10 * x)
+    with pytest.raises(dp.ModelError, match="'Won' is never reached. Did you mean 'won'"):
+        dp.MDP.from_functions("a", ["go"], lambda s, a: {"won": 1}, reward=0, terminal={"Won": 10})
+
+
+def test_a_logged_payoff_is_discounted():
+    rows = [[0, "go", 1, 1, 0], [0, "quit", 2, 1, 70]]
+    log = dp.approximate.collect(table(rows, terminal={1: 100, 2: 0}, start=0), 50)
+    estimate, criterion = dp.approximate.estimate_model(log).mdp, dp.Discounted(0.6)
+    assert dp.solve(estimate, criterion).q_values.tolist() in ([60, 70], [70, 60])
+    assert dp.approximate.fitted_q_iteration(log, criterion).policy[0] == "quit"
+
+
+def test_a_reward_s_range_leaves_out_the_payoff():
+    ranges = dp.reward_ranges(
+        dp.solve(table([*GAME, ["s", "quit", "lost", 1, 0]], terminal=PAYOFFS), dp.Total())
+    )
+    assert ranges.loc[("s", "go"), ["reward", "lowest"]].tolist() == pytest.approx([-1, -7])
+
+
+def test_a_table_of_expectations_claims_no_spread():
+    assert_has_no_spread(dp.MDP.from_table(by_equation().to_frame(expected=True), **ENDS), -50)
+
+
+def test_a_fair_bet_for_ever_has_no_total():
+    with pytest.raises(dp.ModelError, match="never stops"):
+        dp.simulate(table([[0, "x", 0, 0.5, 1], [0, "x", 0, 0.5, -1]]), dp.Total(), ["x"])
+
+
+@pytest.mark.parametrize("name", ["cost", "duration", "probability", "state"])
+def test_a_metric_may_have_any_name(name):
+    mdp = dp.MDP.from_functions(0, ["a"], lambda s, a: {0: 1}, reward=1, metrics={name: 5})
+    again = dp.solve(dp.MDP.from_table(mdp.to_frame()), dp.Average())
+    assert (mdp.metrics[name][0], again.objective, again.metrics[f"{name}_metric"]) == (5, 1, 5)
+
+
+def given_and_covering(mdp, criterion, **options):
+    solution = dp.solve(mdp, criterion, start=0)
+    rows = pd.DataFrame(
+        dp.simulate(solution, seed=seed, **options).estimates.iloc[0] for seed in range(30)
+    )
+    return rows["low"].count(), (
+        (rows["low"] <= solution.objective) & (solution.objective <= rows["high"])
+    ).sum()
+
+
+def test_an_interval_sees_rare_gains_and_losses_that_balance():
+    chances = {1e6: 5e-5, -0.95e6: 5e-5, 1: 0.49995, 0: 0.49995}
+    mdp = table([[0, "x", 1, chance, paid] for paid, chance in chances.items()], terminal=[1])
+    given, covering = given_and_covering(mdp, dp.Total())
+    assert given == 30
+    assert covering >= 26
+
+
+def test_an_interval_sees_a_rare_loss_among_many_outcomes():
+    mdp = dp.MDP.from_equation(
+        states={"x": range(1)},
+        actions=["a"],
+        noise={
+            "u": stats.randint(0, 2000),
+            "v": stats.randint(0, 2000),
+            "r": stats.bernoulli(1e-8),
+        },
+        next_state=lambda x: x,
+        cost=[lambda u: u, lambda v: v, lambda r: 1e11 * r],
+    )
+    assert "Rare" in dp.simulate(dp.solve(mdp, dp.FiniteHorizon(1))).doubts["cost"]
+
+
+def test_an_interval_sees_the_bias_of_random_times():
+    frame = pd.DataFrame([[0, "x", 0, 2, 5]], columns=[*COLUMNS[:3], "rate", "cost"])
+    assert given_and_covering(dp.MDP.from_table(frame), dp.Average(), periods=20, runs=1000)[0] == 0
+    assert min(given_and_covering(dp.MDP.from_table(frame), dp.Average(), periods=5000)) >= 26

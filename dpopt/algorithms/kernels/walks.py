@@ -160,14 +160,15 @@ def back_up_moments(
     by_entry: bool,
     chances: Floats,
     amounts: Floats,
+    own: Floats,
     carry: Floats,
     ahead: Floats,
     out: Floats,
 ) -> None:
     """Each state's mean, variance and third central moment of `amount + carry * total ahead`.
 
-    `ahead` and `out` are states x 3. The others are by pair; or, for `amounts` and `carry`,
-    `by_entry` of the matrix.
+    `ahead` and `out` are states x 3. `chances` is by pair; so are the others, unless they are
+    `by_entry` of the matrix. `own` has each amount's own second and third moments, or is empty.
     """
     for state in range(len(out)):
         mean = second = third = 0.0
@@ -186,6 +187,9 @@ def back_up_moments(
                         second += chance * (gap**2 + variance)
                         third += chance * (gap**3 + 3 * gap * variance)
                         third += chance * factor**3 * ahead[after, 2]
+                        if len(own):
+                            second += chance * own[at, 0]
+                            third += chance * (3 * gap * own[at, 0] + own[at, 1])
                     else:
                         mean += chance * total
         out[state, 0], out[state, 1], out[state, 2] = mean, second, third

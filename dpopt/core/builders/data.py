@@ -83,8 +83,15 @@ def named(given: Any, what: str = "metrics") -> Iterable[tuple[str, Any]]:
 
 def payoffs_in(terminal: Any) -> dict[Any, float]:
     """The payoff of each terminal state, if `terminal=` gives any."""
-    labelled = isinstance(terminal, pd.Series) and terminal.index.dtype.kind not in "iu"
-    if not (isinstance(terminal, Mapping) or (labelled and terminal.dtype.kind in "iuf")):
+    if isinstance(terminal, pd.Series) and terminal.dtype.kind in "iuf":
+        if terminal.name in ("state", "next_state"):
+            return {}
+        if terminal.index.dtype.kind in "iu" and terminal.name != "terminal_payoff":
+            raise ModelError(
+                "terminal is a Series that may hold states or their payoffs. Pass states as "
+                "series.tolist(), and payoffs as series.to_dict()."
+            )
+    elif not isinstance(terminal, Mapping):
         return {}
     for state, payoff in terminal.items():
         if not (isinstance(payoff, Real) and abs(float(payoff)) <= MAX_AMOUNT):
@@ -93,6 +100,15 @@ def payoffs_in(terminal: Any) -> dict[Any, float]:
                 f"finite number of size at most {MAX_AMOUNT:g}."
             )
     return {state: float(payoff) for state, payoff in terminal.items()}
+
+
+def check_ending(answer: Any) -> None:
+    """Refuse payoffs from a function that should say only where the process ends."""
+    if (found := np.asarray(answer)).dtype.kind in "iuf" and (found * (found - 1)).any():
+        raise ModelError(
+            "A terminal function must give True or False. For payoffs, give a mapping of states "
+            "to them, as in terminal={'won': 10}."
+        )
 
 
 def terminal_states(terminal: Any) -> list[Any]:
@@ -177,7 +193,8 @@ def assemble(
     try:
         arrays = distinct_rows(matrix, rows, slack)
     except BadRowError:
-        _explain_rows(matrix if rows is None else matrix[rows], states, slack, name)
+        used = matrix if rows is None else matrix[rows]
+        _explain_rows(used, states, slack, name, tabled=source is not None)
     if durations is not None:
         durations = column(durations, "duration")
         if len(bad := np.flatnonzero(durations <= 0)):
@@ -264,7 +281,7 @@ def _check_actions(
 
 
 def _explain_rows(
-    matrix: sp.csr_array, states: pd.Index, slack: float, name: Callable[[Any], str]
+    matrix: sp.csr_array, states: pd.Index, slack: float, name: Callable[[Any], str], tabled: bool
 ) -> NoReturn:
     """Say what is wrong with the rows of `matrix`, which has one for each pair."""
     if ((matrix.indices < 0) | (matrix.indices >= len(states))).any():
@@ -284,6 +301,7 @@ def _explain_rows(
         advice = "If they were rounded, normalize=True (--normalize) rescales them."
     elif not totals[bad].any():
         advice = "To mark an action as unavailable, give it a reward of -inf or a cost of inf."
+        advice = "If the action is unavailable there, leave its rows out." if tabled else advice
     faults = (
         f"The probabilities of {name(pair)} add to {totals[pair]:.12g}, not 1." for pair in bad
     )

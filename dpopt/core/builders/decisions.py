@@ -1,7 +1,7 @@
 """The states and actions of a model described by variables, and their enumeration."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,14 @@ import pandas as pd
 
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core import labels
-from dpopt.core.builders.data import MAX_ENTRIES, Terminal, named, payoffs_in, terminal_states
+from dpopt.core.builders.data import (
+    MAX_ENTRIES,
+    Terminal,
+    check_ending,
+    named,
+    payoffs_in,
+    terminal_states,
+)
 from dpopt.core.builders.variables import Formula, Grid
 from dpopt.core.labels import show
 from dpopt.core.memory import SMALL, require_memory
@@ -28,8 +35,9 @@ Column = Callable[[int], Any]
 
 def check_size(count: float, what: str, limit: float, option: str) -> None:
     if count > limit:
+        shown = f"{int(count):,}" if count < 1e18 else "more than 1e18"
         raise TooLargeError(
-            f"The model would have {what.format(f'{int(count):,}')}, above the limit of "
+            f"The model would have {what.format(shown)}, above the limit of "
             f"{int(limit):,}. Narrow its ranges or count in larger units; if memory allows, "
             f"raise {option}= in its builder."
         )
@@ -107,8 +115,16 @@ class Decisions:
             self.known.append(name)
 
     def _as_test(self, terminal: Any) -> Any:
-        if terminal is None or callable(terminal):
-            return terminal or False
+        if terminal is None:
+            return False
+        if callable(terminal):
+
+            @wraps(terminal)
+            def ends(**state: Any) -> Any:
+                check_ending(answer := terminal(**state))
+                return answer
+
+            return ends
         grid, points = self.states, list(map(self._end, terminal_states(terminal)))
         return lambda **state: np.isin(grid.points(grid.flatten(state, "terminal")), points)
 

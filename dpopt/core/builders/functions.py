@@ -17,6 +17,7 @@ from dpopt.core.builders.data import (
     ModelData,
     Terminal,
     assemble,
+    check_ending,
     named,
     payoffs_in,
     terminal_states,
@@ -31,6 +32,7 @@ OUTCOMES = (
     "transitions(state, action) must give a dict of next states and their probabilities, or "
     "tuples (next_state, probability), or tuples (next_state, probability, {'cost': 3.5})."
 )
+OWN_NAMES = ("reward", "cost", "duration")  # a metric of such a name is kept under (name,)
 PROBE_AT = 20_000  # states searched before a depth-first probe looks for an infinite state space
 DEAD_ENDS = 1_000  # states with no new successor, after which the probe gives up
 
@@ -90,12 +92,14 @@ def from_functions(
         >>> round(dp.solve(mdp, dp.Total()).objective, 6)
         0.16
     """
-    given = dict(named(metrics), reward=reward, cost=cost, duration=duration)
+    given = {(name,) if name in OWN_NAMES else name: rule for name, rule in named(metrics)}
+    given |= {"reward": reward, "cost": cost, "duration": duration}
     search = _Search({name: rule for name, rule in given.items() if rule is not None})
     offered = actions if callable(actions) else _constant(labels.one_or_many(actions))
     listed = [] if callable(terminal) else terminal_states(terminal)
     ends = terminal if callable(terminal) else listed.__contains__
     search.run(start, offered, transitions, ends, max_states, max_transitions)
+    _check_reached(listed, search)
 
     order, count = search.order(), len(search.states)
     rank = np.empty(count, np.int32)
@@ -109,7 +113,7 @@ def from_functions(
     amounts = {"rewards" if "reward" in own else "costs": search.mean(listing, OWN, own)}
     if "duration" in names:
         amounts["durations"] = search.mean(listing, DURATION, {"duration": 1})
-    others = (name for name in names if name not in ("reward", "cost", "duration"))
+    others = {n: str(n[0] if isinstance(n, tuple) else n) for n in names if n not in OWN_NAMES}
     payoffs = payoffs_in(terminal)
     return assemble(
         labels.as_index([search.states[at] for at in order], "state"),
@@ -118,12 +122,22 @@ def from_functions(
         np.asarray(search.codes),
         sp.csr_array(arrays, (len(search.owner), count)),
         **amounts,  # type: ignore[arg-type]
-        metrics={name: search.mean(listing, str(name), {name: 1}) for name in others},
+        metrics={name: search.mean(listing, name, {key: 1}) for key, name in others.items()},
         outcomes=listing.outcomes(),
         terminal={state: payoffs.get(state, 0.0) for state in search.terminal},
         start=start,
         normalize=normalize,
     )
+
+
+def _check_reached(terminal: list[Any], search: _Search) -> None:
+    """A terminal state may be out of reach; but not if it looks like a slip for another state."""
+    missing = [s for s in terminal if isinstance(s, str) and s not in search.number_of]
+    others = [s for s in search.states if s not in terminal] if missing else []
+    for state in missing:
+        slip = labels.matcher(others)(state) != state or not search.terminal
+        if slip and (advice := labels.suggestion(state, others)):
+            raise ModelError(f"Terminal state {show(state)} is never reached.{advice}")
 
 
 def _constant(value: Any) -> Callable[..., Any]:
@@ -138,7 +152,7 @@ def _needs_next_state(rule: Callable[..., Any]) -> bool:
 class _Search:
     """A breadth-first search that collects the pairs in the order in which it meets them."""
 
-    def __init__(self, rules: Mapping[str, Any]) -> None:
+    def __init__(self, rules: Mapping[Any, Any]) -> None:
         rules = {name: rule if callable(rule) else _constant(rule) for name, rule in rules.items()}
         self.by_outcome = [(name, rule) for name, rule in rules.items() if _needs_next_state(rule)]
         self.by_pair = {n: (r, array("d")) for n, r in rules.items() if not _needs_next_state(r)}
@@ -175,7 +189,9 @@ class _Search:
                 self._probe(actions, transitions, ends, states)
             trying = []
             try:
-                if ends(state):
+                if ending := ends(state):
+                    if ending is not True:
+                        check_ending(ending)
                     self.terminal.append(state)
                     continue
                 for action in actions(state):
@@ -256,11 +272,11 @@ class _Search:
             return sorted(range(len(self.states)), key=self.states.__getitem__)
         return list(range(len(self.states)))
 
-    def names(self) -> list[str]:
+    def names(self) -> list[Any]:
         """Of everything that is paid."""
         return list(self.by_pair | self.paid)
 
-    def mean(self, listing: Listing, key: Any, signs: Mapping[str, int]) -> Floats:
+    def mean(self, listing: Listing, key: Any, signs: Mapping[Any, int]) -> Floats:
         """Each pair's expectation of a sum of named amounts, which `listing` keeps under `key`."""
         by_pair, paid = np.zeros(listing.pairs), []
         for name, sign in signs.items():

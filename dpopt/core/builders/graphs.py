@@ -9,7 +9,7 @@ import pandas as pd
 
 from dpopt.core import labels
 from dpopt.core.builders.data import ModelData, Terminal, payoffs_in, refuse
-from dpopt.core.builders.tables import from_table
+from dpopt.core.builders.tables import EXPECTED, from_table
 from dpopt.core.labels import Start, show
 from dpopt.errors import LabelError, ModelError
 
@@ -77,6 +77,7 @@ def from_graph(
     reward: str | None = None,
     terminal: Hashable | Terminal | None = None,
     start: Start | None = None,
+    normalize: bool = False,
 ) -> ModelData:
     """Build a model from a networkx DiGraph or MultiDiGraph.
 
@@ -91,6 +92,7 @@ def from_graph(
         terminal: a node or nodes where the process ends, or a mapping of them to a payoff on
             arrival; by default those with no edge out.
         start: the usual starting node, or a mapping of nodes to probabilities.
+        normalize: rescale probabilities that add to within 0.05 of 1.
 
     Returns:
         (MDP): the validated model.
@@ -143,13 +145,16 @@ def from_graph(
         faults = (f"Node {show(node)} has no edge out, and is not terminal." for node in stuck)
         refuse(faults, len(stuck), "Remove it if it is a dead end; as terminal it would be a goal.")
     table = table.assign(**{word: amounts})
-    return from_table(table, states=graph, terminal=payoffs or ends, start=start)
+    table.attrs = {EXPECTED: graph.graph.get(EXPECTED)}
+    return from_table(
+        table, states=graph, terminal=payoffs or ends, start=start, normalize=normalize
+    )
 
 
 def to_graph(states: list[Hashable], table: pd.DataFrame) -> Any:
     import networkx as nx
 
-    graph: Any = nx.MultiDiGraph()
+    graph: Any = nx.MultiDiGraph(**table.attrs)
     graph.add_nodes_from(states)
     for row in table.to_dict("records"):
         edge, action = (row.pop("state"), row.pop("next_state")), row["action"]

@@ -12,12 +12,14 @@ from dpopt.errors import ModelError
 TAIL = 1e-15  # a tail this light is lumped; `tails` goes further where a cost needs it
 FAINTEST = 1e-280  # a smaller probability is about to underflow
 MAX_OUTCOMES = 2**17
+PROBES = np.array([0, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8])  # distances past a table, in its own widths
 
 
 class NoiseTable(NamedTuple):
     values: np.ndarray
     chances: Floats  # one row, or one for each entry of a distribution's array parameters
-    cut: tuple[bool, bool] = (False, False)  # whether there are more values below, and above
+    beyond: "NoiseTable | None" = None  # a few values that were cut off, to stand for the rest
+    lumped: bool = False  # whether the upper tail is in the table, at its own mean
 
 
 class Rounded(NamedTuple):
@@ -34,10 +36,9 @@ class Rounded(NamedTuple):
 
     def pmf(self, values: np.ndarray) -> Floats:
         """By differences of whichever tail is smaller, so that both keep their digits."""
-        edges = np.append(values - 0.5, values.ravel()[-1] + 0.5)
-        edges[0] = -np.inf if edges[0] < self.lowest else edges[0]
+        edges = np.array([np.where(values <= self.lowest, -np.inf, values - 0.5), values + 0.5])
         below, above = self.continuous.cdf(edges), self.method("sf", "ccdf")(edges)
-        return np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)).reshape(values.shape)
+        return np.where(below[1] < 0.5, below[1] - below[0], above[0] - above[1])
 
 
 def conditional_table(given: Any, what: str, doublings: int = 0) -> NoiseTable:
@@ -58,7 +59,7 @@ def conditional_table(given: Any, what: str, doublings: int = 0) -> NoiseTable:
     values, chances = values[first : last + 1], chances[:, first : last + 1]
     if doublings:
         return longer(law, values, doublings)
-    return NoiseTable(values, chances, cut_off(law, values))
+    return NoiseTable(values, chances, beyond(law, values))
 
 
 def is_continuous(given: Any) -> bool:
@@ -91,7 +92,8 @@ def window(law: Any, what: str) -> tuple[np.ndarray, Floats, bool]:
         values = values.astype(np.int64) if (values == values.round()).all() else values
         chances = _chances(law, values)
         edge = (chances[:, [0, -1]] * cut_off(law, values)).max()
-        if edge * reach < TAIL and np.abs(chances.sum(axis=1) - 1).max() < 1e-6:
+        rounding = 1e-9 + 2e-14 * np.abs(values).max()  # of a pmf that goes through log-gamma
+        if edge * reach < TAIL and np.abs(chances.sum(axis=1) - 1).max() < rounding:
             return values, chances, True
     return values, chances, False
 
@@ -120,7 +122,36 @@ def longer(law: Any, values: np.ndarray, doublings: int) -> NoiseTable:
     with np.errstate(all="ignore"):
         chances = _chances(law, values)
     kept = chances.max(axis=0) > FAINTEST
-    return NoiseTable(values[kept], chances[:, kept], cut_off(law, values[kept]))
+    return NoiseTable(values[kept], chances[:, kept], beyond(law, values[kept]))
+
+
+def beyond(law: Any, values: np.ndarray) -> NoiseTable | None:
+    """Values ever further out in each tail, each weighted by the gap to the next."""
+    low, high = _support(law)
+    steps = np.unique(np.ceil(PROBES * (np.ptp(values) + 1)).clip(1).astype(np.int64))
+    far = np.concatenate([values[0] - steps[-2::-1], values[-1] + steps[:-1]])
+    possible, gaps = (low <= far) & (far <= high), np.append(np.diff(steps)[::-1], np.diff(steps))
+    if not possible.any():
+        return None
+    with np.errstate(all="ignore"):
+        return NoiseTable(far[possible], _chances(law, far[possible]) * gaps[possible])
+
+
+def heavy_tail(law: Any, values: np.ndarray, chances: Floats) -> tuple[float, float] | None:
+    """The mass and the mean of what lies above these values; None if it is too light to tell.
+
+    Both follow by subtraction. That leaves a small mass few digits, so it is integrated too.
+    """
+    from scipy.integrate import simpson
+
+    mass, first = 1 - chances.sum(), values[-1] + 1
+    if not (excess := law.mean() - values @ chances) > 100 * TAIL * (np.abs(values) @ chances):
+        return None
+    nodes = first + np.unique(np.round(max(first, 1) * np.expm1(np.arange(0, 20, 0.004))))
+    density = law.pmf(nodes)
+    integral = simpson(density, x=nodes) + density[0] / 2
+    mass = integral if abs(integral - mass) < 10 * TAIL else mass
+    return (mass, max(excess / mass, first)) if mass > 0 else None
 
 
 def too_wide(what: str) -> ModelError:

@@ -29,26 +29,29 @@ class Distribution:
     values: np.ndarray
     probabilities: Floats
     law: Any = field(default=None, repr=False)  # with the `pmf` and `support` that it was cut from
+    heavy: bool = field(default=False, repr=False)  # whether it ends with a lumped tail
     whole: "Distribution | None" = field(default=None, repr=False)  # that it was `lumped` from
 
     def table(self, doublings: int = 0) -> NoiseTable:
         if self.law is None:
             return NoiseTable(self.values, self.probabilities[None])
-        if not doublings:
-            return NoiseTable(
-                self.values, self.probabilities[None], laws.cut_off(self.law, self.values)
-            )
-        if doublings not in self._longer_tables:
-            table = laws.longer(self.law, self.values, doublings)
-            if not isinstance(self.law, laws.Rounded) and 1 - table.chances.sum() >= 1e3 * TAIL:
-                lumped = _with_tail(self.law, table.values, table.chances[0])
-                table = NoiseTable(lumped.values, lumped.probabilities[None], table.cut)
-            self._longer_tables[doublings] = table
-        return self._longer_tables[doublings]
+        if doublings not in self._tables:
+            self._tables[doublings] = self._from_law(doublings)
+        return self._tables[doublings]
 
     @cached_property
-    def _longer_tables(self) -> dict[int, NoiseTable]:
+    def _tables(self) -> dict[int, NoiseTable]:
         return {}
+
+    def _from_law(self, doublings: int) -> NoiseTable:
+        values = self.values[:-2] if self.heavy else self.values  # without the tail's lump
+        if not doublings:
+            return NoiseTable(self.values, self.probabilities[None], laws.beyond(self.law, values))
+        table = laws.longer(self.law, values, doublings)
+        if self.heavy and (tail := laws.heavy_tail(self.law, table.values, table.chances[0])):
+            lumped = _with_lump(table.values, table.chances[0], *tail)
+            return NoiseTable(lumped.values, lumped.probabilities[None], table.beyond, True)
+        return table
 
     @property
     def mean(self) -> float:
@@ -107,8 +110,7 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
 
     Args:
         given: a discrete `scipy.stats` distribution; a mapping or Series from values to
-            probabilities; whole-number observations, as a list or a Series by date; or one
-            certain value.
+            probabilities; observations, as a list or a Series by date; or one certain value.
         what: its name in an error.
 
     Returns:
@@ -139,12 +141,14 @@ def distribution(given: Noise, what: str = "The distribution") -> Distribution:
         return _from_table(np.array([given]), [1.0], what)
     if isinstance(given, list | tuple | range | np.ndarray):
         seen = labels.numbers(given, what)
-        if seen.ndim == 1 and len(seen) and (seen == seen.round()).all():
+        chances = ((seen >= 0) & (seen < 1)).all() and seen.any()  # may be meant as probabilities
+        if seen.ndim == 1 and len(seen) and not chances:
             values, counts = np.unique(seen, return_counts=True)
             return _from_table(values, counts / len(seen), what)
     raise ModelError(
         f"{what} must be a distribution such as scipy.stats.poisson(5), a table of values and "
-        "probabilities such as {0: 0.25, 1: 0.75}, or a list of whole-number observations."
+        "probabilities such as {0: 0.25, 1: 0.75}, or a list of observations, not all of them "
+        "below 1."
     )
 
 
@@ -197,7 +201,7 @@ def as_units(given: Distribution) -> Distribution:
     """
     if isinstance(given.law, laws.Rounded) and given.values[0] < 0 < given.quantile(0.5):
         given = rounded(given.law.continuous, lowest=0)
-    return replace(given, law=None)
+    return replace(given, law=None, heavy=False)
 
 
 def _read_series(given: pd.Series, what: str) -> Any:
@@ -224,7 +228,7 @@ def _from_table(values: np.ndarray, probabilities: Any, what: str) -> Distributi
         )
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ModelError(f"{what} has a value that is not finite.")
-    if values.dtype.kind == "f" and (values == values.round()).all():
+    if values.dtype.kind == "f" and (values == values.round().clip(-1e15, 1e15)).all():
         values = values.astype(np.int64)
     order = np.argsort(values)
     order = order[chances[order] > 0]
@@ -242,17 +246,9 @@ def _from_scipy(given: Any, what: str) -> Distribution:
         laws.cut_off(law, values)[0] or not np.isfinite(law.mean()) or mass > 1e-3
     ):
         raise laws.too_wide(what)
-    # The mean of a very light tail cannot be found by subtraction.
-    light = complete or mass < 1e3 * TAIL
-    return replace(
-        _trimmed(values, chances) if light else _with_tail(law, values, chances), law=law
-    )
-
-
-def _with_tail(law: Any, values: np.ndarray, chances: Floats) -> Distribution:
-    """With all that lies above the values lumped at its own mean."""
-    mass, excess = 1 - chances.sum(), law.mean() - values @ chances
-    return _with_lump(values, chances, mass, max(excess / mass, values[-1] + 1))
+    if not complete and (tail := laws.heavy_tail(law, values, chances)):
+        return replace(_with_lump(values, chances, *tail), law=law, heavy=True)
+    return replace(_trimmed(values, chances), law=law)
 
 
 def _trimmed(values: np.ndarray, chances: Floats) -> Distribution:

@@ -256,7 +256,7 @@ class SystemEquation(Decisions, HoldsFunctions):
             raise ModelError(f"feasible= does not hold {place(int(allowed.argmin()))}.")
         for name, noise in self.noise.items():
             whole = isinstance(noise, Distribution) and noise.whole
-            values, chances, _ = whole.table() if whole else self.table(name, scope)
+            values, chances, *_ = whole.table() if whole else self.table(name, scope)
             edges, drawn = chances.cumsum(axis=1)[:, :-1], rng.random(count)
             if len(edges) == 1:
                 scope[name] = values[edges[0].searchsorted(drawn, "right")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ LABELS = ("state", "action", "next_state")
 AMOUNTS = ("reward", "cost", "reward_rate", "cost_rate")
 KNOWN = (*LABELS, *AMOUNTS, "probability", "rate", "duration", "period", "terminal_payoff")
 KEYS: dict[str, Any] = {"reward": OWN, "cost": OWN, "duration": DURATION}
+PER_TIME = "_per_time"  # in a table of rates, this ending marks the part of a metric that accrues
+EXPECTED = "expected"  # in `attrs`: the amounts are only expectations, as `to_frame` may give them
 ALIASES = {name.replace("_", ""): name for name in KNOWN} | {
     "idstatefrom": "state",
     "idaction": "action",
@@ -61,6 +63,7 @@ def from_table(
     - `period`: 0, 1, ... (or 1, 2, ...), for a finite horizon whose data change.
     - `rate` in place of `probability`, for continuous time. Amounts are then paid at the event,
       except in columns that end in `_rate`, such as `cost_rate`, which accrue per unit of time.
+      So does `fuel_per_time`, which adds to the metric `fuel`.
     - `terminal_payoff`: on the rows that lead to a terminal state, what arriving there pays.
     - Any other numeric column is a metric, paid per transition like the reward.
 
@@ -93,14 +96,19 @@ def from_table(
     table, ends = _standard(table), terminal_states(terminal)
     if normalize and "probability" not in table:
         raise ModelError("normalize=True (--normalize) rescales probabilities, not rates.")
+
+    def stage(rows: _Rows, faults: Faults) -> ModelData:
+        model = _stage(rows, payoffs_in(terminal), start, normalize, faults)
+        return replace(model, outcomes=None) if table.attrs.get(EXPECTED) else model
+
     with Faults() as faults:
-        rows, payoffs = _coded(table, states, ends, faults), payoffs_in(terminal)
+        rows = _coded(table, states, ends, faults)
         if "period" not in table:
-            return _stage(rows, payoffs, start, normalize, faults)
+            return stage(rows, faults)
         stages = []
         for number, kept in _periods(rows.table).items():
             with faults.caught(f"In period {number:g}"), Faults() as own:
-                stages.append(_stage(rows.take(kept), payoffs, start, normalize, own))
+                stages.append(stage(rows.take(kept), own))
     return by_period(stages)
 
 
@@ -276,11 +284,12 @@ def _metric_names(table: pd.DataFrame, timed: bool) -> list[str]:
 def _terminal(rows: _Rows, payoffs: dict[Any, float], faults: Faults) -> Terminal:
     """The terminal states, with the payoffs that were given for them or stand in the table."""
     if "terminal_payoff" in (table := rows.table):
-        table = table.assign(terminal_payoff=table["terminal_payoff"].astype(object).fillna(0))
+        filled = table["terminal_payoff"].notna().to_numpy()
+        table, reached = table[filled], rows.next_state[filled]
         paid, _ = numbers_in(table, "terminal_payoff", faults)
         ending, payoffs = set(rows.terminal), dict(payoffs)
-        paying = np.isin(rows.next_state, rows.next_state[paid != 0])
-        stated = pd.DataFrame({"state": rows.next_state, "paid": paid}, table.index)[paying]
+        paying = np.isin(reached, reached[paid != 0])
+        stated = pd.DataFrame({"state": reached, "paid": paid}, table.index)[paying]
         for row, at, amount in stated.drop_duplicates().itertuples():
             if (state := rows.states[at]) not in ending:
                 fault = "is not terminal. List it as terminal (--terminal)"
@@ -319,7 +328,8 @@ def _stage(
     for name in (*table.columns.intersection(["reward", "cost"]), *_metric_names(table, timed)):
         values, bad = numbers_in(table, name, faults, negative=name != "duration")
         key = KEYS.get(name.removesuffix("_rate") if timed and name in KNOWN else name, name)
-        if timed and name.endswith("_rate"):
+        key = key.removesuffix(PER_TIME) if timed and isinstance(key, str) else key
+        if timed and name.endswith(("_rate", PER_TIME)):
             mean: Floats = np.empty(len(keys))
             mean[pair], accruing[key] = values, mean
             varies = np.unique(pair[values != mean[pair]]).tolist() if not len(bad) else []

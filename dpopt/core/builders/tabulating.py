@@ -16,6 +16,7 @@ from dpopt.core.builders.noise import Distribution
 from dpopt.core.builders.system import SystemEquation
 from dpopt.core.builders.tails import spread
 from dpopt.core.builders.variables import Formula
+from dpopt.core.memory import require_memory
 from dpopt.core.outcomes import OWN, Deferred, Draw, Outcomes, Table
 from dpopt.errors import TooLargeError
 
@@ -28,8 +29,7 @@ def outcomes_of(system: SystemEquation) -> Outcomes | Deferred | None:
         return Outcomes()
     system = copy(system)
     system.noise = {name: _as_drawn(noise) for name, noise in system.noise.items()}
-    ours = str(getattr(system.next_state.given, "__module__", "")).startswith("dpopt.models.")
-    return (Deferred if ours else Deferred.as_now)(partial(_tabulated, system))
+    return (Deferred if system.next_state.ours else Deferred.as_now)(partial(_tabulated, system))
 
 
 def _as_drawn(noise: Distribution | Formula) -> Distribution | Formula:
@@ -82,7 +82,7 @@ class _Tabulator:
                 examples, group = self._groups(noise.names if isinstance(noise, Formula) else [])
                 some = system.table(name, pairs.scope(examples[sample(len(examples))]))
                 self._afford(len(examples) * len(some.values))
-                values, chances, _ = system.table(name, pairs.scope(examples))
+                values, chances, *_ = system.table(name, pairs.scope(examples))
                 self.noises[name] = NoiseTable(values, chances[:1])
                 first = group * len(values) * (len(chances) > 1)
                 self.draws.append(Draw(first, np.full_like(first, len(values)), chances.ravel()))
@@ -93,6 +93,7 @@ class _Tabulator:
         self.cells += cells + self.pairs.count
         if self.cells > MAX_CELLS:
             raise TooLargeError(f"The outcomes would take over {MAX_CELLS:,} numbers.")
+        require_memory(16 * self.cells, "The outcomes", "")
 
     def _groups(self, names: list[str]) -> tuple[Ints, Ints]:
         examples, group = self.pairs.alike(frozenset(names).difference(self.system.noise))

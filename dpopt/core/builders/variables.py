@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any, TypeAlias
 
@@ -147,6 +148,7 @@ class Formula:
 
     def __init__(self, given: Any, what: str, known: Collection[str]) -> None:
         self.given, self.what, self.names = given, what, []
+        self.ours = str(getattr(given, "__module__", "")).startswith("dpopt.")  # the library's
         for name, argument in (arguments_of(given, what) if callable(given) else {}).items():
             if argument.kind is argument.VAR_KEYWORD:
                 self.names = list(known)
@@ -161,7 +163,7 @@ class Formula:
     def __call__(self, scope: Mapping[str, Any]) -> Any:
         if not callable(self.given):
             return self.given
-        arguments = {name: _frozen(scope[name]) for name in self.names}
+        arguments = {name: _mapped(scope[name], _frozen) for name in self.names}
         try:
             with np.errstate(all="ignore"):  # a bad number is reported later, with its state
                 return self.given(**arguments)
@@ -175,7 +177,42 @@ class Formula:
 
     def array(self, scope: Mapping[str, Any], shape: tuple[int, ...], dtype: Any = None) -> Any:
         """The result, with an entry for each position of `shape`."""
-        result = self(scope)
+        result = self._shaped(self(scope), shape, dtype)
+        if dtype is float and not self.ours and self._overflows(scope, result):
+            real = {name: _mapped(scope[name], _as_real) for name in self.names}
+            return self._shaped(self(real), shape, dtype)
+        return result
+
+    def _overflows(self, scope: Mapping[str, Any], result: np.ndarray) -> bool:
+        """Whether numpy's integers wrap round, as they do unnoticed in 2**demand.
+
+        It tries the largest arguments again as floats; and if those differ, as Python's integers.
+        """
+        given = {name: scope[name] for name in self.names}
+        whole = [leaf for leaf in _leaves(list(given.values())) if leaf.dtype.kind == "i"]
+        if not (whole and result.size):
+            return False
+        rows = {0, *(int(leaf.argmax()) for leaf in whole if leaf.size == len(leaf))}
+        corners = np.ix_(list(rows), *[(0, -1)] * (result.ndim - 1))
+
+        def differs(kind: type) -> bool:
+            def some(leaf: np.ndarray) -> np.ndarray:
+                leaf = leaf[tuple(at % size for at, size in zip(corners, leaf.shape, strict=True))]
+                return leaf.astype(kind) if leaf.dtype.kind == "i" else leaf
+
+            again = np.asarray(self({n: _mapped(v, some) for n, v in given.items()}), float)
+            with np.errstate(invalid="ignore"):
+                return bool(
+                    (np.abs(again - result[corners]) > 1e-9 * np.abs(result[corners])).any()
+                )
+
+        suspect = False
+        with suppress(ValueError, TypeError, OverflowError):  # a float is no index, for one
+            suspect = differs(float)
+            suspect = suspect and differs(object)
+        return suspect
+
+    def _shaped(self, result: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         try:
             if result is None:
                 raise TypeError
@@ -194,10 +231,17 @@ def arguments_of(function: Any, what: str) -> Mapping[str, inspect.Parameter]:
         raise ModelError(f"{what} must name its arguments, as a lambda does.") from None
 
 
-def _frozen(value: Any) -> Any:
+def _mapped(value: Any, change: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """Of a variable, which is a tuple of arrays if it is a vector."""
+    return tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+
+
+def _as_real(value: np.ndarray) -> np.ndarray:
+    return value.astype(float) if value.dtype.kind == "i" else value
+
+
+def _frozen(value: np.ndarray) -> np.ndarray:
     """A view that `stock += order` cannot change, since other formulas share the array."""
-    if isinstance(value, tuple):
-        return tuple(map(_frozen, value))
     view = value.view()
     view.flags.writeable = False
     return view

@@ -148,6 +148,8 @@ class FiniteHorizon(Criterion, HoldsFunctions):
                 f"The time-expanded model would have {size:,} entries, above the limit of "
                 f"{MAX_EXPANDED:,}. Method 'backward_induction' does not need it."
             )
+        advice = "Method 'backward_induction' does not need it."
+        require_memory(60 * size, "The time-expanded model", advice)
         distinct = {id(model): model for model in models}
         rested = {key: dyn.with_rests(model) for key, model in distinct.items()}
         *early, last = (rested[id(model)][0] for model in models)

@@ -32,6 +32,19 @@ def means(noise, cost, states=range(1)):
         ),
         (stats.zipf(6.5), lambda w: w**3.0, special.zeta(3.5) / special.zeta(6.5)),
         (stats.zipf(2.5), lambda w: w, stats.zipf(2.5).mean()),
+        (
+            stats.zipf(3.5),
+            lambda w: np.maximum(w - 2, 0),
+            (special.zeta(2.5) + 1) / special.zeta(3.5) - 2,
+        ),
+        (stats.geom(2.5e-4), lambda w: w * w, (2 - 2.5e-4) / 2.5e-4**2),
+        (stats.geom(2.5e-4), lambda w: w > 40_000, (1 - 2.5e-4) ** 40_000),
+        (stats.poisson(5), lambda w: 1e30 * (w > 40), 1e30 * stats.poisson.sf(40, 5)),
+        (stats.poisson(100), lambda w: 2**w, np.exp(100)),
+        (stats.binom(70, 0.5), lambda w: 0.5 * 2**w, 0.5 * 1.5**70),
+        ({1e19: 0.5, 0: 0.5}, lambda w: w, 5e18),
+        ([1.5, 2.5], lambda w: w, 2),
+        (rounded(stats.norm(), lowest=50), lambda w: w, 50),
         (stats.zipf(3.2), lambda w: np.minimum(w, 2) ** 2, 4 - 3 / special.zeta(3.2)),
         (
             stats.poisson(3),
@@ -47,6 +60,14 @@ def means(noise, cost, states=range(1)):
 )
 def test_a_tail_is_summed_as_far_as_the_cost_needs(noise, cost, right):
     assert means(noise, cost)[0] == pytest.approx(right, rel=1e-8)
+
+
+def test_whole_numbers_neither_overflow_nor_lose_digits():
+    states = range(10**7, 10**7 + 80)
+    assert means(1, lambda x: 2 ** (x - 10**7), states).tolist() == [2.0**k for k in range(80)]
+    assert means(1, lambda x: x * 2654435761 % 97, states).tolist() == [
+        x * 2654435761 % 97 for x in states
+    ]
 
 
 def test_the_tail_of_noise_that_depends_on_the_state():
