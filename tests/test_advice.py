@@ -73,6 +73,10 @@ def solving(build, criterion, **options):
     return lambda: dp.solve(build(), criterion, **options)
 
 
+def on_average(model, *args, **options):
+    return dp.solve(model(*args, **options), dp.Average())
+
+
 ROUGH = [("a", head, {"cost": 1, "action": "x", "probability": 0.33}) for head in "bcd"]
 PAID = [("a", "z", {"cost": 1, "reward": 2})]
 SALES = pd.Series([3, 0, 4])
@@ -291,30 +295,19 @@ LIBRARY = {
         lambda: models.periodic_review(norm(5, 2), **STOCK),
         lambda: models.periodic_review(models.rounded(norm(5, 2)), **STOCK),
     ),
-    "small orders, raised": amended(
-        "Raise it", partial(models.periodic_review, [0, 4], **STOCK, max_order=2), max_order=4
-    ),
-    "small orders, with a backlog": amended(
-        "give max_backlog",
-        partial(models.periodic_review, [0, 4], **STOCK, max_order=2),
+    "small orders": amended(
+        "Give the model a max_backlog",
+        partial(on_average, models.periodic_review, [0, 4], **STOCK, max_order=2),
         max_backlog=9,
     ),
-    "free stock with backorders": amended(
-        "Give a capacity",
-        partial(models.periodic_review, poisson(2), holding_cost=0, backorder_cost=4),
-        capacity=9,
-    ),
-    "free stock with lost sales": amended(
-        "Give a capacity",
-        partial(models.lost_sales, poisson(2), holding_cost=0, shortage_cost=4, fixed_cost=1),
-        capacity=9,
-    ),
-    "free waiting": amended(
-        "Give a capacity", partial(models.admission_control, 2, 1, 5, 0), capacity=5
+    "small orders, discounted": (
+        "or use a discount",
+        partial(on_average, models.periodic_review, [0, 4], **STOCK, max_order=2),
+        solving(partial(models.periodic_review, [0, 4], **STOCK, max_order=2), dp.Discounted(0.8)),
     ),
     **{
         f"overloaded {model.__name__}": amended(
-            "Give a capacity", partial(model, *args), capacity=3
+            "Give the model a capacity", partial(on_average, model, *args), capacity=3
         )
         for model, *args in [
             (models.service_rate_control, 2, [1, 2], [0, 1], 1),

@@ -101,7 +101,7 @@ def saved(result):
 
 
 def approximation(result):
-    simulated = result.simulate(runs=4, periods=5).interval
+    simulated = result.simulate(runs=4, periods=5).estimates
     return result.policy[1, 0], simulated, loaded(result.evaluation).objective
 
 

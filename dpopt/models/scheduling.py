@@ -62,7 +62,7 @@ def single_machine(
 
     All jobs are ready at time 0, and the machine never idles or interrupts one. Jobs are numbered
     from 0. The state is the tuple of jobs `done`, and the action is the next job. With setup times
-    the state is `(done, last job, time)`.
+    the state is `(done, last job, time)`, less the time if the objective does not need it.
 
     Args:
         processing_times: each job's time.

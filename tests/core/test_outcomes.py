@@ -373,8 +373,9 @@ def test_faulty_payoffs(terminal, paid, message):
 @pytest.mark.parametrize("name", ["table", "equation", "payoffs"])
 def test_a_log_has_what_happened(name):
     log = dp.approximate.collect(TOSSES[name](), 2000)
-    assert set(zip(log["next_state"], log["reward"], strict=True)) == {(1, 100), (2, -100)}
-    assert (log["reward"] > 0).mean() == pytest.approx(0.25, abs=0.04)
+    paid = log["reward"] + log.get("terminal_payoff", 0)
+    assert set(zip(log["next_state"], paid, strict=True)) == {(1, 100), (2, -100)}
+    assert (paid > 0).mean() == pytest.approx(0.25, abs=0.04)
 
 
 def test_a_graph_s_durations_and_rewards_are_not_dropped():
@@ -421,7 +422,7 @@ def test_payoffs_are_never_taken_for_states():
         walk(lambda cash: {0: -4, 4: 10}.get(cash, 0))
     with pytest.raises(dp.ModelError, match="give a mapping"):
         by_equation(terminal=lambda x: 10 * x)
-    with pytest.raises(dp.ModelError, match="'Won' is never reached. Did you mean 'won'"):
+    with pytest.raises(dp.ModelError, match=r"'Won' is never reached. Did you mean 'won'"):
         dp.MDP.from_functions("a", ["go"], lambda s, a: {"won": 1}, reward=0, terminal={"Won": 10})
 
 
