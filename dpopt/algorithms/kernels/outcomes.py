@@ -49,29 +49,27 @@ def merge_outcomes(
 
 
 @kernel
-def pair_means(
-    pair: Ints, chance: Floats, values: Floats, means: Floats, mass: Floats, varied: Floats
-) -> bool:
-    """Each pair's mean, and whether any pair's values vary. The last three arrays start at 0.
+def pair_means(pair: Ints, chance: Floats, values: Floats, means: Floats, sums: Floats) -> bool:
+    """Each pair's mean, and whether any pair's values vary. `sums` is pairs x 3, and starts at 0.
 
     A value that is the same on all possible outcomes is kept to the last digit.
     """
-    varies = False
-    for k in range(len(pair)):
-        at = unsigned(pair[k])
-        if mass[at] == 0:
-            means[at] = values[k]
-        elif chance[k] != 0 and values[k] != means[at]:
-            varied[at], varies = 1.0, True
-        mass[at] += chance[k]
-    for at in range(len(means)):
-        means[at] = 0.0 if varied[at] else means[at]
-    for k in range(len(pair) if varies else 0):
-        at = unsigned(pair[k])
-        if varied[at] and chance[k] != 0:
-            means[at] += chance[k] * values[k]
-    for at in range(len(means)):
-        means[at] /= mass[at] if varied[at] else 1.0
+    varies, k = False, 0
+    while k < len(pair):
+        at = pair[k]
+        mass, total, varied, first = sums[at, 0], sums[at, 1], sums[at, 2] > 0, means[at]
+        while k < len(pair) and pair[unsigned(k)] == at:
+            weight, value = chance[unsigned(k)], values[unsigned(k)]
+            first = value if mass == 0 else first
+            if weight != 0:
+                mass, total, varied = (
+                    mass + weight,
+                    total + weight * value,
+                    varied | (value != first),
+                )
+            k += 1
+        sums[at, 0], sums[at, 1], sums[at, 2] = mass, total, varied
+        means[at], varies = total / mass if varied else first, varies | varied
     return varies
 
 

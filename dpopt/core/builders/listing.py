@@ -28,8 +28,8 @@ class Listing:
 
         A negative duration stands for its whole pair, so that it is reported and not averaged.
         """
-        means, (mass, varied) = np.zeros(self.pairs), np.zeros((2, self.pairs))
-        if pair_means(self.pair, self.chance, _as_read(values, float), means, mass, varied):
+        means, sums = np.zeros(self.pairs), np.zeros((self.pairs, 3))
+        if pair_means(self.pair, self.chance, _as_read(values, float), means, sums):
             self.varying[key] = np.asarray(values, float)
         if key is DURATION:
             negative = (values < 0) & (self.chance > 0)
