@@ -21,7 +21,7 @@ from dpopt.errors import (
     ModelError,
     TooLargeError,
 )
-from dpopt.io import read
+from dpopt.io import read, read_answer
 from dpopt.solvers.graphs.induction import backward_induction
 from dpopt.solvers.graphs.plan import Plan
 from dpopt.solvers.graphs.staged import staged_graph
@@ -111,6 +111,7 @@ __all__ = [
     "plots",
     "policy_rule",
     "read",
+    "read_answer",
     "read_scenario",
     "reward_ranges",
     "save",

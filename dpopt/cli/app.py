@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -48,6 +50,9 @@ def run(arguments: list[str] | None = None) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then works inside an LP solver too
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"
     # The libraries' objects last as long as the process: searching them for garbage wastes 0.3 s.
     gc.freeze()
     gc.set_threshold(100_000)

@@ -41,9 +41,7 @@ def check(
     if mdp.truncations and any(files.values()):  # an answer may name states past the truncation
         mdp = dp.solve(mdp, asked.criterion, start=asked.start_state, **asked.goals()).mdp
     yours: dict[str, Any] = {
-        name: read_answer(path, mdp, name.replace("policy", "action"))
-        for name, path in files.items()
-        if path
+        name: read_answer(path, mdp, name) for name, path in files.items() if path
     }
     if gain is not None and (value or not asked.criterion.has_gain):
         raise dp.ModelError("--gain goes with --average, and takes the place of --value.")

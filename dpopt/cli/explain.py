@@ -42,7 +42,7 @@ def explain(
             f"Give --objective {mdp.amount_name}, or use dpopt solve."
         )
     goals |= asked.start_or_weights(weights)
-    goals["policy"] = policy and read_answer(policy, mdp, "action")
+    goals["policy"] = policy and read_answer(policy, mdp)
     lesson = dp.explain(mdp, asked.criterion, **goals)
     if plot:
         dp.plots.save_plot(mdp, plot)

@@ -76,8 +76,8 @@ class Asked:
     normalize: Annotated[bool, _option("Rescale rounded probabilities.", FILE, "--normalize")] = (
         False
     )
-    reward: Annotated[str | None, _option("The column to maximise.", FILE)] = None
-    cost: Annotated[str | None, _option("The column to minimise.", FILE)] = None
+    reward: Annotated[str | None, _option("The column, or PRISM label, to maximise.", FILE)] = None
+    cost: Annotated[str | None, _option("The column, or PRISM label, to minimise.", FILE)] = None
     columns: Annotated[
         Texts, _option("The file's header for a column; repeatable.", FILE, metavar="NAME=HEADER")
     ] = None

@@ -1,4 +1,4 @@
-"""Users' files: clear errors, decoded text, and writes that are all or nothing."""
+"""Users' files: clear errors, and writes that are all or nothing."""
 
 import os
 import shutil
@@ -23,31 +23,18 @@ def as_path(path: Location) -> Path:
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path | str, kind: str) -> Iterator[None]:
     """Turn any error into a `ModelError` that names the file: parsers raise many kinds."""
     try:
         yield
     except DpoptError:
         raise
     except FileNotFoundError:
-        near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
+        near = suggestion(Path(path).name, (other.name for other in Path(path).parent.glob("*")))
         raise ModelError(f"There is no file {path}.{near}") from None
     except Exception as error:
         cause = getattr(error, "strerror", None) or error
         raise ModelError(f"Cannot read {path} as {kind}: {cause}.") from None
-
-
-def text_of(path: Path, encoding: str | None = None) -> str:
-    """A file's text: by its byte-order mark, else as UTF-8, else as Windows-1252."""
-    from bs4.dammit import UnicodeDammit
-
-    with reading(path, "text"):
-        if encoding:
-            return path.read_bytes().decode(encoding).removeprefix("\ufeff")
-        if path.is_file() and not path.stat().st_size:
-            return ""
-        usual = ["utf-8", "windows-1252", "latin-1"]
-        return UnicodeDammit(path.read_bytes(), user_encodings=usual).unicode_markup or ""
 
 
 def check_target(path: Location, inputs: Iterable[Location] = ()) -> Path:

@@ -14,6 +14,7 @@ from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
 from dpopt.core.labels import show
 from dpopt.core.mdp import MDP
+from dpopt.core.written import with_own_labels
 from dpopt.errors import ModelError
 
 
@@ -248,6 +249,7 @@ def as_policy(mdp: MDP, given: Any, periods: int | None = None, as_typed: bool =
 
     With `as_typed`, a state's probabilities are left as they are, whatever they add to.
     """
+    given = with_own_labels(mdp, given)
     if isinstance(given, MixedPolicy):
         return MixedPolicy([(p, as_policy(mdp, part, periods)) for p, part in given.components])
     if isinstance(given, pd.DataFrame) and {"component", "weight"} <= set(given.columns):

@@ -1,23 +1,26 @@
 """Someone's own values, bias, policy or occupancy, from a table as people keep it."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dpopt.core import labels
 from dpopt.core.builders.faults import Faults
-from dpopt.core.builders.tables import squeezed
+from dpopt.core.builders.tables import LABELS, squeezed
+from dpopt.core.files import Location, as_path, reading
 from dpopt.core.mdp import MDP
+from dpopt.core.written import spelling
 from dpopt.errors import ModelError
 from dpopt.io import cells
+from dpopt.io.finding import Table, among, is_sum, tables_on
 from dpopt.io.headers import Headers
-from dpopt.io.layouts import Layout, is_sum
+from dpopt.io.moves import named_columns
 from dpopt.io.sheets import Sheet, sheets_of
+from dpopt.io.sources import File, files_at
 
 HEADERS = {  # for the column that holds each kind of answer, without case or spacing
     "value": ("value", "gain", "v", "g"),
@@ -28,43 +31,67 @@ HEADERS = {  # for the column that holds each kind of answer, without case or sp
 KEYS = ("component", "weight", "period", "state", "action", "probability")
 
 
-def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
-    """One of `HEADERS`, in a form that `crosscheck` takes, and with the model's own labels.
+def read_answer(path: Location, mdp: MDP, kind: str = "policy") -> Any:
+    """Read a policy, values, a bias or an occupancy, from a report of dpopt's or your own table.
+
+    Args:
+        path: a table in any format that `read` takes, or a report in JSON.
+        mdp: the model, whose labels the file spells.
+        kind: "policy", "value", "bias" or "occupancy".
+
+    Returns:
+        A table with the model's own labels, for `evaluate`, `simulate` or `crosscheck`; or an array
+        in the model's order, if the file has no labels.
 
     Raises:
         ModelError: naming the row of a state, an action or a number that cannot be read.
-    """
-    layout = Layout(Headers(), Faults())
 
-    def telling(sheet: Sheet) -> tuple[bool, bool, int]:
-        names = list(map(squeezed, layout.header(sheet)[1]))
+    Examples:
+        >>> import dpopt as dp
+        >>> from tempfile import TemporaryDirectory
+        >>> mdp = dp.models.toymaker()
+        >>> with TemporaryDirectory() as folder:
+        ...     dp.write(dp.solve(mdp, dp.Average()), f"{folder}/plan.xlsx")
+        ...     policy = read_answer(f"{folder}/plan.xlsx", mdp)
+        >>> round(dp.evaluate(mdp, dp.Average(), policy).objective, 6)
+        2.0
+    """
+    if (kind := kind.replace("policy", "action")) not in HEADERS:
+        raise ModelError(f"kind is policy, value, bias or occupancy, not {kind!r}.")
+    path = as_path(path)
+    actions = [action for model in mdp.periods or [mdp] for action in model.action_labels]
+    spell = {name: spelling(mdp, name) for name in ("state", "action")}
+    headers, known = Headers(), among(map(labels.label_text, actions))
+    sheets = [sheet for file in files_at(path) for sheet in _sheets(file, headers, kind)]
+    if not (tables := [t for sheet in sheets for t in tables_on(sheet, headers, None, known)[:1]]):
+        raise ModelError(f"{path} is empty.")
+
+    def telling(table: Table) -> tuple[bool, bool, int]:
+        names = list(map(squeezed, table.names))
         return "state" in names, not set(names).isdisjoint(HEADERS[kind]), len(names)
 
-    sheet = max(sheets_of(path, layout.headers), key=telling)
-    actions = [action for model in mdp.periods or [mdp] for action in model.action_labels]
-    spell = {"state": labels.matcher(mdp.states), "action": labels.matcher(actions)}
-    if "state" not in layout.header(sheet)[1] and (at := _first_full_row(sheet)) is not None:
+    found = max(tables, key=telling)
+    sheet = found.sheet
+    if not found.has("state") and (at := _first_full_row(sheet)) is not None:
         first = sheet.top[at]
         numeric = first[0] is not None and all(map(_is_numbers, first))
         if numeric or not any(first[1:]):
             headed = not numeric and spell["action"](first[0]) not in actions
             with Faults() as faults, faults.caught(sheet.place):
-                return _unlabelled(sheet.below(at - 1 + headed), sheet, layout, spell.get(kind))
+                return _unlabelled(sheet.below(at - 1 + headed), found, spell.get(kind))
         if spell["state"](first[0]) in mdp.states:
             raise ModelError(
                 f"{sheet.place} has no header. Add a first row such as state,"
                 f"{'action,' * (kind == 'occupancy')}{kind}."
             )
-        names = layout.headers.names(first)  # a matrix's corner is empty, or the user's own word
-        first[next((k for k, name in enumerate(names) if name not in KEYS), 0)] = "state"
-    table, (at, names) = layout.table(sheet), layout.header(sheet)
-    if table.empty:
+        # A matrix's corner is empty, or the user's own word.
+        corner = next((k for k, name in enumerate(found.names) if name not in KEYS), 0)
+        found = found.renamed(corner, "state")
+    texts, names = _rows(found, lambda cell: spell["state"](cell) in mdp.states), found.names
+    if texts.empty:
         raise ModelError(f"{sheet.place} has no rows below its header.")
-    texts = sheet.below(at)
-    if "state" in table:
-        sums = [is_sum(str(cell)) and cell not in mdp.states for cell in table["state"]]
-        table = table[~np.array(sums)]
-    heads = dict(zip(names, sheet.top[at], strict=True))
+    table = named_columns(found, texts, found.columns(LABELS), every=True)
+    heads = dict(zip(names, found.heads, strict=True))
     across = {name: spell["action"](heads[name]) for name in table if name not in KEYS}
     named = {name: action for name, action in across.items() if action in actions}
     wide = "action" not in table and kind in ("action", "occupancy") and bool(named)
@@ -83,13 +110,47 @@ def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
             del table[name]  # a note, or a sum
         for name in table.columns:
             if name in spell:
-                known = mdp.states if name == "state" else actions
-                table[name] = _labels(table[name], map(spell[name], table[name]), known)
+                members = mdp.states if name == "state" else actions
+                table[name] = _labels(table[name], map(spell[name], table[name]), members, mdp)
             else:
                 typed = texts[names.index(source.get(name, name))]
                 edge = bool(mdp.truncations) and kind != "occupancy"  # has no value near a cap
                 table[name] = _numbers(table[name], typed, blank=wide or edge or name != kind)
     return table.rename(columns=named) if wide else table
+
+
+def _sheets(file: File, headers: Headers, kind: str) -> list[Sheet]:
+    """A JSON report has its policy as a list of rows, and each other answer by state."""
+    if file.format != ".json":
+        return sheets_of(file, headers)
+    with reading(file.place, "a report in JSON"):
+        report = json.loads(file.text())
+        if not (names := [name for name in HEADERS[kind] if name in report]):
+            raise ModelError(f"{file.place} has no {kind.replace('action', 'policy')}.")
+        given = report[names[0]]
+        if isinstance(given, dict):
+            given = [{"state": state, kind: number} for state, number in given.items()]
+        rows = pd.DataFrame([[*map(_json_cell, row.values())] for row in given], dtype=object)
+        return [Sheet(kind, file.place, [list(given[0])], rows, first_row=0)]
+
+
+def _json_cell(item: Any) -> Any:
+    def hashable(part: Any) -> Any:
+        return tuple(map(hashable, part)) if isinstance(part, list) else part
+
+    return labels.show(hashable(item)) if isinstance(item, list) else item
+
+
+def _rows(table: Table, is_state: Callable[[Any], bool]) -> pd.DataFrame:
+    """Without totals and notes. A row with an answer stays, though its state may be unknown."""
+    keys, body = table.columns(["state"]), table.body
+    others = [k for k, name in enumerate(table.names) if name and k not in keys]
+    if not keys:
+        return body
+    sums = cells.mapped(body[keys[0]], lambda cell: is_sum(cell) and not is_state(cell)).eq(True)
+    sure = body[others].notna().any(axis=1) & ~sums
+    sure |= cells.mapped(body[keys[0]], is_state).eq(True)
+    return table.rows(keys, others, sure, lambda cell: None)
 
 
 def _first_full_row(sheet: Sheet) -> int | None:
@@ -106,9 +167,7 @@ def _is_numbers(cell: Any) -> bool:
     return all(isinstance(cells.as_number(word, None, ","), float) for word in words)
 
 
-def _unlabelled(
-    grid: pd.DataFrame, sheet: Sheet, layout: Layout, action: Callable[[Any], Any] | None
-) -> Any:
+def _unlabelled(grid: pd.DataFrame, table: Table, action: Callable[[Any], Any] | None) -> Any:
     """As a program saves an array, in the model's order. `action` reads a list of actions."""
     if (grid := grid.dropna(axis=1, how="all")).empty:
         raise ModelError("It has no rows below its header.")
@@ -117,7 +176,9 @@ def _unlabelled(
         grid = spaced.str.split(expand=True) if all(map(_is_numbers, spaced)) else grid
     if action and 1 in grid.shape:
         return list(map(action, grid.to_numpy(object).ravel()))
-    columns = [_numbers(c, grid[k], blank=False) for k, c in layout.numbers(sheet, grid).items()]
+    columns = [
+        _numbers(c, grid[k], blank=False) for k, c in table.numbers(grid, grid.columns).items()
+    ]
     return pd.concat(columns, axis=1).to_numpy().squeeze()
 
 
@@ -138,11 +199,12 @@ def _column_for(table: pd.DataFrame, kind: str) -> str:
     return (named or spare)[0]
 
 
-def _labels(texts: pd.Series, spelt: Iterable[Any], known: Iterable[Any]) -> pd.Series:
-    """An action may be left empty, as in a terminal state."""
+def _labels(texts: pd.Series, spelt: Iterable[Any], known: Iterable[Any], mdp: MDP) -> pd.Series:
+    """An action may be left empty, as in a terminal state. Labels may lie past a truncation."""
     column, members = pd.Series(list(spelt), texts.index, object), set(known)
     for row, label in column.items():
-        if label not in members and not (texts.name == "action" and pd.isna(texts[row])):
+        past = bool(mdp.truncations) and isinstance(label, int | tuple)
+        if not (label in members or past or (texts.name == "action" and pd.isna(texts[row]))):
             if pd.isna(texts[row]):
                 raise ModelError(f"Row {row} has no state.")
             hint = labels.suggestion(label, known)

@@ -3,9 +3,11 @@
 import datetime
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ SPELLINGS = {
     )
     for mark, other in (".,", ",.")
 }
+DASHES = ("-", "–", "—", "−")  # each is read as -0.0: a zero that can be told from a typed one
 SAMPLE = 1000  # cells of a column that tell what it holds
 
 
@@ -54,12 +57,25 @@ def as_labels(columns: Sequence[pd.Series]) -> list[pd.Series]:
     ]
 
 
+def check_labels(column: pd.Series, place: str) -> None:
+    for row, cell in column.items() if column.dtype == object else ():
+        if isinstance(cell, Unreadable):
+            raise ModelError(f"{place}: Row {row} has {cell!r}.")
+
+
+def mapped(column: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
+    """The function of each cell that is filled, called once for equal ones."""
+    codes, distinct = pd.factorize(_booleans_spelt(column))
+    results = pd.Series([*map(function, distinct.tolist()), None], dtype=object).to_numpy()
+    return pd.Series(results[codes], column.index, object, column.name)
+
+
 def _booleans_spelt(column: pd.Series) -> pd.Series:
     """Booleans as text, since pandas would take TRUE for the label 1."""
     if column.dtype != object:
         return column
     cells = [label_text(cell) if isinstance(cell, bool) else cell for cell in column]
-    return pd.Series(cells, dtype=object)
+    return pd.Series(cells, column.index, object)
 
 
 def _spelt(distinct: pd.Index) -> pd.Series:
@@ -81,10 +97,11 @@ class Unreadable:
         return repr(label_text(self.cell)[:60]) + self.reason
 
 
+@lru_cache(SAMPLE)
 def _reading(text: str, mark: str) -> float | None:
     """The number that a text spells if `mark` is the decimal mark."""
     if CURRENCY.search(text) and CURRENCY.sub("", text) == "-":  # an accountant's zero
-        return 0.0
+        return -0.0
     text, scale = CURRENCY.sub("", text.strip().replace("−", "-"), 1), 1
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
@@ -107,15 +124,33 @@ def _sample(column: pd.Series) -> list[Any]:
     return cells or column.dropna().head(SAMPLE).tolist()
 
 
+def is_number(cell: Any) -> bool:
+    """Whether it spells a number, or is a formula that would give one."""
+    if isinstance(cell, str):
+        return any(_reading(cell, mark) is not None for mark in MARKS)
+    if isinstance(cell, Unreadable):
+        return str(cell.cell).startswith("=")
+    return (isinstance(cell, Real) or hasattr(cell, "as_integer_ratio")) and cell == cell
+
+
+def is_fraction(cell: Any) -> bool:
+    """Whether it is a number that is not whole, as few labels are."""
+    return is_number(cell) and not re.fullmatch(r"[+-]?\d+", label_text(cell))
+
+
 def holds_numbers(column: pd.Series) -> bool:
-    """Whether most of the cells that are filled in are numbers."""
-    numeric = [
-        any(_reading(cell, mark) is not None for mark in MARKS)
-        if isinstance(cell, str)
-        else isinstance(cell, int | float) or hasattr(cell, "as_integer_ratio")
-        for cell in _sample(column)
-    ]
+    """Whether most of the cells that are filled in are numbers. Dashes count for neither."""
+    numeric = [is_number(cell) for cell in _sample(column) if cell not in DASHES]
     return 2 * sum(numeric) > len(numeric)
+
+
+def floats(numbers: Any) -> Any:
+    """A column or an array of `as_numbers`, with NaN for what is unreadable."""
+    if numbers.dtype != object:
+        return numbers.astype(float)
+    readable = np.vectorize(lambda cell: isinstance(cell, Real), [bool])(numbers)
+    values = np.where(readable, numbers, np.nan).astype(float)
+    return pd.Series(values, numbers.index) if isinstance(numbers, pd.Series) else values
 
 
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
@@ -132,12 +167,14 @@ def as_numbers(column: pd.Series, mark: str | None, separator: str | None) -> pd
     """Floats, with NaN for an empty cell and an `Unreadable` for any other fault."""
     if is_numeric_dtype(column):
         return column
+    if column.dtype == object and {*map(type, column)} <= {float, type(None)}:
+        return column.astype(float)
     if isinstance(column.dtype, pd.ArrowDtype):
         with suppress(pa.ArrowInvalid):
             plain = _plain_numbers(pa.array(column.array), mark or (separator == "," and "."))
             return pd.Series(plain.to_numpy(zero_copy_only=False), column.index, copy=False)
     codes, distinct = pd.factorize(column.astype(object))
-    cells = distinct.tolist()
+    cells = ["-0" if cell in DASHES else cell for cell in distinct.tolist()]
     signs = {sign.strip() for c in cells if isinstance(c, str) for sign in CURRENCY.findall(c)}
     numbers = [
         Unreadable(cell, ", in a column that mixes currencies")
@@ -150,12 +187,16 @@ def as_numbers(column: pd.Series, mark: str | None, separator: str | None) -> pd
 
 def _plain_numbers(texts: Any, mark: Any) -> Any:
     """Convert a whole column at once. Raises ArrowInvalid unless every cell is a bare number."""
+    if pc.any(dashes := pc.is_in(texts, pa.array(DASHES))).as_py():
+        texts = pc.if_else(dashes, "-0", texts)
     if mark != ".":  # a point is not a decimal mark here, so make it fail
         texts = pc.replace_substring(texts, ".", "?")
     return pc.cast(pc.replace_substring(texts, ",", ".") if mark == "," else texts, pa.float64())
 
 
 def as_number(cell: Any, mark: str | None, separator: str | None) -> float | Unreadable:
+    if isinstance(cell, Unreadable):
+        return cell
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         return Unreadable(cell, ", a date or time; a spreadsheet needs a fraction typed as =1/4")
     if not isinstance(cell, str):

@@ -2,31 +2,33 @@
 
 import re
 from itertools import zip_longest
-from pathlib import Path
 
 import numpy as np
 
 from dpopt.errors import ModelError
 from dpopt.io.explicit import Explicit, Lines, parsing, real, whole
+from dpopt.io.sources import File
 
 STATE = re.compile(r"state\s+(\d+)\s*(?:\[([^\]]*)\])?(.*)")
 ACTION = re.compile(r"action\s+([^\s\[]+)\s*(?:\[([^\]]*)\])?")
 ON_NEXT_LINE = ("@parameters", "@reward_models", "@nr_states", "@nr_choices")
 
 
-def read_drn(path: Path) -> Explicit:
-    with parsing(path, "//") as lines:
+def read_drn(file: File) -> Explicit:
+    with parsing(file, "//") as lines:
         header = _header(lines)
         model = Explicit(whole(header.get("@nr_states", ""), "@nr_states"))
-        names = header.get("@reward_models", "").split()
-        paid = _body(lines, model, header, len(names))
+        paid = _body(lines, model, header)
         if (choices := header.get("@nr_choices")) not in (None, str(len(paid))):
             raise ModelError(f"@nr_choices is {choices}, but there are {len(paid)} actions.")
     model.loop_deadlocks()
     columns = np.zeros((max(map(len, paid)), len(model.owner)))
     for choice, amounts in enumerate(paid):
         columns[: len(amounts), choice] = amounts
-    model.rewards = dict(zip(names or ["rewards"], columns, strict=False))
+    written = header.get("@reward_models", "")
+    if len(columns) > len(names := written.split()):  # a space follows each name, even an empty one
+        names.insert([*written.split(" "), ""].index(""), "rewards")
+    model.rewards = dict(zip(names, columns, strict=True))
     return model
 
 
@@ -39,14 +41,17 @@ def _header(lines: Lines) -> dict[str, str]:
             raise ModelError("Expected a line such as '@type: MDP', or '@model' to end the header.")
         line = lines.take()
         if key in ON_NEXT_LINE and not line.startswith("@"):
-            value, line = line, lines.take()
+            value, line = (
+                lines.written[lines.number - 1] if key == "@reward_models" else line,
+                lines.take(),
+            )
         header[key] = value
     if header.get("@type", "").upper() not in ("MDP", "DTMC") or header.get("@parameters"):
         raise ModelError("Only a @type of MDP or DTMC, without parameters, can be read.")
     return header
 
 
-def _body(lines: Lines, model: Explicit, header: dict[str, str], named: int) -> list[list[float]]:
+def _body(lines: Lines, model: Explicit, header: dict[str, str]) -> list[list[float]]:
     """Fill in the model, and return each choice's rewards, those of its state included."""
 
     def number(text: str) -> float:
@@ -54,11 +59,15 @@ def _body(lines: Lines, model: Explicit, header: dict[str, str], named: int) -> 
         return real(header.get(text, text) if text.startswith("$") else text)
 
     def rewards(listed: str | None) -> list[float]:
-        amounts = list(map(number, listed.split(","))) if listed else [0.0] * named
-        if len(amounts) != named and (named or len(amounts) > 1):
-            raise ModelError(f"There are {len(amounts)} rewards for {named} reward models.")
+        if not listed:
+            return [0.0] * named
+        counts.add(len(amounts := list(map(number, listed.split(",")))))
+        if len(counts) > 1 or len(amounts) - named not in (0, 1):  # one may have no name
+            expected = min(counts - {len(amounts)}, default=named)
+            raise ModelError(f"There are {len(amounts)} rewards for {expected} reward models.")
         return amounts
 
+    named, counts = len(header.get("@reward_models", "").split()), set[int]()
     state, own, paid = -1, [], []
     for line in lines:
         if found := STATE.fullmatch(line):

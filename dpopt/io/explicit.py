@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,25 +13,26 @@ import scipy.sparse as sp
 
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core.builders.data import MAX_AMOUNT
-from dpopt.core.files import text_of
 from dpopt.core.labels import matched, matcher, show, suggestion
 from dpopt.core.mdp import MDP
 from dpopt.errors import LabelError, ModelError
 from dpopt.io.cells import INTEGER
+from dpopt.io.sources import File
 
 REACH = "reach"
+BUILT_IN = ("init", "deadlock")  # labels that every export has
 MAX_UNMENTIONED = 1_000_000  # states that a header may declare beyond those that lines could name
 
 
 class Lines:
     """A file's lines, stripped and without comments. `number` is that of the last one taken."""
 
-    def __init__(self, path: Path, comment: str | None) -> None:
-        self.number, self.comments = 0, list[str]()
-        self._lines = self._read(text_of(path), comment)
+    def __init__(self, text: str, comment: str | None) -> None:
+        self.number, self.comments, self.written = 0, list[str](), text.splitlines()
+        self._lines = self._read(self.written, comment)
 
-    def _read(self, text: str, comment: str | None) -> Iterator[str]:
-        for self.number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    def _read(self, lines: list[str], comment: str | None) -> Iterator[str]:
+        for self.number, line in enumerate(map(str.strip, lines), 1):
             if comment and line.startswith(comment):
                 self.comments.append(line)
             elif line:
@@ -48,13 +48,13 @@ class Lines:
 
 
 @contextmanager
-def parsing(path: Path, comment: str | None = "#") -> Iterator[Lines]:
+def parsing(file: File, comment: str | None = "#") -> Iterator[Lines]:
     """The file's lines; an error inside the block is given the current line's number."""
-    lines = Lines(path, comment)
+    lines = Lines(file.text(), comment)
     try:
         yield lines
     except ModelError as error:
-        place = f"{path}, line {lines.number}" if lines.number else path
+        place = f"{file.place}, line {lines.number}" if lines.number else file.place
         raise ModelError(f"{place}: {error}") from None
 
 
@@ -155,13 +155,19 @@ class Explicit:
         if name is None and len(self.rewards) > 1:
             raise ModelError(
                 "Say what to maximise (--reward NAME) or to minimise (--cost NAME): "
-                f"{', '.join(offered)}."
+                f"{', '.join(offered)}; or a label: {', '.join(self.labels)}."
             )
-        if (name := name or offered[0]) not in offered:
-            raise LabelError(f"There is no reward structure {name!r}, only {', '.join(offered)}.")
+        if (name := matcher([*offered, *self.labels])(name or offered[0])) in self.labels:
+            return name
+        if name not in offered:
+            raise LabelError(
+                f"There is no reward structure or label {name!r}, only "
+                f"{', '.join([*offered, *self.labels])}."
+            )
         if name not in self.rewards and not ends:
             raise ModelError(
-                f"Name the states to reach (--terminal). The labels are {', '.join(self.labels)}."
+                "Name the states to reach (--terminal LABEL), or those whose share of time counts "
+                f"(--reward LABEL). The labels are {', '.join(self.labels)}."
             )
         return name
 
@@ -176,8 +182,23 @@ class Explicit:
         def on_moves(values: Floats) -> sp.csr_array:
             return sp.csr_array((values, matrix.indices, matrix.indptr), shape)
 
-        metrics = {REACH: on_moves(1.0 * np.isin(matrix.indices, ends))} if terminal else {}
-        metrics |= self.rewards
+        def visits(states: list[int]) -> Floats | sp.csr_array:
+            """1 for each step in one of these states, and on arrival if it is terminal."""
+            steps = 1.0 * np.isin(self.owner, states)
+            arrivals = np.isin(matrix.indices, np.intersect1d(states, ends))
+            return (
+                on_moves(steps.repeat(np.diff(matrix.indptr)) + arrivals)
+                if arrivals.any()
+                else steps
+            )
+
+        sets = {
+            name: states
+            for name, states in self.labels.items()
+            if name not in BUILT_IN or name == objective
+        }
+        sets |= {REACH: ends} if terminal else {}
+        metrics = {name: visits(states) for name, states in sets.items()} | self.rewards
         for name, paid in self.move_rewards.items():
             metrics[name] = paid + on_moves(self.rewards[name].repeat(np.diff(matrix.indptr)))
         if start is None or isinstance(start, str | int):

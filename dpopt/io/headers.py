@@ -13,7 +13,8 @@ SYNONYMS = {
         "state": "from fromstate statefrom currentstate",
         "action": "decision",
         "next_state": "to tostate stateto next",
-        "probability": "prob transitionprobability",
+        "probability": "prob probability probabilities transitionprobability",
+        "rate": "rate transitionrate",
         "reward": "reward rewards",
         "cost": "cost costs",
         "duration": "duration durations",
@@ -22,8 +23,20 @@ SYNONYMS = {
     }.items()
     for word in words.split()
 }
-CURRENCY_UNIT = re.compile(r"[(\[]\s*([$€£¥₹]|[A-Z]{3})\s*[)\]]\s*$")
-TIME_UNIT = re.compile(r"(?i)^(durations?|(?:cost|reward)[\s_-]?rate)\s*[(\[].*[)\]]$")
+MONEY = r"(?:[$€£¥₹]|\b[A-Z]{3}\b)"
+SCALE = r"(?:[kKmM]|'?000s?|(?:thousand|million)s?(?: of)?)"
+UNITS = [  # each is a name, and a unit that says nothing about its meaning
+    re.compile(rf"(?i:({name}))[\s,]*[(\[]?\s*(?:in\s+)?(?:{unit})\s*[)\]]?")
+    for name, unit in {
+        "costs?|rewards?": rf"{SCALE}?\s?{MONEY}\s?{SCALE}?",
+        "(?:transition )?prob(?:ability|\\.)?": "%|(?i:per ?cent)",
+        r"durations?|(?:(?:cost|reward)[\s_-]?)?rate": r"(?<=[(\[]).*",
+    }.items()
+]
+
+
+def _without_unit(name: str) -> str:
+    return next((found[1] for unit in UNITS if (found := unit.fullmatch(name))), name)
 
 
 class Headers:
@@ -59,7 +72,9 @@ class Headers:
         for text in texts:
             self.unmatched.pop(squeezed(text), None)
         for at, name in enumerate(names):
-            standard = SYNONYMS.get(squeezed(CURRENCY_UNIT.sub("", TIME_UNIT.sub(r"\1", name))))
+            standard = SYNONYMS.get(squeezed(_without_unit(name)).removesuffix("."))
+            if standard == "rate" and "probability" in map(SYNONYMS.get, map(squeezed, names)):
+                continue  # then it is a metric, which keeps its name
             if standard and standard not in names and self._unchosen(standard) == standard:
                 names[at] = standard
         return names

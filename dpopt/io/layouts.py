@@ -1,25 +1,25 @@
-"""From sheets, in either layout, to the one table that `MDP.from_table` takes."""
+"""From sheets, in any layout, to the one table that `MDP.from_table` takes."""
 
+import re
+import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dpopt.core.builders.faults import Faults
-from dpopt.core.builders.tables import AMOUNTS, KNOWN, LABELS, numbers_in, squeezed
-from dpopt.core.labels import label_text, matcher, show, suggestion
+from dpopt.core.builders.tables import AMOUNTS, KNOWN, as_chain
+from dpopt.core.labels import label_text, matcher, suggestion
 from dpopt.errors import ModelError
-from dpopt.io import cells
-from dpopt.io.cells import holds_numbers
+from dpopt.io import cells, moves
+from dpopt.io.amounts import KEYS, PAID, PAIR, amounts_in, is_listed, joined
+from dpopt.io.finding import Table, among, tables_on
 from dpopt.io.headers import Headers
-from dpopt.io.sheets import Sheet
+from dpopt.io.sheets import NoModelError, Sheet
 
-PAIR = ["state", "action"]
-PAID = (*AMOUNTS, "duration", "reward_metric", "cost_metric")
-METRIC_SHEETS = ("amounts", "metrics")
+NAME_LENGTH = 31  # of a worksheet
+Found = list[tuple[Table, pd.DataFrame]]
 
 
 @dataclass
@@ -31,216 +31,247 @@ class Layout:
     decimal: str | None = None
     terminal: Collection[str] = ()
 
-    def header(self, sheet: Sheet) -> tuple[int, list[str]]:
-        """The row that looks most like a header, and its column names."""
-        scores = [(self.headers.score(row), sum(c is not None for c in row)) for row in sheet.top]
-        if not max(scores, default=(0, 0))[1]:
-            return 0, []
-        at = scores.index(max(scores))
-        return at, self.headers.names(sheet.top[at])
-
-    def table(self, sheet: Sheet) -> pd.DataFrame:
-        """The named columns under the header, with numbers read and labels still as cells."""
-        at, names = self.header(sheet)
-        if not names:
-            raise ModelError(f"{sheet.place} is empty.")
-        named = {position: name for position, name in enumerate(names) if name}
-        table = sheet.below(at)[list(named)].rename(columns=named)
-        for name in set(table.columns[table.columns.duplicated()]):
-            if name in KNOWN or any(holds_numbers(c) for _, c in table[name].items()):
-                raise ModelError(f"{sheet.place}: column {name!r} appears twice.")
-            table = table.drop(columns=name)
-        if len(named) < len(names) and (empty := table.isna().all(axis=1)).any():
-            table = table[~empty]
-        numeric = [
-            name
-            for name in table.columns.difference(LABELS, sort=False)
-            if name in KNOWN or holds_numbers(table[name])
-        ]
-        return table.assign(**self.numbers(sheet, table[numeric]))
-
-    def numbers(self, sheet: Sheet, table: pd.DataFrame) -> dict[Any, pd.Series]:
-        mark = self.decimal or cells.decimal_mark(column for _, column in table.items())
-        return {name: cells.as_numbers(c, mark, sheet.separator) for name, c in table.items()}
-
-    def likeliest(self, sheets: list[Sheet]) -> Sheet:
-        """The sheet whose header has the most known column names."""
-        return max(sheets, key=lambda s: (self.headers.score(h := self.header(s)[1]), len(h)))
-
-    def narrowed(self, sheets: list[Sheet], name: str | None, place: str) -> list[Sheet]:
-        """Without the sheets of transitions other than the one named."""
-        if name is None:
-            return sheets
-        titles = [sheet.name for sheet in sheets]
-        if name not in titles:
-            raise ModelError(f"{place} has no sheet {name!r}; it has {', '.join(titles)}.")
-        return [s for s in sheets if s.name == name or not self._lists_transitions(s)]
-
-    def _lists_transitions(self, sheet: Sheet) -> bool:
-        names = set(self.header(sheet)[1])
-        return names >= {*LABELS} and not names.isdisjoint(["probability", "rate"])
-
-    def transitions(self, sheets: list[Sheet], place: str) -> tuple[pd.DataFrame, str]:
+    def transitions(
+        self, sheets: list[Sheet], chosen: str | None, place: str
+    ) -> tuple[pd.DataFrame, str]:
         """One row per transition with all its amounts, and where those rows are."""
-        listed, paying, others = [], [], []
-        for sheet in sheets:
-            names = set(self.header(sheet)[1])
-            (title,) = self.headers.names([sheet.name])
-            if self._lists_transitions(sheet):
-                listed.append(sheet)
-            elif title in PAID or (
-                names >= {*PAIR} and (names & {*PAID} or squeezed(title) in METRIC_SHEETS)
-            ):
-                paying.append(sheet)
-            elif names:
-                others.append(sheet)
-        if len(listed) > 1:
-            titles = ", ".join(repr(sheet.name) for sheet in listed)
-            raise ModelError(f"{place}: sheets {titles} all list transitions. Choose (--sheet).")
-        by_transition = any("next_state" in self.header(sheet)[1] for sheet in paying)
-        if listed or by_transition or not (paying and others):
-            likeliest = self.likeliest(listed or sheets)
-            table, place = self.table(likeliest), likeliest.place
-            self._check_headers(likeliest, table, paying if listed else [])
-            actions = set(map(label_text, table["action"].dropna().unique() if paying else ()))
-            amounts = {sheet.place: self._amounts(sheet, actions) for sheet in paying}
-        else:
-            actions = {label_text(sheet.name) for sheet in others}
-            amounts = {sheet.place: self._amounts(sheet, actions) for sheet in paying}
-            table = self._matrices(others, pd.concat(amounts.values()), place)
-        table, *paid = labelled([table, *amounts.values()])
-        for where, rows in zip(amounts, paid, strict=True):
-            with self.faults.caught(where), Faults() as own:
-                table = self._joined(table, rows, own)
-        return table, place
-
-    def _check_headers(self, sheet: Sheet, table: pd.DataFrame, paying: list[Sheet]) -> None:
-        needed = [*LABELS, "rate" if "rate" in table else "probability"]
-        missing = [name for name in needed if name not in table]
+        if chosen not in (None, *(titles := [sheet.name for sheet in sheets])):
+            raise ModelError(f"{place} has no sheet {chosen!r}; it has {', '.join(titles)}.")
+        match = among({*self.terminal, *(label for sheet in sheets for label in _leading(sheet))})
+        tables = [t for s in sheets for t in tables_on(s, self.headers, self.decimal, match)]
+        titled = [s for s in sheets if len(sheets) > 1 and self._title(s) in PAID]
+        found = self._moves(tables, titled, chosen, place)
+        used = [table for table, _ in found]
+        titled = [sheet for sheet in titled if all(table.sheet is not sheet for table in used)]
+        lists = [t for t in tables if is_listed(t) and t not in used and t.sheet not in titled]
+        lists = [t for t in lists if not (moves.is_list(t) or self._moves_across([t], [], None))]
+        place = used[0].place if len(used) == 1 else place
+        table = self._with_actions(found, titled + [t.sheet for t in lists], lists, place)
+        paying = self._amounts(table, titled, lists)
         if not paying and not table.columns.isin(AMOUNTS).any():
-            missing.append("cost")
-        if missing:
-            self.headers.check_used(sheet.place)
-            spare = table.columns.difference(KNOWN, sort=False)
-            lacks = " ".join(
-                f"Column {name!r} is missing.".replace("'cost'", "'reward' or 'cost'")
-                + suggestion(name, spare)
-                for name in missing
-            )
+            raise self._lacking(used[0], ["cost"])
+        if not any(map(moves.is_list, used)) and not used[0].has("action"):
+            table = _in_order(table, [rows for _, rows in paying])
+        return self._paid(table, paying), place
+
+    def _title(self, sheet: Sheet) -> str:
+        return self.headers.names([sheet.name])[0]
+
+    def _moves(
+        self, tables: list[Table], titled: list[Sheet], chosen: str | None, place: str
+    ) -> Found:
+        """The one table of transitions that has a column of actions, or else all that have none."""
+        lists = [t for t in tables if moves.is_list(t) and chosen in (None, t.sheet.name)]
+        if not (whole := [table for table in lists if table.has("action")]):
+            found = self._moves_across([t for t in tables if not moves.is_list(t)], titled, chosen)
+            whole = [table for table, _ in found if table.has("action")]
+        if len(whole) > 1:
+            if len(titles := dict.fromkeys(repr(table.sheet.name) for table in whole)) == 1:
+                raise ModelError(f"{whole[0].place} has two tables of transitions. Keep one.")
             raise ModelError(
-                f"{sheet.place}: {lacks} The header has {', '.join(map(repr, table.columns[:12]))}."
-                f" If one of yours holds it, say which: --columns {missing[0]}=HEADER."
-                + " Matrices need a sheet named costs or rewards."
-                * (len(missing) > 3)
+                f"{place}: sheets {', '.join(titles)} all list transitions. Choose (--sheet)."
             )
-
-    def _amounts(self, sheet: Sheet, actions: set[str]) -> pd.DataFrame:
-        """A row per state and action, from a list or from a grid with the actions across."""
-        if {*PAIR} <= set(self.header(sheet)[1]):
-            return self.table(sheet)
-        grid = self._grid(sheet, (), actions)
-        if grid is None:
-            raise ModelError(
-                f"{sheet.place} needs the columns state and action, or else a row for each state "
-                f"and a column for each action: {', '.join(map(repr, sorted(actions)[:10]))}."
-            )
-        return grid.set_axis([*PAIR, *self.headers.names([sheet.name])], axis=1)
-
-    def _grid(
-        self, sheet: Sheet, down: Collection[str], across: Collection[str]
-    ) -> pd.DataFrame | None:
-        """Row label, column label and number of each filled cell; None if no row is `across`."""
-        match = cache(matcher(across))  # the top rows of a matrix repeat a few numbers
-        tops = [["" if c is None else match(label_text(c)) for c in row] for row in sheet.top]
-        hits = [{text: at for at, text in enumerate(row) if at and text in across} for row in tops]
-        if not any(hits):
-            return None
-        at = max(range(len(hits)), key=lambda row: len(hits[row]))
-        body = sheet.below(at)
-        sides = [body[side].dropna().map(label_text) for side in range(min(hits[at].values()))]
-        side = max(sides, key=lambda texts: (len({*texts}.intersection(down)), len(texts) > 0))
-        heads = {
-            column: text
-            for column, text in enumerate(tops[at])
-            if column > side.name
-            and (text in across or (text and not is_sum(text) and holds_numbers(body[column])))
-        }
-        sums = side.index[side.map(is_sum).astype(bool) & ~side.isin(down)] if down else []
-        body = body[list(heads)].drop(sums).dropna(how="all")
-        side = side.reindex(body.index)
-        for kind, texts in (("row", side.dropna()), ("column", pd.Series(heads))):
-            twice = texts[texts.duplicated()]
-            repeats = (f"{sheet.place}: {text!r} heads more than one {kind}." for text in twice)
-            self.faults.add(repeats, len(twice))
-        numbers = pd.DataFrame(self.numbers(sheet, body)).to_numpy()
-        row, column = np.nonzero(body.notna().to_numpy())
-        labels = side.to_numpy(object)[row], np.array(list(heads.values()), object)[column]
-        return pd.DataFrame(dict(enumerate([*labels, numbers[row, column]])), body.index[row])
-
-    def _matrices(self, sheets: list[Sheet], amounts: pd.DataFrame, place: str) -> pd.DataFrame:
-        """A row per transition, from a matrix for each action."""
-        acting, actions = ([*dict.fromkeys(map(label_text, amounts[n].dropna()))] for n in PAIR)
-        states, match, tables = {*acting, *self.terminal}, matcher(actions), []
-        for sheet in sheets:
-            action = match(label_text(sheet.name))
-            grid = self._grid(sheet, states, states)
-            if grid is None or not grid[0].isin(states).any():
-                if action in actions:
-                    raise ModelError(
-                        f"{sheet.place} needs the states down its first column and the next "
-                        "states along its first row, spelt as in the sheet of amounts."
-                    )
-            elif action in actions or grid[2].map(lambda cell: isinstance(cell, float)).any():
-                table = grid[grid[2] != 0].set_axis(["state", "next_state", "probability"], axis=1)
-                rows = [f"{row} of sheet {sheet.name!r}" for row in table.index]
-                tables.append(table.assign(action=action).set_axis(rows))
+        if whole:
+            (table,) = whole
+            return [(table, moves.listed(table) if table in lists else dict(found)[table])]
+        if found := [(table, moves.listed(table)) for table in lists] + found:
+            return found
         if not tables:
-            raise ModelError(
-                f"{place} has neither a sheet with the columns state, action and next_state, nor "
-                f"a matrix on a sheet named after each action: {', '.join(actions[:10])}."
+            raise NoModelError(f"{place} is empty.")
+        tables = [table for table in tables if table.sheet not in titled] or tables
+        likeliest = max(tables, key=lambda t: (len(t.columns(KNOWN)), len(t.names)))
+        needed = ["state", "next_state", "rate" if likeliest.has("rate") else "probability"]
+        raise self._lacking(likeliest, [name for name in needed if not likeliest.has(name)])
+
+    def _moves_across(self, tables: list[Table], titled: list[Sheet], chosen: str | None) -> Found:
+        """The tables with next states across: those in which a state is both down and across."""
+        sided = [sided for table in tables if (sided := _with_side(table))]
+        states = among({*self.terminal, *(s for t, side in sided for s in t.labels(side))})
+        found, named = [], set[str]()
+        for table, side in sided:
+            if table.sheet in titled:
+                named.update(table.labels(side))
+            elif (rows := moves.across(table, side, states)) is not None:
+                named.update(
+                    filter(None, map(moves.as_next_state(states), table.heads[side + 1 :]))
+                )
+                found.append((table.origin or table, rows))
+            elif is_listed(table):
+                named.update(table.labels(side))
+        return [
+            (table, rows)
+            for table, rows in found
+            if chosen in (None, table.sheet.name)
+            if table.has("action") or not named.isdisjoint(map(label_text, rows["state"].unique()))
+        ]
+
+    def _with_actions(
+        self, found: Found, paying: list[Sheet], lists: list[Table], place: str
+    ) -> pd.DataFrame:
+        """Where there is no column of actions, a sheet's name is its action, or there is none."""
+        if "action" in found[0][1]:
+            return found[0][1]
+        words = [label_text(c) for s in paying for row in s.top for c in row if c is not None]
+        words += [a for table in lists for k in table.columns(["action"]) for a in table.labels(k)]
+        actions, parts = [_action_named(table, words) for table, _ in found], []
+        states = {label_text(state) for _, rows in found for state in rows["state"].unique()}
+        for (table, rows), action in zip(found, actions, strict=True):
+            if any(actions) and action is None and not rows["next_state"].isin(states).any():
+                continue  # some other table of shares: the amounts say which sheets are actions
+            if len(found) == 1 and action is None:
+                with Faults() as faults, faults.caught(place):
+                    return as_chain(rows)
+            if sum(other.sheet is table.sheet for other, _ in found) > 1:
+                raise ModelError(f"{table.place} has two matrices. Give each a sheet of its own.")
+            if len(found) > 1:
+                rows = rows.set_axis([f"{row} of sheet {table.sheet.name!r}" for row in rows.index])
+            parts.append(rows.assign(action=action or table.sheet.name))
+        return pd.concat(parts)
+
+    def _amounts(self, table: pd.DataFrame, titled: list[Sheet], lists: list[Table]) -> Found:
+        if not (titled or lists):
+            return []
+        states = {*map(label_text, states_in(table)), *self.terminal}
+        actions = {*map(label_text, table["action"].dropna().unique().tolist())}
+        known, paying = {"state": among(states), "action": among(actions)}, []
+        either = among(states | actions)
+        for sheet in titled:
+            for own in tables_on(sheet, self.headers, self.decimal, either)[:1]:
+                if (rows := amounts_in(own, self._title(sheet), known)) is None:
+                    raise ModelError(
+                        f"{sheet.place} needs a row for each state, and either one column of "
+                        "amounts or one for each action: "
+                        f"{', '.join(map(repr, sorted(actions)[:10]))}."
+                    )
+                paying.append((own, rows))
+        given = [table.columns, *(rows.columns for _, rows in paying)]
+        given += [pd.Index(own.names) for own in lists if own.has(*PAIR)]
+        for own in lists:
+            if own.has(*PAIR) or not any(names.isin(AMOUNTS).any() for names in given):
+                paying.append((own, amounts_in(own, "", known)))
+            else:  # such a list is often what the model's own formulas look up
+                name = (*(own.names[k] for k in own.columns(PAID)), "metric")[0]
+                warnings.warn(
+                    f"{own.place} has a list of {name}s, which is left out since the model has its "
+                    "amounts. To use it, give it the columns state and action.",
+                    stacklevel=2,
+                )
+        return paying
+
+    def _paid(self, table: pd.DataFrame, paying: Found) -> pd.DataFrame:
+        """An amount by state alone and one by action alone are added."""
+        table, *paid = labelled([table, *(rows for _, rows in paying)])
+        match = matcher(states_in(table))
+        ends, keys = [label_text(match(end)) for end in self.terminal], dict[str, set[str]]()
+        for (source, _), rows in zip(paying, paid, strict=True):
+            with self.faults.caught(source.place), Faults() as faults:
+                own = {*KEYS}.intersection(rows.columns)
+                for name, values in joined(table, rows, ends, faults).items():
+                    if name in table and not own.isdisjoint(keys.get(name, KEYS)):
+                        raise ModelError(
+                            f"The {name} is given here and on another sheet. Keep one."
+                        )
+                    table[name], keys[name] = (
+                        table.get(name, 0) + values,
+                        own | keys.get(name, set()),
+                    )
+        return table
+
+    def _lacking(self, table: Table, missing: list[str]) -> ModelError:
+        heads = [head for head in table.heads if head is not None]
+        if len(missing) > 2 and not table.columns(KNOWN):
+            if len(heads) < 2:
+                return NoModelError(
+                    f"{table.place} holds no table. For an example: dpopt template."
+                )
+            if any(map(cells.is_number, heads[:1] + heads[-1:])):
+                return NoModelError(
+                    f"{table.place} has no header. Add a first row that names the columns, such as "
+                    "state,action,next_state,probability,cost. A matrix needs the states' names "
+                    "along its top and down its side."
+                )
+        if table.has(*PAIR, "probability") and table.columns(["value", "gain"]):
+            return ModelError(
+                f"{table.place} is a policy, not a model. Use --policy, or dp.read_answer."
             )
-        table, ranks = pd.concat(tables), {"state": acting, "action": actions}
-        return table.sort_values(  # as in the sheet of amounts, whatever the order of the sheets
-            PAIR, key=lambda column: pd.Index(ranks[column.name]).get_indexer(column)
+        self.headers.check_used(table.place)
+        names = [name for name in table.names if name]
+        spare = [name for name in names if name not in KNOWN]
+        lacks = " ".join(
+            f"Column {name!r} is missing.".replace("'cost'", "'reward' or 'cost'")
+            + suggestion(name, spare)
+            for name in missing
+        )
+        otherwise = (
+            " Amounts may also be on a sheet named costs or rewards."
+            if missing == ["cost"]
+            else " Next states that go across must be spelt as those down the side."
+            * ("next_state" in missing)
+        )
+        return (NoModelError if len(missing) > 2 else ModelError)(
+            f"{table.place}: {lacks} The header has {', '.join(map(repr, names[:12]))}."
+            f" If one of yours holds it, say which: --columns {missing[0]}=HEADER.{otherwise}"
         )
 
-    def _joined(self, table: pd.DataFrame, amounts: pd.DataFrame, faults: Faults) -> pd.DataFrame:
-        """The transitions, each with the amounts that another sheet gives its state and action."""
-        if "period" in amounts and "period" not in table:
-            raise ModelError("The amounts have a period column, so the transitions need one too.")
-        keys = [name for name in (*LABELS, "period") if name in amounts]
-        given, needed = (pd.MultiIndex.from_frame(rows[keys]) for rows in (amounts, table))
-        twice, spare = given.duplicated(), ~given.isin(needed)
-        at = np.append(np.flatnonzero(~twice), -1)[given[~twice].get_indexer(needed)]
-        blank = amounts[keys].isna().any(axis=1).to_numpy()
-        lacking = (at < 0) & ~needed.duplicated() & table[PAIR].notna().all(axis=1)
-        ends = [label_text(end) for end in map(matcher(states_in(table)), self.terminal)]
-        for rows, fault in (
-            (amounts[blank], f"Row {{row}} needs each of {', '.join(keys)}."),
-            (amounts[twice & ~blank], "Row {row} lists {pair} again."),
-            (amounts[spare & ~blank], "Row {row} is for {pair}, which has no transitions."),
-            (table[lacking], "There is no amount for {pair}, which has transitions in row {row}."),
-        ):
-            rows = rows[~rows["state"].astype(object).map(label_text).isin(ends)]
-            pairs = (f"action {show(a)} in state {show(s)}" for s, a in rows[PAIR].to_numpy())
-            texts = (fault.format(row=r, pair=p) for r, p in zip(rows.index, pairs, strict=True))
-            faults.add(texts, len(rows))
-        for name in amounts.columns.difference([*keys, *LABELS], sort=False):
-            if name in KNOWN or holds_numbers(amounts[name]):
-                if name in table:
-                    raise ModelError(f"The {name} is given here and on another sheet. Keep one.")
-                values, _ = numbers_in(amounts, name, faults)
-                table[name] = np.append(values, 1.0)[at]
-        return table
+
+def _leading(sheet: Sheet) -> Iterator[str]:
+    """Likely labels, by which to find a header: the sheet's name and each row's first cells."""
+    yield sheet.name
+    for row in sheet.top:
+        first, *others = [cell for cell in row if cell is not None][:2] or [0.5]
+        words = [cell for cell in others if not cells.is_number(cell)]
+        yield from map(label_text, [first] * (not cells.is_fraction(first)) + words)
+
+
+def _with_side(table: Table) -> tuple[Table, int] | None:
+    """The table with its states down the side, and that column; None if it has no header."""
+    numeric = (k for k in range(1, len(table.heads)) if table.heads[k] is not None)
+    first = next(
+        (k for k in numeric if cells.holds_numbers(table.body[k]) and table.names[k] not in PAIR),
+        None,
+    )
+    if first is None:
+        return None
+    side = table.names.index("state") if table.has("state") else table.side(first)
+    if cells.is_number(table.heads[side]):
+        return None
+    corner, over = table.axes(side)
+    if [*corner, *over][:2] == ["next_state", "state"]:
+        return table.transposed(side), 0
+    return table, side
+
+
+def _action_named(table: Table, words: list[str]) -> str | None:
+    """The word that a sheet is named for. Its name is cut short, and has none of []:*?/\\ in it."""
+
+    def cut(word: str) -> str:
+        return re.sub(r"[\[\]:*?/\\-]", " ", word[:NAME_LENGTH]).strip()
+
+    if (action := among(words)(name := table.sheet.name)) is not None:
+        return action
+    short = among({*map(cut, words)})(cut(name))
+    if len(fits := [*dict.fromkeys(word for word in words if cut(word) == short)]) > 1:
+        raise ModelError(
+            f"{table.place} could be for {fits[0]!r} or {fits[1]!r}, since a sheet's name has at "
+            f"most {NAME_LENGTH} characters. Shorten those actions' names."
+        )
+    return fits[0] if fits else None
+
+
+def _in_order(table: pd.DataFrame, amounts: list[pd.DataFrame]) -> pd.DataFrame:
+    """Matrices' rows by state and action as in the amounts, whatever the order of the sheets."""
+
+    def rank(column: pd.Series) -> Any:
+        listed = [rows[column.name] for rows in (*amounts, table) if column.name in rows]
+        order = pd.Index(cells.mapped(pd.concat(listed).astype(object), label_text).unique())
+        return order.get_indexer(cells.mapped(column, label_text))
+
+    return table.sort_values(PAIR, key=rank)
 
 
 def states_in(table: pd.DataFrame) -> Iterator[Any]:
     for name in ("state", "next_state"):
         yield from table[name].dropna().unique().tolist()
-
-
-def is_sum(label: str) -> bool:
-    return squeezed(label) in ("total", "sum", "rowsum", "check")
 
 
 def labelled(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:

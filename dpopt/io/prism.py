@@ -1,11 +1,13 @@
 """PRISM's and Storm's explicit files: a .tra file, and the label and reward files beside it.
 
-The two use the same extensions. Storm's .tra opens with a word, and PRISM's with counts.
+The two use the same extensions. Storm's .tra opens with a word, and PRISM's with counts. A .pexp
+file has PRISM's files one after another.
 """
 
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,12 +17,64 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.errors import ModelError
 from dpopt.io.cells import INTEGER
 from dpopt.io.explicit import Explicit, Lines, parsing, real, whole
+from dpopt.io.sources import File
 
 Entry = tuple[int, int, int, float, str]  # state, its choice, target, value, action
+REWARDS = re.compile(r"(\d*)\.([st])rew|(\..+?|\d*)\.(s)tate\.rew|(\..+?|\d*)\.(t)rans\.rew")
+SECTION = re.compile(
+    r"^(?:#\s*Reward structure.*\n)?"
+    r"#\s*(Transitions|States|Labels|State rewards|Transition rewards)\b",
+    re.MULTILINE,
+)
+ENDINGS = {"Transitions": ".tra", "States": ".sta", "Labels": ".lab"}
 
 
-def read_explicit(path: Path) -> Explicit:
-    with parsing(path) as lines:
+def read_pexp(file: File) -> Explicit:
+    text, structure, parts = file.text(), 0, dict[str, File]()
+    starts = list(SECTION.finditer(text))
+    for found, end in zip(starts, [*(later.start() for later in starts[1:]), None], strict=False):
+        if not (ending := ENDINGS.get(found[1])):
+            kind = f".{found[1][0].lower()}rew"
+            structure += kind == ".srew" or f"{structure}.trew" in parts or not structure
+            ending = f"{structure}{kind}"
+        if ending in parts:
+            raise ModelError(f"{file.place} has two sections headed '# {found[1]}'.")
+        part = "\n" * text.count("\n", 0, found.start()) + text[found.start() : end]  # same lines
+        parts[ending] = replace(file, read=partial(part.encode, "utf-8"))
+    if ".tra" not in parts:
+        raise ModelError(f"{file.place} has no section headed '# Transitions'.")
+    return _read(parts[".tra"], parts)
+
+
+def read_explicit(file: File) -> Explicit:
+    beside, stem = file.beside(), file.name.stem
+    models = [name[:-4] for name in beside if name.lower().endswith(".tra")]
+
+    def claim(model: str, name: str) -> tuple[bool, bool, int]:
+        """PRISM numbers a model's reward files from 1, unless it has only one structure."""
+        found = REWARDS.fullmatch(name, len(model)) if name.startswith(model) else None
+        tag = found and found[1]
+        earlier = [f"{model}{int(tag) - 1 or 2}"] if tag else []
+        has = [
+            any(f"{one}.{kind}rew" in beside for kind in "st") for one in (f"{model}1", *earlier)
+        ]
+        return bool(found), all(has) if tag else not has[0], len(model)
+
+    own = {
+        name[len(stem) :]: other
+        for name, other in beside.items()
+        if name in (f"{stem}.lab", f"{stem}.sta")
+        or (
+            claim(stem, name)[0]
+            and claim(stem, name) >= max((claim(m, name) for m in models), default=())
+        )
+    }
+    return _read(file, own)
+
+
+def _read(file: File, parts: Mapping[str, File]) -> Explicit:
+    """`parts` has the model's other files, by what follows its name."""
+    with parsing(file) as lines:
         header = lines.take().lower().split()
         storm = header in (["mdp"], ["dtmc"])
         if re.search(r"\((CTMC|POMDP|I\w+|SMG)\)", "".join(lines.comments)) or not (
@@ -33,40 +87,55 @@ def read_explicit(path: Path) -> Explicit:
         chain = header == ["dtmc"] or len(header) == 2
         counts = [] if storm else [whole(text, "A count") for text in header]
         model, first = _transitions(lines, chain, counts)
-    if (listed := path.with_suffix(".lab")).is_file():
-        with parsing(listed, None if storm else "#") as lines:
+    if ".lab" in parts:
+        with parsing(parts[".lab"], None if storm else "#") as lines:
             _read_labels(lines, model, storm)
-    if (listed := path.with_suffix(".sta")).is_file():
-        with parsing(listed) as lines:
+    if ".sta" in parts:
+        with parsing(parts[".sta"]) as lines:
             model.variables = _variables(lines, model.states)
-    for file, name, by_state in _reward_files(path):
-        with parsing(file) as lines:
+    titles, rewards = dict[str, str](), []
+    for found in filter(None, map(REWARDS.fullmatch, sorted(parts))):
+        tag, kind = (group for group in found.groups() if group is not None)
+        with parsing(parts[found[0]]) as lines:
             stated = None if storm else lines.take().split()
             paid = (
                 _state_rewards(lines, model, stated)
-                if by_state
+                if kind == "s"
                 else _transition_rewards(lines, model, first, chain, stated)
             )
         if titled := re.search(r'Reward structure:? "(.+?)"', "".join(lines.comments)):
-            name = titled[1]
+            titles[tag] = titled[1]
+        rewards.append((tag, kind, paid, found[0]))
+    sources: dict[tuple[str, str], str] = {}
+    for tag, kind, paid, ending in rewards:
+        name = titles.get(tag) or tag.removeprefix(".") or "rewards"
+        if (other := sources.setdefault((name, kind), ending)) != ending:
+            raise ModelError(
+                f"{parts[other].place} and {parts[ending].place} both hold the rewards {name!r}. "
+                "Move away the one that belongs to another model."
+            )
         if storm:  # Storm is told which files to use, so each is also a structure of its own
-            model.pay(file.stem.removeprefix(path.stem + "."), paid)
-            other = Path(file.stem).with_suffix(".trans.rew" if by_state else ".state.rew")
-            if not file.with_name(other.name).exists():
-                continue
-        model.pay(name, paid)
+            model.pay(
+                (file.name.stem + ending).rpartition(".")[0].removeprefix(f"{file.name.stem}."),
+                paid,
+            )
+        if not storm or sum(own == tag for own, *_ in rewards) > 1:
+            model.pay(name, paid)
     return model
 
 
-def _entries(lines: Lines, chain: bool, states: int, rows: bool = True) -> Iterator[Entry]:
-    """Read `state choice target value [action]`, or `state value:target ... [action]`."""
+def _entries(lines: Lines, chain: bool, states: int, gaps: bool = False) -> Iterator[Entry]:
+    """Read `state choice target value [action]`, or `state value:target ... [action]`.
+
+    With `gaps`, a line of the second form may have no values.
+    """
     previous = choice = -1
     for line in lines:
         words = line.split()
         state = whole(words[0], "A state", states)
-        if rows and len(words) > 1 and ":" in words[1]:
+        if ":" in "".join(words[1:2]) or (gaps and not any(map(str.isdecimal, words[1:2]))):
             previous, choice = state, choice + 1 if state == previous else 0
-            action = "" if ":" in words[-1] else words.pop()
+            action = "" if ":" in words[-1] or len(words) == 1 else words.pop()
             for value, _, to in (word.partition(":") for word in words[1:]):
                 yield state, choice, whole(to, "A target", states), real(value), action
             continue
@@ -140,16 +209,6 @@ def _variables(lines: Lines, states: int) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), list(rows), names)
 
 
-def _reward_files(path: Path) -> Iterator[tuple[Path, str, bool]]:
-    """Each reward file, its name unless it has a title, and whether it is by state."""
-    pattern = re.escape(path.stem) + r"(\d*|\..+?)\.(srew|trew|state\.rew|trans\.rew)"
-    for file in sorted(path.parent.iterdir()):
-        if found := re.fullmatch(pattern, file.name):
-            tag = found[1]
-            if not (tag and path.with_name(f"{path.stem}{tag}.tra").exists()):  # another model's
-                yield file, tag.removeprefix(".") or "rewards", found[2].startswith("s")
-
-
 def _check_counts(stated: list[str] | None, states: int, entries: int) -> None:
     if stated is not None and stated[:1] + stated[1:][-1:] != [str(states), str(entries)]:
         raise ModelError(
@@ -172,7 +231,7 @@ def _transition_rewards(
     lines: Lines, model: Explicit, first: dict[int, int], chain: bool, stated: list[str] | None
 ) -> sp.csr_array:
     moves, paid = set(zip(model.choice, model.target, strict=True)), {}
-    for state, choice, target, amount, _ in _entries(lines, chain, model.states, rows=chain):
+    for state, choice, target, amount, _ in _entries(lines, chain, model.states, gaps=True):
         move = first.get(state, len(model.owner)) + choice, target
         if move not in moves or move in paid or model.owner[move[0]] != state:
             raise ModelError("The model has no such transition, or it already has a reward.")

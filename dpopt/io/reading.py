@@ -1,6 +1,5 @@
 """Reading a model from a file, whatever its format."""
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -23,10 +22,31 @@ from dpopt.io import cells
 from dpopt.io.drn import read_drn
 from dpopt.io.headers import Headers
 from dpopt.io.layouts import Layout, states_in
-from dpopt.io.prism import read_explicit
-from dpopt.io.sheets import PARQUET, TABLES, WORKBOOKS, sheets_of
+from dpopt.io.prism import read_explicit, read_pexp
+from dpopt.io.sheets import PARQUET, TABLES, WORKBOOKS, NoModelError, sheets_of
+from dpopt.io.sources import File, files_at
 
-CHECKERS = {".tra": read_explicit, ".drn": read_drn}
+CHECKERS = {".tra": read_explicit, ".pexp": read_pexp, ".drn": read_drn}
+EXPORT = "Export it with `prism FILE -exportmodel model.pexp`, or from Storm as .drn."
+NOT_READ = {  # what such a file is, and what to do
+    suffix: advice
+    for suffixes, advice in {
+        ".toml": "a scenario: use dp.read_scenario(path).mdp.",
+        ".py .ipynb": "a program, and dpopt runs none. Have it call dp.save(mdp, 'model.dpopt').",
+        ".nm .pm .sm .prism .jani": f"in a modelling language. {EXPORT}",
+        ".umb": "in a binary format that dpopt does not read. Export it as .drn or .tra.",
+        ".lab .sta .srew .trew .rew": "only part of a model. Give the .tra file beside it.",
+        ".mat .npy .npz .h5 .pkl .pickle .rds .rdata": (
+            "a file of arrays. Load them in Python, and pass them to dp.MDP.from_arrays."
+        ),
+        ".lp .mps": "a linear program. Give the table or scenario that it came from.",
+        ".numbers .pdf .doc .docx .html .htm .json .xml .yaml .yml": (
+            "in a format that holds no model for dpopt. Save its table as .xlsx or .csv."
+        ),
+        ".7z .rar .zst": "packed in a way that dpopt cannot undo. Unpack it first.",
+    }.items()
+    for suffix in suffixes.split()
+}
 
 
 def read(
@@ -45,15 +65,15 @@ def read(
     """Read a model from a file, by its extension.
 
     Args:
-        path: a table (.csv, .tsv, .txt, .xlsx, .parquet); a folder or list of tables, which then
-            stand for the sheets of a workbook; a PRISM or Storm model (.tra, .drn); or a file from
-            `save` (.dpopt). A saved result gives its model and its start; `read_scenario` gives its
-            whole question.
+        path: a table (.csv, .tsv, .txt, .xlsx, .xls, .ods, .parquet); a folder, archive or list of
+            tables, which then stand for the sheets of a workbook; a PRISM or Storm model (.tra,
+            .pexp, .drn); any of those compressed; or a file from `save` (.dpopt). A saved result
+            gives its model and its start; `read_scenario` gives its whole question.
         terminal: states where the process ends, or a mapping of them to a payoff on arrival. In
             PRISM and Storm files, labels too.
         start: the usual starting state, or a mapping of states to probabilities.
         normalize: rescale probabilities that add to within 0.05 of 1.
-        reward: the column or reward structure to maximise, if it has another name.
+        reward: the column, reward structure or PRISM label to maximise, if it has another name.
         cost: or else the one to minimise.
         columns: the file's header for each name, as in `{"state": "Condition"}`.
         sheet: the sheet of transitions, if there are several.
@@ -79,19 +99,24 @@ def read(
         raise ModelError("Name either a reward, to maximise, or a cost, to minimise, but not both.")
     if decimal not in (None, *cells.MARKS):
         raise ModelError(f"The decimal mark is '.' or ',', not {decimal!r}.")
-    paths, ends, payoffs = _files(path), terminal_states(terminal), payoffs_in(terminal)
-    place = str(path) if isinstance(path, str | Path) else ", ".join(map(str, paths))
-    suffix = paths[0].suffix.lower() if len(paths) == 1 else ""
+    paths = list(map(as_path, labels.one_or_many(path)))
+    place, ends, payoffs = (
+        ", ".join(map(str, paths)),
+        terminal_states(terminal),
+        payoffs_in(terminal),
+    )
+    files = _files(paths, place)
+    suffix = files[0].format if len(files) == 1 else ""
     if suffix in (*CHECKERS, SAVED) and (columns or sheet or decimal or encoding):
         raise ModelError("columns, sheet, decimal and encoding are only for tables.")
-    if encoding and all(file.suffix.lower() in (*WORKBOOKS, *PARQUET) for file in paths):
+    if encoding and all(file.format in (*WORKBOOKS, *PARQUET) for file in files):
         raise ModelError("encoding is only for text files.")
     if suffix == SAVED:
         if ends or normalize or reward or cost:
             raise ModelError(f"{place} is a finished model: only its start can be changed.")
         return _saved(paths[0], start)
     if suffix in CHECKERS:
-        listed = CHECKERS[suffix](paths[0])
+        listed = CHECKERS[suffix](files[0])
         with Faults() as faults, faults.caught(place):
             mdp = listed.model(payoffs or ends, start, normalize, reward, cost)
     else:
@@ -99,9 +124,7 @@ def read(
         headers = Headers(columns, objective)
         layout = Layout(headers, Faults(), decimal, set(map(labels.label_text, ends)))
         with layout.faults:
-            sheets = [one for file in paths for one in sheets_of(file, headers, encoding)]
-            table, place = layout.transitions(layout.narrowed(sheets, sheet, place), place)
-            del sheets
+            table, place = _transitions(files, layout, sheet, encoding, place)
             pa.default_memory_pool().release_unused()
             headers.check_used(place)
             with layout.faults.caught(place):
@@ -109,8 +132,26 @@ def read(
                 ends, start = list(map(match, ends)), labels.matched(match, start)
                 ending = labels.matched(match, payoffs) or ends
                 mdp = MDP.from_table(table, terminal=ending, start=start, normalize=normalize)
-    SOURCES[mdp] = [file.absolute() for file in paths]
+    SOURCES[mdp] = [path.absolute() for path in paths]
     return mdp
+
+
+def _transitions(
+    files: list[File], layout: Layout, sheet: str | None, encoding: str | None, place: str
+) -> tuple[pd.DataFrame, str]:
+    """A file with an unknown ending is tried as text."""
+    unknown = [file for file in files if file.format not in TABLES]
+    try:
+        sheets = [one for file in files for one in sheets_of(file, layout.headers, encoding)]
+        return layout.transitions(sheets, sheet, place)
+    except NoModelError as error:
+        if not unknown:
+            raise ModelError(*error.args) from None
+    raise ModelError(
+        f"{unknown[0].place} is in a format that dpopt does not read. It reads tables "
+        f"({', '.join(TABLES)}) and exports ({', '.join(CHECKERS)}). "
+        "If this is a table, name it .csv."
+    )
 
 
 def _saved(path: Path, start: Any) -> MDP:
@@ -150,26 +191,32 @@ def saved_goals(item: Any) -> dict[str, Any]:
     return {name: value for name, value in goals.items() if value}
 
 
-def _files(given: Location | Iterable[Location]) -> list[Path]:
-    paths = list(map(as_path, labels.one_or_many(given)))
-    if len(paths) == 1 and os.path.isdir(paths[0]):
-        inside = sorted(paths[0].glob("[!.~]*"))
-        paths = [path for path in inside if path.suffix.lower() in TABLES]
-    if not paths:
-        raise ModelError(f"There is no table in {given}: expected {', '.join(TABLES)}.")
+def _files(paths: list[Path], place: str) -> list[File]:
+    """Of a folder or an archive: its tables, or else its one export."""
+    files = []
     for path in paths:
-        if path.suffix.lower() == ".toml":
-            raise ModelError(f"{path} is a scenario: use dp.read_scenario(path).mdp.")
-        if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
-            raise ModelError(f"Cannot read {path}: save it as .xlsx or .csv first.")
-    return paths
+        found = files_at(path)
+        if len(found) != 1 or found[0].place != str(path):
+            exports = [file for file in found if file.format in CHECKERS]
+            found = [file for file in found if file.format in TABLES] or exports[
+                : len(exports) == 1
+            ]
+        files += found
+    if not files:
+        raise ModelError(
+            f"There is no model in {place}: expected tables ({', '.join(TABLES)}), or one export."
+        )
+    for file in files:
+        if file.format in NOT_READ:
+            raise ModelError(f"{file.place} is {NOT_READ[file.format]}")
+    return files
 
 
 def read_states(path: Location) -> pd.DataFrame:
     """List the states of a PRISM or Storm model.
 
     Args:
-        path: a .drn file, or a .tra file with any .sta and .lab files beside it.
+        path: a .drn or .pexp file, or a .tra file with any .sta and .lab files beside it.
 
     Returns:
         A row for each state number, with its variables, and True or False for each label.
@@ -184,7 +231,7 @@ def read_states(path: Location) -> pd.DataFrame:
         ...     read_states(Path(folder, "m.tra"))["deadlock"].tolist()
         [False, True]
     """
-    file = as_path(path)
-    if file.suffix.lower() not in CHECKERS:
-        raise ModelError(f"Expected a .tra or .drn file, not {file}.")
-    return CHECKERS[file.suffix.lower()](file).describe()
+    file, *_ = _files([as_path(path)], str(path))
+    if file.format not in CHECKERS:
+        raise ModelError(f"Expected a .tra, .pexp or .drn file, not {path}.")
+    return CHECKERS[file.format](file).describe()

@@ -1,12 +1,10 @@
-"""CSV, Excel and Parquet files as grids of cells, with no meaning attached yet."""
+"""CSV files, workbooks and Parquet files as grids of cells, with no meaning attached yet."""
 
 import csv
 import io
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,20 +12,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dpopt.core.files import reading, text_of
+from dpopt.core.files import reading
 from dpopt.errors import ModelError
 from dpopt.io.cells import unindexed
 from dpopt.io.headers import Headers
+from dpopt.io.sources import File
+from dpopt.io.workbooks import worksheets
 
 SEPARATORS = ",;\t|"
-TEXT, WORKBOOKS, PARQUET = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm"), (".parquet",)
+TEXT, PARQUET = (".csv", ".tsv", ".txt"), (".parquet",)
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLES = (*TEXT, *WORKBOOKS, *PARQUET)
 HEADER_WITHIN = 50  # rows
-MAX_CELLS = 20_000_000  # of one worksheet
+MAX_PARQUET_CELLS = 1_000_000_000
 ARROW_TEXT = pd.ArrowDtype(pa.string())
 
 
-@dataclass
+class NoModelError(ModelError):
+    """Nothing in these files looks like a table of transitions."""
+
+
+@dataclass(eq=False)
 class Sheet:
     """A grid. `top` holds its first rows, where a header may be, and `rest` the others."""
 
@@ -40,10 +45,7 @@ class Sheet:
 
     def below(self, header: int) -> pd.DataFrame:
         """The rows under `top[header]` that are not empty, indexed by row number."""
-        rows = self.top[header + 1 :]
-        if self.separator:
-            self._check_width(rows, header)
-        cells = self.rest
+        rows, cells = self.top[header + 1 :], self.rest
         if rows:
             above = _padded(rows, cells.shape[1]).astype(cells.dtypes)
             cells = pd.concat([above, cells]) if len(cells) else above
@@ -52,26 +54,33 @@ class Sheet:
         empty = cells.isna().all(axis=1)
         return cells[~empty] if empty.any() else cells
 
-    def _check_width(self, rows: list[list[Any]], header: int) -> None:
-        """A cell beyond the header means that a separator has split another in two."""
-        width, first = len(self.top[header]), self.first_row
+    def overflow(self, header: int, width: int) -> str:
+        """The fault, if any cell is beyond the header: a separator has then split one in two."""
+        rows, first = self.top[header + 1 :], self.first_row
         wide = [first + header + 1 + at for at, row in enumerate(rows) if any(row[width:])]
         beyond = self.rest.iloc[:, width:].notna().any(axis=1).to_numpy().nonzero()[0]
-        if wide := wide + (first + len(self.top) + beyond).tolist():
-            listed = ", ".join(map(str, wide[:10])) + ", ..." * (len(wide) > 10)
-            raise ModelError(
-                f"{self.place}: there are more cells than the header's {width} in "
-                f"row{'s' * (len(wide) > 1)} {listed}. "
-                f"Put quotes around any number or label that contains {self.separator!r}."
+        if not (wide := wide + (first + len(self.top) + beyond).tolist()) or not self.separator:
+            return ""
+        listed = ", ".join(map(str, wide[:10])) + ", ..." * (len(wide) > 10)
+        return (
+            f"{self.place}: there are more cells than the header's {width} in "
+            f"row{'s' * (len(wide) > 1)} {listed}. "
+            f"Put quotes around any number or label that contains {self.separator!r}."
+        )
+
+
+def sheets_of(file: File, headers: Headers, encoding: str | None = None) -> list[Sheet]:
+    if file.format in WORKBOOKS:
+        return [
+            Sheet(
+                name.strip(),
+                place,
+                rows[:HEADER_WITHIN],
+                _padded(rows[HEADER_WITHIN:], len(rows[0])),
             )
-
-
-def sheets_of(path: Path, headers: Headers, encoding: str | None = None) -> list[Sheet]:
-    if path.suffix.lower() in WORKBOOKS:
-        return _workbook(path)
-    if path.suffix.lower() in PARQUET:
-        return [_parquet(path)]
-    return [_delimited(path, headers, encoding)]
+            for name, place, rows in worksheets(file)
+        ]
+    return [_parquet(file) if file.format in PARQUET else _delimited(file, headers, encoding)]
 
 
 def _trimmed(cell: Any) -> Any:
@@ -83,41 +92,23 @@ def _padded(rows: list[list[Any]], width: int) -> pd.DataFrame:
     return pd.DataFrame(full, columns=range(width), dtype=object)
 
 
-def _workbook(path: Path) -> list[Sheet]:
-    from openpyxl import load_workbook
+def _parquet(file: File) -> Sheet:
+    from pyarrow.parquet import read_metadata
 
-    with reading(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
-        pages = load_workbook(path, data_only=True, keep_links=False).worksheets
-    sheets = []
-    for page in pages:
-        place = f"{path}, sheet {page.title!r}"
-        if page.max_row * page.max_column > MAX_CELLS:
-            raise ModelError(
-                f"{place} spans {page.dimensions}, more than {MAX_CELLS:,} cells. "
-                "Delete stray cells far from the table, or save it as CSV."
-            )
-        rows = [list(map(_trimmed, row)) for row in page.iter_rows(values_only=True)]
-        for span in page.merged_cells.ranges:
-            if span.min_col == span.max_col:  # a label merged down over its rows
-                for row in rows[span.min_row : span.max_row]:
-                    row[span.min_col - 1] = rows[span.min_row - 1][span.min_col - 1]
-        rest = _padded(rows[HEADER_WITHIN:], page.max_column)
-        sheets.append(Sheet(page.title.strip(), place, rows[:HEADER_WITHIN], rest))
-    return sheets
-
-
-def _parquet(path: Path) -> Sheet:
-    with reading(path, "Parquet"), path.open("rb") as file:
-        table = unindexed(pd.read_parquet(file))
+    with reading(file.place, "Parquet"):
+        size = read_metadata(pa.BufferReader(data := file.read()))
+        if size.num_rows * size.num_columns > MAX_PARQUET_CELLS:
+            raise ModelError(f"{file.place} has more than {MAX_PARQUET_CELLS:,} cells.")
+        table = unindexed(pd.read_parquet(pa.BufferReader(data)))
     cells = table.set_axis(range(table.shape[1]), axis=1)
-    return Sheet(path.stem, str(path), [list(table.columns)], cells, first_row=0)
+    return Sheet(file.name.stem, file.place, [list(table.columns)], cells, first_row=0)
 
 
-def _delimited(path: Path, headers: Headers, encoding: str | None) -> Sheet:
-    data = text_of(path, encoding).encode()
+def _delimited(file: File, headers: Headers, encoding: str | None) -> Sheet:
+    data, path = file.text(encoding).encode(), file.place
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(b"\0")) + 1
-        raise ModelError(
+        raise NoModelError(
             f"{path} is not plain text: line {line} has a NUL character. If it is a workbook, "
             "name it .xlsx; if it is UTF-16 with no byte-order mark, give the encoding."
         )
@@ -145,10 +136,10 @@ def _delimited(path: Path, headers: Headers, encoding: str | None) -> Sheet:
             rest = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))))
     if reader.line_num > len(rows):
         _check_quotes(records(separator, strict=True), path)
-    return Sheet(path.stem, str(path), rows[:HEADER_WITHIN], rest, separator)
+    return Sheet(file.name.stem, path, rows[:HEADER_WITHIN], rest, separator)
 
 
-def _check_quotes(records: Iterable[list[str]], path: Path) -> None:
+def _check_quotes(records: Iterable[list[str]], path: str) -> None:
     """A cell that spans lines may be a quote left open, which swallows the rows after it."""
     row = 1
     try:

@@ -17,6 +17,7 @@ from dpopt.core import labels
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy, split_periods
+from dpopt.core.written import with_own_labels
 from dpopt.errors import ModelError
 from dpopt.solvers.movement import UNSEEN, share_of_time
 from dpopt.solvers.options import Options
@@ -170,7 +171,7 @@ class Rule:
     """A user's policy for a library model, which can be read at any truncation."""
 
     def __init__(self, mdp: MDP, criterion: Criterion, given: Any) -> None:
-        self.mdp, self.criterion, self.given = mdp, criterion, given
+        self.mdp, self.criterion, self.given = mdp, criterion, with_own_labels(mdp, given)
         self.own: Policy | None = None  # if it fits the user's model as it stands
         self._tables: list[_Table] = []
         with suppress(ModelError):

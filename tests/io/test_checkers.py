@@ -33,7 +33,14 @@ DRN = {
     'state 1 deadlock\n\taction __NOLABEL__\n\t\t1 : 1\nstate 2 [0, 0] goal "at home"\n'
     "\taction __NOLABEL__ [0, 0]\n\t\t2 : 1\n"
 }
-DIALECTS = {"prism": PRISM, "rows": ROW_FORM, "storm": STORM, "drn": DRN}
+ROW_FORM |= {"m1.trew": "3 3 1\n0 2:2 safe\n0\n2\n", "m2.trew": "3 3 1\n0\n0 8:0\n2\n"}
+PEXP = {
+    "m.pexp": f"{PRISM['m.tra']}\n# States\n{PRISM['m.sta']}\n{PRISM['m.lab']}\n"
+    '# Reward structure "fuel"\n# State rewards\n3 1\n0 1\n\n'
+    '# Reward structure "fuel"\n# Transition rewards\n3 3 1\n0 0 2 2\n\n'
+    "# State rewards\n3 0\n\n# Transition rewards\n3 3 1\n0 1 0 8\n"
+}
+DIALECTS = {"prism": PRISM, "rows": ROW_FORM, "pexp": PEXP, "storm": STORM, "drn": DRN}
 
 
 def written(folder, files):
@@ -56,12 +63,17 @@ def test_rewards_and_reachability(tmp_path, dialect):
     assert best(dp.FiniteHorizon(2), cost="reach") == pytest.approx(0.625)
 
 
-@pytest.mark.parametrize(("files", "metric"), [(PRISM, "2"), (DRN, "wear")])
+@pytest.mark.parametrize(
+    ("files", "metric"), [(PRISM, "2"), (ROW_FORM, "2"), (PEXP, "2"), (DRN, "wear")]
+)
 def test_other_structures_are_metrics(tmp_path, files, metric):
     path = written(tmp_path, files)
     solution = dp.solve(dp.read(path, terminal="goal", cost="fuel"), dp.Total())
     assert solution.policy[0] == "risky"
-    assert solution.metrics.to_dict() == pytest.approx({metric: 8 / 3, "reach": 2 / 3})
+    labels = ["reach", "goal", *["at home"] * (files is DRN)]
+    assert solution.metrics.to_dict() == pytest.approx(
+        {metric: 8 / 3} | dict.fromkeys(labels, 2 / 3)
+    )
     with pytest.raises(dp.ModelError, match=f"--cost NAME.*fuel, {metric}, reach"):
         dp.read(path)
 
@@ -79,9 +91,44 @@ def test_a_chain_and_repeated_action_names(tmp_path):
     assert dp.read(twice, terminal=1).actions(0) == ["go 0", "go 1"]
 
 
-def test_another_models_rewards_are_left_alone(tmp_path):
-    path = written(tmp_path, PRISM | {"m2.tra": ""})
-    assert not dp.read(path).metrics
+@pytest.mark.parametrize("names", [("m", "m.big"), ("m", "m2"), ("m", "m1"), ("m1", "m11")])
+@pytest.mark.parametrize("tags", [[""], ["1", "2"]])
+def test_another_models_rewards_are_left_alone(tmp_path, names, tags):
+    for paid, name in enumerate(names, 1):
+        rewards = {f"{name}{t}.srew": f'# Reward structure "r{t}"\n1 1\n0 {paid}\n' for t in tags}
+        written(tmp_path, {f"{name}.tra": "1 1 1\n0 0 0 1\n"} | rewards)
+    for paid, name in enumerate(names, 1):
+        mdp = dp.read(tmp_path / f"{name}.tra", cost=f"r{tags[0]}")
+        assert [mdp.amounts, *mdp.metrics.values()] == [paid] * len(tags)
+
+
+@pytest.mark.parametrize(
+    ("names", "unnamed"), [("fuel  ", 8 / 3), ("fuel", 8 / 3), (" fuel ", 4 / 3)]
+)
+def test_a_reward_structure_with_no_name(tmp_path, names, unnamed):
+    path = written(tmp_path, {"m.drn": DRN["m.drn"].replace("fuel wear", names)})
+    mdp = dp.read(path, terminal=["goal", "deadlock"], cost="rewards")
+    assert dp.evaluate(mdp, dp.Total(), {0: "risky"}).objective == pytest.approx(unnamed)
+
+
+def test_a_label_to_reach_to_avoid_or_to_count(tmp_path):
+    """The quick way to the goal, 2, passes the hazard, 1; the other succeeds half the time."""
+    moves = "0 0 1 1 quick\n0 1 2 0.5 around\n0 1 3 0.5 around\n1 0 2 1\n2 0 0 1\n3 0 0 1\n"
+    labels = '0="init" 1="hazard" 2="goal" 3="lost"\n0: 0\n1: 1\n2: 2\n3: 3\n'
+    path = written(tmp_path, {"m.tra": f"4 5 6\n{moves}", "m.lab": labels})
+
+    def best(criterion, limits=(), **options):
+        return dp.solve(dp.read(path, **options), criterion, subject_to=limits).objective
+
+    assert best(dp.Total(), terminal=["goal", "lost"], reward="goal") == pytest.approx(1)
+    assert best(dp.Total(), terminal=["goal", "lost", "hazard"], reward="goal") == pytest.approx(
+        0.5
+    )
+    assert best(
+        dp.Total(), ["hazard <= 0.2"], terminal=["goal", "lost"], reward="goal"
+    ) == pytest.approx(0.6)
+    assert best(dp.Average(), reward="goal") == pytest.approx(1 / 3)
+    assert best(dp.Average(), cost="goal") == pytest.approx(1 / 4)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +142,8 @@ def test_another_models_rewards_are_left_alone(tmp_path):
         (PRISM, "m.lab", "goal", "gaol", "Did you mean 'gaol'"),
         (PRISM, "m.lab", "0: 0", "2: 0", "itself terminal"),
         (PRISM, "m2.trew", "0 1 0 8", "0 2 2 8", "m2.trew, line 2: The model has no such"),
+        (PRISM, "m2.trew", "3 3 1", '# Reward structure "fuel"\n3 3 1', "both hold the rewards"),
+        (PEXP, "m.pexp", "0 1 0 8", "0 2 2 8", "m.pexp, line 35: The model has no such"),
         (STORM, "m.lab", "2 goal", "2 home", "not declared"),
         (DRN, "m.drn", "MDP", "CTMC", "MDP or DTMC"),
         (DRN, "m.drn", "[2, 0]", "[2]", "line 15: There are 1 rewards for 2"),

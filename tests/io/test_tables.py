@@ -204,7 +204,7 @@ def test_all_faults_at_once(text_file, lead):
         (CSV.replace("3000", ""), "the cost is missing"),
         (CSV.replace("0.25", "1 1/4"), "the probability is '1 1/4'"),
         (CSV.replace("cost", "Probability"), "appears twice"),
-        (CSV + "Total,,,4,11501\n", "Row 8 has no action or next_state"),
+        (CSV + "007,,,1,50\n", "Row 8 has no action or next_state"),
     ],
 )
 def test_refused_text(text_file, text, cause):

@@ -29,6 +29,7 @@ from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import Limits, ObjectiveLike
 from dpopt.core.policy import PolicyLike
+from dpopt.core.written import with_own_labels
 from dpopt.errors import ConvergenceError
 from dpopt.solvers.carrying import labelled
 from dpopt.solvers.lp.endings import NoOptimumError
@@ -88,6 +89,9 @@ def crosscheck(
         >>> dp.crosscheck(toymaker, criterion, value=[15.5, 5.6]).verdict
         'FAILED: your value.'
     """
+    value, policy, occupancy, bias = (
+        with_own_labels(mdp, a) for a in (value, policy, occupancy, bias)
+    )
     own, found = mdp, None
     if is_truncated(mdp):  # every method works on a model that is wide enough for the question
         subject_to, start = labels.one_or_many(subject_to), labelled(mdp, start)

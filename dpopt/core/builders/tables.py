@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pandas.api.types import is_numeric_dtype
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
+from dpopt.core.builders.coding import LABELS, Rows, check_spelling, coded, factorized
 from dpopt.core.builders.data import ModelData, Terminal, assemble, payoffs_in, terminal_states
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.listing import DURATION, Listing
@@ -23,11 +24,12 @@ from dpopt.core.labels import Start, show
 from dpopt.core.outcomes import OWN
 from dpopt.errors import ModelError
 
-LABELS = ("state", "action", "next_state")
 AMOUNTS = ("reward", "cost", "reward_rate", "cost_rate")
 KNOWN = (*LABELS, *AMOUNTS, "probability", "rate", "duration", "period", "terminal_payoff")
 KEYS: dict[str, Any] = {"reward": OWN, "cost": OWN, "duration": DURATION}
 PER_TIME = "_per_time"  # in a table of rates, this ending marks the part of a metric that accrues
+NO_CHOICE = "continue"  # the action of a table that has no column of actions
+NOTES = r"(?i)note|comment|remark|descri|event|source"  # such a column does not hold actions
 EXPECTED = "expected"  # in `attrs`: the amounts are only expectations, as `to_frame` may give them
 ALIASES = {name.replace("_", ""): name for name in KNOWN} | {
     "idstatefrom": "state",
@@ -57,7 +59,8 @@ def from_table(
     """Build a model from a DataFrame with one row per transition.
 
     The columns are `state`, `action`, `next_state`, `probability`, and `reward` or `cost`. Rows
-    that repeat a transition are separate outcomes. Optional columns:
+    that repeat a transition are separate outcomes. With no `action` it is a Markov chain, whose one
+    action is "continue". Optional columns:
 
     - `duration`: the time that the transition takes, for a semi-Markov model.
     - `period`: 0, 1, ... (or 1, 2, ...), for a finite horizon whose data change.
@@ -97,12 +100,13 @@ def from_table(
     if normalize and "probability" not in table:
         raise ModelError("normalize=True (--normalize) rescales probabilities, not rates.")
 
-    def stage(rows: _Rows, faults: Faults) -> ModelData:
+    def stage(rows: Rows, faults: Faults) -> ModelData:
         model = _stage(rows, payoffs_in(terminal), start, normalize, faults)
         return replace(model, outcomes=None) if table.attrs.get(EXPECTED) else model
 
     with Faults() as faults:
-        rows = _coded(table, states, ends, faults)
+        rows = coded(table, states, ends, faults)
+        check_spelling(rows, states is not None, start)
         if "period" not in table:
             return stage(rows, faults)
         stages = []
@@ -110,23 +114,6 @@ def from_table(
             with faults.caught(f"In period {number:g}"), Faults() as own:
                 stages.append(stage(rows.take(kept), own))
     return by_period(stages)
-
-
-@dataclass
-class _Rows:
-    """A table, with each of its labels as a position in `states` or `actions`."""
-
-    table: pd.DataFrame
-    states: pd.Index
-    actions: pd.Index
-    terminal: list[Any]
-    state: Ints
-    action: Ints
-    next_state: Ints
-
-    def take(self, kept: Ints) -> _Rows:
-        codes = self.state[kept], self.action[kept], self.next_state[kept]
-        return _Rows(self.table.iloc[kept], self.states, self.actions, self.terminal, *codes)
 
 
 def _standard(table: pd.DataFrame) -> pd.DataFrame:
@@ -137,7 +124,7 @@ def _standard(table: pd.DataFrame) -> pd.DataFrame:
     if table.columns.has_duplicates:
         raise ModelError(f"Column {table.columns[table.columns.duplicated()][0]!r} appears twice.")
     timed = "rate" in table and "probability" not in table
-    for name in (*LABELS, "rate" if timed else "probability"):
+    for name in ("state", "next_state", "rate" if timed else "probability"):
         if name not in table:
             others = [other for other in table.columns if other not in KNOWN]
             raise ModelError(
@@ -160,77 +147,27 @@ def _standard(table: pd.DataFrame) -> pd.DataFrame:
         )
     if table.empty:
         raise ModelError("The table has no rows.")
-    return table
+    return table if "action" in table else as_chain(table)
 
 
-def _factorized(column: pd.Series) -> tuple[Ints, list[Any]]:
-    """Each row's position among the column's distinct labels, or -1 if it has none."""
-    try:
-        codes, distinct = pd.factorize(column)
-    except (TypeError, NotImplementedError):
-        raise ModelError(f"Column {column.name!r} must hold hashable labels, not lists.") from None
-    return codes.astype(np.int32), distinct.tolist()
-
-
-def _coded(
-    table: pd.DataFrame, listed: Iterable[Hashable] | None, terminal: list[Any], faults: Faults
-) -> _Rows:
-    codes, distinct = zip(*(_factorized(table[name]) for name in LABELS), strict=True)
-    if min(column.min() for column in codes) < 0:
-        blank = np.column_stack(codes) < 0
-        bad = np.flatnonzero(blank.any(axis=1))
-        lacks = (
-            f"Row {table.index[row]} has no {' or '.join(np.compress(blank[row], LABELS))}."
-            for row in bad
+def as_chain(table: pd.DataFrame) -> pd.DataFrame:
+    """With the one action of a Markov chain, unless there are signs of a choice."""
+    others = [name for name in table.columns if name not in KNOWN]
+    keys = [factorized(table[name])[0] for name in ("state", "period") if name in table]
+    if "probability" in table:
+        sums = pd.to_numeric(table["probability"], errors="coerce").groupby(keys).sum()
+        sign = "a state's probabilities add to 2 or more" * bool((sums > 1.9).any())
+    else:  # no sum would show that the rates of several actions had been added
+        spare = [name for name in others if not re.search(NOTES, name)]
+        varying = (table[spare].astype(str).groupby(keys).nunique() > 1).any()
+        sign = next((f"{name!r} differs within a state" for name in varying.index[varying]), "")
+    if sign:
+        raise ModelError(
+            f"Column 'action' is missing, yet {sign}.{labels.suggestion('action', others)} Name "
+            "the column that holds it (--columns action=HEADER). If there is no choice, "
+            + ("mend the sums." if "probability" in table else "add one with a single word in it.")
         )
-        faults.add(lacks, len(bad), "Each row below the header is one transition, written in full.")
-        if not (whole := ~blank.any(axis=1)).any():
-            raise ModelError("No row has all of state, action and next_state.")
-        return _coded(table[whole], listed, terminal, faults)
-    acting, actions, reached = distinct
-    if listed is None:
-        states, terminal = _states(table, acting, reached, terminal, faults)
-    else:
-        states = labels.as_index(listed, "state")
-        if not states.is_unique:
-            raise ModelError(f"State {show(states[states.duplicated()][0])} is listed twice.")
-    return _Rows(
-        table,
-        states,
-        labels.flat(labels.as_index(actions, "action")),
-        terminal,
-        labels.positions(states, acting).astype(np.int32)[codes[0]],
-        codes[1],
-        labels.positions(states, reached).astype(np.int32)[codes[2]],
-    )
-
-
-def _states(
-    table: pd.DataFrame, acting: list[Any], reached: list[Any], terminal: list[Any], faults: Faults
-) -> tuple[pd.Index, list[Any]]:
-    """All states, in order of appearance or ascending if numbers, and the terminal ones."""
-    known, ending = set(acting), set(terminal)
-    others = [state for state in reached if state not in known]
-    absent = ending.difference(known, others)
-    strays = (
-        f"Terminal state {show(state)} is not in the table."
-        + labels.suggestion(state, [*others, *acting])
-        for state in absent
-    )
-    faults.add(strays, len(absent))
-    if unknown := [state for state in others if state not in ending]:
-        firsts = table["next_state"].drop_duplicates()
-        row = dict(zip(firsts, firsts.index, strict=True))
-        dangling = (
-            f"Next state {show(state)} (row {row[state]}) has no rows of its own."
-            + labels.suggestion(state, [*acting, *terminal])
-            for state in unknown
-        )
-        advice = "If the process ends there, list it as terminal (--terminal)."
-        faults.add(dangling, len(unknown), advice)
-    states = labels.as_index([*acting, *others], "state")
-    ends = [*(state for state in terminal if state not in absent), *unknown]
-    return states.sort_values() if is_numeric_dtype(states) else states, ends
+    return table.assign(action=NO_CHOICE)
 
 
 def _periods(table: pd.DataFrame) -> dict[float, Ints]:
@@ -254,8 +191,9 @@ def numbers_in(
         column = pd.to_numeric(column.astype(object), errors="coerce")
     values = column.to_numpy(float, na_value=np.nan)
     if len(bad := np.flatnonzero(~np.isfinite(values) | ((values < 0) & (not negative)))):
+        keys = table.columns.intersection(LABELS[:2]).sort_values(ascending=False)
         entries = (
-            f"Row {row.name} (state {show(row['state'])}, action {show(row['action'])}): "
+            f"Row {row.name} ({', '.join(f'{key} {show(row[key])}' for key in keys)}): "
             f"the {name} is {'missing (NaN)' if pd.isna(row[name]) is True else show(row[name])}."
             for _, row in table.iloc[bad[:20]].astype(object).iterrows()
         )
@@ -281,7 +219,7 @@ def _metric_names(table: pd.DataFrame, timed: bool) -> list[str]:
     return names
 
 
-def _terminal(rows: _Rows, payoffs: dict[Any, float], faults: Faults) -> Terminal:
+def _terminal(rows: Rows, payoffs: dict[Any, float], faults: Faults) -> Terminal:
     """The terminal states, with the payoffs that were given for them or stand in the table."""
     if "terminal_payoff" in (table := rows.table):
         filled = table["terminal_payoff"].notna().to_numpy()
@@ -304,7 +242,7 @@ def _terminal(rows: _Rows, payoffs: dict[Any, float], faults: Faults) -> Termina
 
 
 def _stage(
-    rows: _Rows, payoffs: dict[Any, float], start: Any, normalize: bool, faults: Faults
+    rows: Rows, payoffs: dict[Any, float], start: Any, normalize: bool, faults: Faults
 ) -> ModelData:
     table, states, actions = rows.table, rows.states, rows.actions
     pair, keys = _pairs(rows.state * np.int64(len(actions)) + rows.action)
