@@ -147,7 +147,7 @@ def holds_numbers(column: pd.Series) -> bool:
 def floats(numbers: Any) -> Any:
     """A column or an array of `as_numbers`, with NaN for what is unreadable."""
     if numbers.dtype != object:
-        return numbers.astype(float)
+        return numbers.astype("float64")
     readable = np.vectorize(lambda cell: isinstance(cell, Real), [bool])(numbers)
     values = np.where(readable, numbers, np.nan).astype(float)
     return pd.Series(values, numbers.index) if isinstance(numbers, pd.Series) else values

@@ -78,7 +78,7 @@ class Table:
         return corner[::-1] if arrows else corner, _axes(self.over[side + 1 :])
 
     def take(self, columns: list[int]) -> "Table":
-        if len(columns) == len(self.heads):
+        if columns == list(range(len(self.heads))):
             return self
         heads, names, over = ([r[k] for k in columns] for r in (self.heads, self.names, self.over))
         body = self.body[columns].set_axis(range(len(columns)), axis=1).dropna(how="all")
@@ -169,10 +169,12 @@ def tables_on(
     if (at := _header(sheet, headers, match)) is None:
         return []
     over = sheet.top[at - 1] if at else []
-    heads = _stacked(over, sheet.top[at], headers, lambda c: headers.score([c]) or match(c))
+    below = {k for row in sheet.top[at:] for k, cell in enumerate(row) if cell is not None}
+    upper = [cell if k in below else None for k, cell in enumerate(over)]
+    heads = _stacked(upper, sheet.top[at], headers, match, any_word=False)
     if at + 1 < len(sheet.top) and _continues(heads, sheet.top[at + 1], headers):
         at, over = at + 1, heads
-        heads = _stacked(heads, sheet.top[at], headers, lambda cell: True)
+        heads = _stacked(heads, sheet.top[at], headers, match, any_word=True)
     body, fault = sheet.below(at), sheet.overflow(at, len(heads))
     heads, over = ([*row, *[None] * (body.shape[1] - len(row))] for row in (heads, over))
     names = headers.names(heads)
@@ -207,26 +209,33 @@ def _continues(heads: list[Any], row: list[Any], headers: Headers) -> bool:
     if filled and {*headers.names(filled)} <= {*LABELS[:2]}:
         return True
     pairs = zip(headers.names(heads), heads, row, strict=False)
-    under = [cell in (None, head) for name, head, cell in pairs if name in LABELS[:2]]
+    under = [
+        cell in (None, head, *cells.DASHES) for name, head, cell in pairs if name in LABELS[:2]
+    ]
     return bool(filled and under) and all(under) and not any(map(cells.is_fraction, filled))
 
 
 def _stacked(
-    upper: list[Any], lower: list[Any], headers: Headers, shows: Callable[[Any], Any]
+    upper: list[Any], lower: list[Any], headers: Headers, match: Match, any_word: bool
 ) -> list[Any]:
-    """Two rows as one: their words are joined where that makes a name, and else the lower wins."""
+    """Two rows as one. The upper may have half of a name, a name over its unit, or a group's name.
 
-    def head(high: Any, low: Any) -> Any:
-        if low is None:
-            return high if high is not None and shows(high) else None
-        joined = f"{high} {low}"
-        return (
-            joined
-            if high is not None and not cells.is_number(low) and headers.score([joined])
-            else low
-        )
-
-    heads = [head(high, low) for high, low in zip_longest(upper, lower)]
+    Unless `any_word`, it may also be a title, so only names that the lower lacks are taken from it.
+    """
+    pairs, taken, heads = list(zip_longest(upper, lower)), headers.names(lower), []
+    for k, (high, low) in enumerate(pairs):
+        (name,), after = headers.names([high]), pairs[k + 1] if k + 1 < len(pairs) else (None, None)
+        if low in (None, *cells.DASHES):
+            heads.append(
+                high if any_word or match(high) or (name in KNOWN and name not in taken) else low
+            )
+        elif high and not cells.is_number(low) and headers.score([joined := f"{high} {low}"]):
+            heads.append(joined)
+        else:
+            group = upper.count(high) > 1 or (after[0] is None and after[1] is not None)
+            group &= name not in KNOWN or name in ("next_state", "probability") or bool(match(low))
+            unit = high and (any_word or (name in KNOWN and name not in taken))
+            heads.append(high if unit and not (group or headers.score([low])) else low)
     return heads if any(heads[len(lower) :]) else heads[: len(lower)]
 
 
@@ -273,7 +282,7 @@ def _filled_down(body: pd.DataFrame, keys: list[int]) -> pd.DataFrame:
     """Repeat labels as a pivot table means them, but only if none is ever typed twice running."""
     body, leading = body.copy(), pd.Series(True, body.index)
     for key in keys[:-1]:
-        column = body[key].astype(object)
+        column = body[key].astype(object).where(body[key].notna(), None)
         last = np.maximum.accumulate(np.where(column.notna(), np.arange(len(column)), 0))
         filled = column.iloc[last].set_axis(body.index)
         if (leading & column.notna() & filled.eq(filled.shift())).any():

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from unicodedata import normalize
 
 from dpopt.core.builders.tables import KNOWN, column_name, squeezed
 from dpopt.errors import ModelError
@@ -36,7 +37,9 @@ UNITS = [  # each is a name, and a unit that says nothing about its meaning
 
 
 def _without_unit(name: str) -> str:
-    return next((found[1] for unit in UNITS if (found := unit.fullmatch(name))), name)
+    return next(
+        (found[1] for unit in UNITS if (found := unit.fullmatch(normalize("NFKC", name)))), name
+    )
 
 
 class Headers:

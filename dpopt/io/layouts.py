@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -50,7 +50,7 @@ class Layout:
         paying = self._amounts(table, titled, lists)
         if not paying and not table.columns.isin(AMOUNTS).any():
             raise self._lacking(used[0], ["cost"])
-        if not any(map(moves.is_list, used)) and not used[0].has("action"):
+        if not any(map(moves.is_list, used)) and "action" not in found[0][1]:
             table = _in_order(table, [rows for _, rows in paying])
         return self._paid(table, paying), place
 
@@ -64,7 +64,7 @@ class Layout:
         lists = [t for t in tables if moves.is_list(t) and chosen in (None, t.sheet.name)]
         if not (whole := [table for table in lists if table.has("action")]):
             found = self._moves_across([t for t in tables if not moves.is_list(t)], titled, chosen)
-            whole = [table for table, _ in found if table.has("action")]
+            whole = [table for table, rows in found if "action" in rows]
         if len(whole) > 1:
             if len(titles := dict.fromkeys(repr(table.sheet.name) for table in whole)) == 1:
                 raise ModelError(f"{whole[0].place} has two tables of transitions. Keep one.")
@@ -102,7 +102,7 @@ class Layout:
             (table, rows)
             for table, rows in found
             if chosen in (None, table.sheet.name)
-            if table.has("action") or not named.isdisjoint(map(label_text, rows["state"].unique()))
+            if "action" in rows or not named.isdisjoint(map(label_text, rows["state"].unique()))
         ]
 
     def _with_actions(
@@ -126,7 +126,9 @@ class Layout:
             if len(found) > 1:
                 rows = rows.set_axis([f"{row} of sheet {table.sheet.name!r}" for row in rows.index])
             parts.append(rows.assign(action=action or table.sheet.name))
-        return pd.concat(parts)
+        table = pd.concat(parts)  # a column of zeros on some sheets is a state that nothing reaches
+        spare = (name for name in table.columns.difference(KNOWN) if table[name].hasnans)
+        return table.drop(columns=[name for name in spare if table[name].dropna().eq(0).all()])
 
     def _amounts(self, table: pd.DataFrame, titled: list[Sheet], lists: list[Table]) -> Found:
         if not (titled or lists):
@@ -225,20 +227,19 @@ def _leading(sheet: Sheet) -> Iterator[str]:
 
 def _with_side(table: Table) -> tuple[Table, int] | None:
     """The table with its states down the side, and that column; None if it has no header."""
-    numeric = (k for k in range(1, len(table.heads)) if table.heads[k] is not None)
-    first = next(
-        (k for k in numeric if cells.holds_numbers(table.body[k]) and table.names[k] not in PAIR),
-        None,
-    )
-    if first is None:
+    columns = range(len(table.heads))
+    if table.has("state") and not table.has("next_state"):
+        order = sorted(columns, key=lambda k: table.names[k] != "state")
+        return replace(table.take(order), origin=table), 0
+    numeric = (k for k in columns[1:] if table.names[k] not in ("", *PAIR))
+    if (first := next((k for k in numeric if cells.holds_numbers(table.body[k])), None)) is None:
         return None
-    side = table.names.index("state") if table.has("state") else table.side(first)
-    if cells.is_number(table.heads[side]):
+    if all(map(cells.is_number, table.heads[(side := table.side(first)) : first + 1])):
         return None
     corner, over = table.axes(side)
     if [*corner, *over][:2] == ["next_state", "state"]:
         return table.transposed(side), 0
-    return table, side
+    return replace(table.renamed(side, "state"), origin=table), side
 
 
 def _action_named(table: Table, words: list[str]) -> str | None:

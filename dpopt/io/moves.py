@@ -39,7 +39,7 @@ def listed(table: Table) -> pd.DataFrame:
         pairs = [
             rows[name].astype(object) for name in ("state", "action", "period") if name in rows
         ]
-        if _in_percent(chance.groupby(pairs).sum()):
+        if _in_percent(chance.groupby(pairs, sort=False).sum()):
             rows["probability"] = _divided(rows["probability"].to_numpy(), 100)
     return rows
 
@@ -51,6 +51,10 @@ def _texts(columns: Iterable[pd.Series]) -> set[str]:
 def _in_percent(sums: Iterable[float]) -> bool:
     sums = np.array([total for total in sums if total > 0])
     return 2 * (np.abs(sums - 100) <= 5).sum() > len(sums) - 1 >= 0
+
+
+def _finite(grid: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(cells.floats(grid)).clip(-1e9, 1e9)
 
 
 def _divided(numbers: np.ndarray, scale: int) -> np.ndarray:
@@ -116,7 +120,7 @@ def across(table: Table, side: int, states: Match) -> pd.DataFrame | None:
     heads, grid = _next_states(table, side, states)
     if not heads:
         return None
-    chance, labels = np.nan_to_num(cells.floats(grid)), list(heads.values())
+    chance, labels = _finite(grid), list(heads.values())
     scale = 100 if _in_percent(chance.sum(axis=1)) else 1
     # A row that adds to 1 is data, unless it is the total of the only row above it.
     echoes = np.isclose(2 * chance, chance.cumsum(axis=0)).all(axis=1)
@@ -145,7 +149,7 @@ def _next_states(table: Table, side: int, states: Match) -> tuple[dict[int, str]
         k for k in table.numeric(side + 1, {*plain}) if k in named or table.names[k] not in KNOWN
     ]
     grid = table.grid(table.body, columns := plain + others)
-    chance = np.nan_to_num(cells.floats(grid))
+    chance = _finite(grid)
     total = chance[:, : len(plain)].sum(axis=1)
     one = 100 if (total > 1.5).sum() > ((total > 0) & (total <= 1.5)).sum() else 1
     used, possible = list(range(len(plain))), total <= 1.05 * one

@@ -129,6 +129,18 @@ KEPT = {
         "p": [["Current", None, "Next"], ["state", "action", "state", "prob.", "cost"], *PUMP]
     },
     "units below": {"p": [HEADER, [None, None, None, "(%)", "(EUR)"], *percent(LIST, [3])[1:]]},
+    "bare units": {
+        "p": [ACROSS[0], ["-", "-", "%", "%", "%", "euros"], *percent(ACROSS, [2, 3, 4])[1:]]
+    },
+    "a name above its unit": {"p": [[None] * 4 + ["Cost"], [*HEADER[:4], "euros"], *PUMP]},
+    "a title like a name": {"p": [["Costs"], *([None, *row] for row in LIST)]},
+    "a state that nothing reaches": MATRICES | {"run": beside(RUN, [["scrap"], [0], [0]])},
+    "a word in the corner": MATRICES | {"run": [["Action", *STATES], *RUN[1:]]},
+    "a group on each column": {
+        "p": [["state", "action", *["To"] * 3, "cost"], *TWO_ROWS[1:], *ACROSS[1:]]
+    },
+    "a group above the actions": MATRICES | {"costs": [[None, "Cost"], *COSTS]},
+    "backwards": {"p": [row[::-1] for row in ACROSS]},
     "as pandas names its axes": MATRICES | {"run": [["next_state", *STATES], ["state"], *RUN[1:]]},
     "to down, from across": MATRICES | {"run": turned([["to \\ from", *STATES], *RUN[1:]])},
     "prefixes": {"p": [["state", "action", "P(good)", "to worn", "p_broken", "cost"], *ACROSS[1:]]},
@@ -195,6 +207,13 @@ def test_whatever_surrounds_it(workbook, name):
     for seed in range(20):
         sheets = {k: surrounded(v, random.Random(f"{seed}{k}")) for k, v in LAYOUTS[name].items()}
         assert rows_of(dp.read(workbook(**sheets))) == model(PUMP), seed
+
+
+@pytest.mark.parametrize("note", [[], ["Notes"]])
+def test_a_unit_below_its_name(saved, note):
+    timed = [[*row, 2] for row in PUMP]
+    path = saved(p=[[*HEADER, "Duration"], [None, None, None, "-", "$", "hours", *note], *timed])
+    assert rows_of(dp.read(path)) == model(timed, [*HEADER, "duration"])
 
 
 def test_a_header_merged_over_two_rows(workbook):
@@ -329,6 +348,7 @@ def test_a_total_that_varies_is_a_metric(saved):
         ({"p": [*LIST[:5], [None, *PUMP[4][1:]], PUMP[5]]}, "Row 6 has no state"),
         ({"p": [*LIST, ["worn", "check", None, 1, 50]]}, "Row 8 has no next_state"),
         ({"p": [*LIST, ["worn", "total overhaul", "good", 1]]}, "the cost is missing"),
+        ({"p": [HEADER, ["up", "run", "up", None, 1]]}, "the probability is missing"),
         ({"p": [*LIST, ["worn", "repair"]]}, "Row 8 has no next_state"),
         ({"p": [*ACROSS, ["good", "repair", None, None, None, 300]]}, "row 6 has a cost but no"),
         ({"p": [*ACROSS[:4], ["broken", "repair", 0.9, 0, 0, 900]]}, "add to 0.9"),
@@ -350,8 +370,8 @@ def test_what_is_unclear_is_refused(saved, sheets, cause):
     assert cause in refusal(saved(**sheets))
 
 
-@pytest.mark.parametrize("slip", ["Worn", "WORN", "worn_"])
-def test_a_slip_of_case_makes_no_new_state(saved, slip):
+@pytest.mark.parametrize("slip", ["Worn", "WORN", "worn_", "worn.", "wron", "wörn", "worrn"])
+def test_a_slip_makes_no_new_state(saved, slip):
     path = saved(p=[*LIST[:5], [slip, *PUMP[4][1:]], PUMP[5]])
     assert f"State '{slip}' (row 6) is spelt almost like 'worn'" in refusal(path)
     assert len(dp.read(path, start=slip).states) == 4
@@ -366,6 +386,12 @@ def test_a_slip_of_case_makes_no_new_state(saved, slip):
 )
 def test_states_that_differ_by_case_stay_apart(saved, rows):
     assert set(dp.read(saved(p=[HEADER, *rows])).states) == {"a", "A"}
+
+
+@pytest.mark.parametrize("names", [("phase I", "phase II"), ("stageA", "stageB"), ("s1", "s2")])
+def test_stages_are_no_slips(names):
+    rows = [[names[0], "begin", names[1], 1, 1], [names[1], "finish", "done", 1, 1]]
+    assert len(model(rows, terminal=["done"])[1]) == 2
 
 
 def test_a_slip_of_case_makes_no_new_action():

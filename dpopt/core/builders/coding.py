@@ -1,6 +1,6 @@
-"""A table's labels as positions, and the typing mistakes that show among them."""
+"""A table's labels as positions among the states and actions."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,7 @@ def coded(
     codes, distinct = zip(*(factorized(table[name]) for name in LABELS), strict=True)
     if min(column.min() for column in codes) < 0:
         blank = np.column_stack(codes) < 0
-        bad = np.flatnonzero(blank.any(axis=1))
+        bad = np.flatnonzero(blank.any(axis=1) & ~(table.index.duplicated() & blank[:, 0]))
         lacks = (
             f"Row {table.index[row]} has no {' or '.join(np.compress(blank[row], LABELS))}."
             for row in bad
@@ -102,54 +102,3 @@ def _states(
     states = labels.as_index([*acting, *others], "state")
     ends = [*(state for state in terminal if state not in absent), *unknown]
     return states.sort_values() if is_numeric_dtype(states) else states, ends
-
-
-def check_spelling(rows: Rows, listed: bool, start: Any) -> None:
-    """Refuse a label that differs from another only by case or spacing, if it looks like a slip.
-
-    Such a state does if no other leads to it, and it repeats none of its twin's actions. Such an
-    action does if one state has both, and they have rates, so that no sum of 1 would show it.
-    """
-    if not listed and len(twins := _twins(rows.states)):
-        reached = np.zeros(len(rows.states), bool)
-        reached[rows.next_state[rows.state != rows.next_state]] = True
-        starts = list(start) if isinstance(start, Mapping) else [start] * isinstance(start, str)
-        reached |= rows.states.isin([*starts, *rows.terminal])
-        own = _uses(rows, np.isin(rows.state, twins.index))
-        own = own.assign(twin=twins[own["state"]].to_numpy())
-        totals = own.groupby(["twin", "action", "period"])["weight"].transform("sum")
-        doubled = own["twin"][totals > 1.9] if "probability" in rows.table else []
-        for slip in own[~reached[own["state"]] & ~own["twin"].isin(doubled)].head(1).itertuples():
-            twin = twins.index[(twins == slip.twin) & (twins.index != slip.state)][0]
-            raise ModelError(
-                f"State {show(rows.states[slip.state])} (row {slip.Index}) is spelt almost like "
-                f"{show(rows.states[twin])}, and no other state leads to it. Spell them alike; or "
-                "if it is a state of its own, name it as the start (--start)."
-            )
-    if "probability" not in rows.table and len(twins := _twins(rows.actions)):
-        own = _uses(rows, np.isin(rows.action, twins.index)).drop_duplicates(["state", "action"])
-        own = own.assign(twin=twins[own["action"]].to_numpy())
-        for slip in own[own.duplicated(["state", "twin"])].head(1).itertuples():
-            raise ModelError(
-                f"Action {show(rows.actions[slip.action])} (row {slip.Index}) is spelt almost like "
-                f"another of state {show(rows.states[slip.state])}. Spell them alike, or rename it."
-            )
-
-
-def _twins(index: pd.Index) -> pd.Series:
-    """By position, the spelling that a label shares with another but for case and spacing."""
-    if index.nlevels > 1 or is_numeric_dtype(index):
-        return pd.Series()
-    texts = pd.Series(index)
-    if index.inferred_type != "string":
-        texts = texts[[isinstance(label, str) for label in index]]
-    texts = texts.astype("string[pyarrow]").str.lower()
-    plain = texts.str.replace(r"[\s_]+|\b-\b", " ", regex=True).str.strip()
-    return plain[plain.duplicated(keep=False)]
-
-
-def _uses(rows: Rows, kept: np.ndarray) -> pd.DataFrame:
-    table = rows.table[kept]
-    weight = pd.to_numeric(table.get("probability", 0), errors="coerce")
-    columns = {"state": rows.state[kept], "action": rows.action[kept], "weight": np.asarray(weight)}
-    return pd.DataFrame(columns | {"period": np.asarray(table.get("period", 0))}, table.index)

@@ -14,12 +14,13 @@ from pandas.api.types import is_numeric_dtype
 
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
-from dpopt.core.builders.coding import LABELS, Rows, check_spelling, coded, factorized
+from dpopt.core.builders.coding import LABELS, Rows, coded, factorized
 from dpopt.core.builders.data import ModelData, Terminal, assemble, payoffs_in, terminal_states
 from dpopt.core.builders.faults import Faults
 from dpopt.core.builders.listing import DURATION, Listing
 from dpopt.core.builders.periods import by_period
 from dpopt.core.builders.rates import assemble_rates, event_outcomes, fastest
+from dpopt.core.builders.spelling import check_actions, check_states
 from dpopt.core.labels import Start, show
 from dpopt.core.outcomes import OWN
 from dpopt.errors import ModelError
@@ -106,7 +107,9 @@ def from_table(
 
     with Faults() as faults:
         rows = coded(table, states, ends, faults)
-        check_spelling(rows, states is not None, start)
+        check_actions(rows)
+        if states is None and not faults.errors:
+            check_states(rows, start)
         if "period" not in table:
             return stage(rows, faults)
         stages = []
@@ -156,7 +159,7 @@ def as_chain(table: pd.DataFrame) -> pd.DataFrame:
     keys = [factorized(table[name])[0] for name in ("state", "period") if name in table]
     if "probability" in table:
         sums = pd.to_numeric(table["probability"], errors="coerce").groupby(keys).sum()
-        sign = "a state's probabilities add to 2 or more" * bool((sums > 1.9).any())
+        sign = "a state's probabilities add to 2 or more" * bool(sums.between(1.9, 1e9).any())
     else:  # no sum would show that the rates of several actions had been added
         spare = [name for name in others if not re.search(NOTES, name)]
         varying = (table[spare].astype(str).groupby(keys).nunique() > 1).any()
