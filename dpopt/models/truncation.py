@@ -43,8 +43,12 @@ class LibraryRecipe:
         caps: Caps = inspect.unwrap(self.family)(**self.arguments)
         return caps
 
-    def resized(self, sizes: Mapping[str, int], criterion: Criterion) -> MDP:
-        extra = self.caps.suited(criterion) if self.caps.suited else {}
+    @property
+    def built(self) -> list[MDP]:
+        return list(self._built.values())
+
+    def resized(self, sizes: Mapping[str, int], criterion: Criterion | None) -> MDP:
+        extra = self.caps.suited(criterion) if self.caps.suited and criterion else {}
         if (key := (*sizes.values(), *extra.values())) not in self._built:
             # A recipe of its own, so that no cycle of references keeps a large model alive. One
             # that suits a single criterion has none, since the proofs are not about it.

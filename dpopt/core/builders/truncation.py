@@ -40,7 +40,11 @@ class Recipe(Protocol):
     def caps(self) -> Caps: ...
 
     def resized(self, sizes: Mapping[str, int], criterion: Any) -> Any:
-        """The `MDP` with these caps, by parameter name, to be solved under this criterion."""
+        """The `MDP` with these caps, by parameter name, for this criterion or, if None, for any."""
+
+    @property
+    def built(self) -> list[Any]:
+        """The models that `resized` has returned."""
 
 
 class Truncation(NamedTuple):
