@@ -14,6 +14,7 @@ import pandas as pd
 
 from dpopt.algorithms.kernels.base import Ints, Mask
 from dpopt.core import labels
+from dpopt.core.builders.truncation import recipe_of
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy, split_periods
@@ -24,7 +25,7 @@ from dpopt.solvers.results.evaluation import Evaluation, distortion
 from dpopt.solvers.results.iterate import Edge
 
 GUESSED = 1e-4  # the share of time that a table may spend in states that it does not list
-RARE = 1e-7  # under limits, the share of time in a state whose action may be changed
+RARE = 1e-8  # under limits, the share of time in all the states whose action may be changed
 ANY_ACTION = object()
 
 
@@ -36,12 +37,26 @@ def as_state(label: Any) -> Any:
     return label
 
 
+def could_be_state(mdp: MDP, label: Any) -> bool:
+    """Whether it has the form of this library model's states: so many whole numbers."""
+    parts: Any = label if isinstance(label, tuple) else (label,)
+    whole = all(isinstance(part, Real) and part % 1 == 0 for part in parts)
+    return whole and len(parts) == mdp.states.nlevels
+
+
+def known_sizes(mdp: MDP) -> list[MDP]:
+    """This model and the wider ones made from it. A bare array may follow any one's order."""
+    recipe = recipe_of(mdp.truncations)
+    return [mdp, *(m for m in (recipe.built if recipe else []) if len(m.states) >= len(mdp.states))]
+
+
 def labelled(mdp: MDP, given: Any) -> Any:
     """A start, or numbers by state, in a form that fits a wider truncation of this model too."""
     if not mdp.truncations:
         return given
-    if isinstance(given, list | np.ndarray) and np.shape(given) == (len(mdp.states),):
-        return pd.Series(given, mdp.states)
+    for model in known_sizes(mdp) if isinstance(given, list | np.ndarray) else ():
+        if np.shape(given) == (len(model.states),):
+            return pd.Series(given, model.states)
     return labels.matched(as_state, given)
 
 
@@ -52,12 +67,15 @@ def carried(options: Options, own: MDP, model: MDP, criterion: Criterion) -> Opt
         options.initial_policy,
         options.order,
     )
+    if isinstance(value, Mapping) and all(state in value for state in own.states):
+        value = pd.Series(value)
     if isinstance(value, pd.Series) and value.index.nlevels == model.states.nlevels:
         value = value.reindex(model.states).ffill().bfill()
     if policy is not None:
         policy = Rule(own, criterion, policy).on(model)
     if order is not None and model is not own:
-        order = [*labels.one_or_many(order), *model.states.difference(own.states)]
+        order = labels.one_or_many(order)
+        order += [*model.states.difference(own.states).difference(order)]
     return replace(options, initial_value=value, initial_policy=policy, order=order)
 
 
@@ -73,7 +91,8 @@ def with_wider_actions(result: Evaluation, wider: Evaluation, edge: Edge) -> Pol
     if getattr(result, "constrained", False):  # the limits tie together the states that it visits
         owner = np.concatenate([stage.mdp.owner for stage in result.stages])
         visits = np.bincount(owner, result.flows, len(result.mdp.states))
-        hidden = hidden & (visits <= RARE * visits.sum())
+        rarest = np.sort(visits)
+        hidden = hidden & (visits < rarest[rarest.cumsum() > RARE * visits.sum()][0])
     return with_actions_of(policy, wider.policy, hidden.reshape(edge.value.shape))
 
 
@@ -110,6 +129,8 @@ def _pairs(mdp: MDP, owner: Ints, actions: Any) -> Ints:
 class _Clipping(MDP):
     """A model that reads an action which a cap rules out as the state's action at that cap."""
 
+    clipped: Mask  # the states in which it has done so
+
     def find_pairs(self, owner: Ints, actions: Any) -> Ints:
         found = _pairs(self, owner, actions)
         met = np.flatnonzero(sum(cap.pairs for cap in self.truncations.values()))
@@ -120,7 +141,7 @@ class _Clipping(MDP):
             if action is ANY_ACTION:
                 found[k] = self.dynamics.offsets[owner[k]]
             elif pair >= 0 and self._is_past(action, pair):
-                found[k] = pair
+                found[k], self.clipped[owner[k]] = pair, True
             else:
                 super().find_pairs(owner[[k]], [action])  # raises
         return found
@@ -132,10 +153,11 @@ class _Clipping(MDP):
         return whole and action > self.action_labels[self.action_codes[pair]]
 
 
-def _clipping(mdp: MDP) -> MDP:
+def _clipping(mdp: MDP, clipped: Mask) -> MDP:
     parts: dict[str, Any] = {field.name: getattr(mdp, field.name) for field in fields(mdp)}
-    parts["periods"] = tuple(map(_clipping, mdp.periods))
-    return _Clipping(**parts)
+    parts["periods"] = tuple(_clipping(period, clipped) for period in mdp.periods)
+    vars(model := _Clipping(**parts))["clipped"] = clipped
+    return model
 
 
 class _Table:
@@ -181,19 +203,27 @@ class Rule:
         return self._as_function(self.given)
 
     def on(self, mdp: MDP) -> Policy:
+        return self._on(mdp, np.zeros(len(mdp.states), bool))
+
+    def clipped(self, mdp: MDP) -> pd.Index:
+        """The states in which a cap of this model rules out its action."""
+        self._on(mdp, clipped := np.zeros(len(mdp.states), bool))
+        return mdp.states[clipped]
+
+    def _on(self, mdp: MDP, clipped: Mask) -> Policy:
         if mdp is self.mdp and self.own is not None:
             return self.own
         if isinstance(mixed := self.own or self.given, MixedPolicy):
             parts = [(p, Rule(self.mdp, self.criterion, part)) for p, part in mixed.components]
-            return MixedPolicy([(chance, part.on(mdp)) for chance, part in parts])
+            return MixedPolicy([(chance, part._on(mdp, clipped)) for chance, part in parts])
         try:
-            policy = self.criterion.read_policy(_clipping(mdp), self._function)
+            policy = self.criterion.read_policy(_clipping(mdp, clipped), self._function)
         except (LookupError, ValueError):
             if self.own is None or self._tables:
                 raise
             self.given = self.own  # a function that looks its actions up may know no other states
             del self._function
-            return self.on(mdp)
+            return self._on(mdp, clipped)
         return self.criterion.read_policy(mdp, policy)
 
     def is_exact(self, result: Evaluation) -> bool:
@@ -213,7 +243,8 @@ class Rule:
         if share_of_time(result, guessed) > GUESSED:
             raise ModelError(
                 "The policy reaches states for which it has no action, past the truncation that "
-                "the model chose. Give it as a function of the state, or give the model a cap."
+                "the model chose. Give it as a function of the state, or give the model a cap. "
+                "If it came from dp.solve, solve again from this start."
             )
 
     def _as_function(self, given: Any) -> Callable[[Any], Any] | list[Any]:
@@ -229,10 +260,19 @@ class Rule:
             return list(map(self._as_function, rules))
         actions = _actions(given)
         if not _fits(actions, self.mdp, isinstance(given, Policy)):
-            # A list or a matrix is in the order of the user's model. Anything else raises.
-            return self._as_function(self.criterion.read_policy(self.mdp, given))
+            return self._as_function(self._in_order(given))
         self._tables.append(_Table(actions, "max_backlog" in self.mdp.truncations))
         return self._tables[-1]
+
+    def _in_order(self, given: Any) -> Policy:
+        """A list or a matrix is in the order of the user's model, or of a solution's wider one."""
+        try:
+            return self.criterion.read_policy(self.mdp, given)
+        except ModelError:
+            for wider in known_sizes(self.mdp)[1:]:
+                with suppress(ModelError):
+                    return self.criterion.read_policy(wider, given)
+            raise
 
 
 def _actions(given: Any) -> dict[Hashable, Any]:

@@ -60,6 +60,7 @@ def settled(
     """
     movement: Movement | None = None
     previous: Any = None
+    result: Any = None
     try:
         for result in widening.answers():
             if is_exact(result):
@@ -85,20 +86,26 @@ def settled(
                     break
             previous = result
     except ConvergenceError as error:
+        if result is not None and not widening.budget.left:  # as a model was built or compared
+            raise _out_of_time(widening, result) from None
         _unbounded(error.solution)
         raise
     if movement and (excess := movement.finding(result, last=True).excess) <= (1 if tol else LOOSE):
         return result.within(movement.finding(result, 1 if tol else 4 * max(excess, 1), True).edge)
-    if ended := widening.budget.ended():
-        raise ConvergenceError(
-            f"The solve {ended} while it was widening the model's truncation. Raise the limit. "
-            "This error's .solution holds the best policy so far.",
-            _unbounded(result),
-        )
-    return checked(result, tol, bool(movement and movement.diverges))
+    if not widening.budget.left:
+        raise _out_of_time(widening, result)
+    return checked(result, tol, movement)
 
 
-def checked(result: Settled, tol: float | None = None, diverges: bool = False) -> Settled:
+def _out_of_time(widening: Widening[Settled], result: Settled) -> ConvergenceError:
+    return ConvergenceError(
+        f"The solve {widening.budget.out_of_time} while it was widening the model's truncation. "
+        "Raise the limit. This error's .solution holds the best policy so far.",
+        _unbounded(result),
+    )
+
+
+def checked(result: Settled, tol: float | None = None, movement: Movement | None = None) -> Settled:
     """Accept a result that cannot be widened, if it keeps away from the caps."""
     if not result.mdp.truncations or not np.isfinite(result.objective):
         return result
@@ -107,10 +114,17 @@ def checked(result: Settled, tol: float | None = None, diverges: bool = False) -
     found = by_time_at_caps(result)
     if found.excess <= LOOSE and found.edge.error <= (tol or np.inf) / 2:
         return result.within(found.edge)
-    growing = " A queue or a stock seems to grow without end, however wide that is." * diverges
+    seen = ""
+    if movement and movement.diverges:
+        seen = " A queue or a stock seems to grow without end, however wide that is."
+    elif movement:
+        seen = (
+            f" The last widening that was affordable moved the objective from "
+            f"{movement.narrow.objective:.6g} to {movement.wide.objective:.6g}."
+        )
     raise ModelError(
         f"The policy spends {100 * max(time_at_caps(result).values()):.3g}% of its time at a "
-        f"truncation that you did not choose, so the result may be wrong.{growing} "
+        f"truncation that you did not choose, so the result may be wrong.{seen} "
         f"{advice(result.mdp)}"
     )
 

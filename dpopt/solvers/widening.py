@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from math import ceil
-from numbers import Real
 from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from dpopt.core.builders.truncation import recipe_of
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ConvergenceError, DpoptError, InfeasibleError, LabelError, TooLargeError
-from dpopt.solvers.carrying import as_state
+from dpopt.solvers.carrying import as_state, could_be_state, known_sizes
 from dpopt.solvers.movement import time_at_caps
 from dpopt.solvers.results.evaluation import Evaluation
 
@@ -46,6 +45,29 @@ def advice(mdp: MDP) -> str:
     )
 
 
+def _listed_by(terminal_value: Any, mdp: MDP) -> MDP | None:
+    """The truncation whose every state this lists, so that it says nothing about a wider one."""
+    if not isinstance(terminal_value, list | tuple | np.ndarray | pd.Series | Mapping):
+        return None
+    return next((m for m in known_sizes(mdp) if len(m.states) == len(terminal_value)), None)
+
+
+def first_wide_enough(
+    own: MDP, first: MDP, criterion: Criterion, fits: Callable[[MDP], bool]
+) -> MDP:
+    """The first truncation of `own` that `fits`, from `first` on; `first` if no cheap one does."""
+    recipe, model = recipe_of(own.truncations), first
+    if recipe is None or _listed_by(criterion.terminal_value, own) is not None:
+        return first
+    with suppress(TooLargeError):
+        while not (fitting := fits(model)) and work(model) <= CHEAP:
+            caps = {name: size * 3 // 2 + 1 for name, size in sizes(model).items()}
+            model = recipe.resized(caps, None)
+        if fitting:
+            return model
+    return first
+
+
 class Widening(Generic[Result]):
     """`compute` answers the question for any truncation of `mdp`."""
 
@@ -58,11 +80,8 @@ class Widening(Generic[Result]):
     ) -> None:
         self.mdp, self.criterion, self.compute = mdp, criterion, compute
         self.budget, self.recipe = budget or Budget(), recipe_of(mdp.truncations)
-        # A terminal value that lists every state of this model says nothing about a wider one.
-        last = criterion.terminal_value
-        listed = isinstance(last, list | tuple | np.ndarray | pd.Series | Mapping)
-        if listed and len(last) == len(mdp.states):
-            self.recipe = None
+        if (listed := _listed_by(criterion.terminal_value, mdp)) is not None:
+            self.mdp, self.recipe = listed, None
         # Each step makes the states two or three times as many.
         levels = getattr(mdp.states, "levels", [])
         self.growth = 1 + 1 / max(sum(len(level) > 2 for level in levels), 1)
@@ -83,7 +102,7 @@ class Widening(Generic[Result]):
                 if str(error) == complaint and work(model) > TRIFLING:
                     raise  # the message says how far the limits can be met, and that has not moved
                 limit, complaint = PATIENT if complaint else AFFORDABLE, str(error)
-                model = self._wider(model, limit) or _blame(model, error)
+                model = self._wider(model, limit) or blame(model, error)
             except ConvergenceError:
                 if not answered:
                     raise
@@ -125,16 +144,15 @@ class Widening(Generic[Result]):
         """A wider model that may have the missing state. If none can, the error is raised."""
         state, caps = as_state(error.state), sizes(model)
         parts: Any = state if isinstance(state, tuple) else (state,)
-        whole = all(isinstance(part, Real) and part % 1 == 0 for part in parts)
-        if whole and len(parts) == model.states.nlevels:
+        if could_be_state(model, state):
             # A cap limits each variable or their sum. A backlog is a negative stock.
             for name, size in caps.items():
                 for need in [-min(parts)] if name == "max_backlog" else [max(parts), sum(parts)]:
                     if need > size:
-                        return self._resized(caps | {name: SLOWLY * need}) or _blame(model, error)
+                        return self._resized(caps | {name: SLOWLY * need}) or blame(model, error)
         raise error
 
 
-def _blame(mdp: MDP, error: DpoptError) -> NoReturn:
+def blame(mdp: MDP, error: DpoptError) -> NoReturn:
     error.args = (f"{error}\nA truncation may be the cause. {advice(mdp)}",)
     raise error
