@@ -44,6 +44,7 @@ from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import solve
 from dpopt.solvers.truncation import checked, is_truncated, like
 from dpopt.solvers.unconstrained import solve_unconstrained
+from dpopt.solvers.widening import blame
 
 
 class Formulation:
@@ -204,7 +205,12 @@ class Formulation:
         _check_form(form)
         single = isinstance(subject_to, cp.Constraint)
         extra = [subject_to] if single else labels.one_or_many(subject_to)
-        solution = self._solve(form, solver, extra, objective)
+        try:
+            solution = self._solve(form, solver, extra, objective)
+        except InfeasibleError as error:
+            if extra and self.question.mdp.truncations:
+                blame(self.question.mdp, error)
+            raise
         if self._settled is None or extra or objective is not None:
             return checked(solution)  # your own program is written for this truncation alone
         return like(self._settled, solution)

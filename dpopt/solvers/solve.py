@@ -108,7 +108,11 @@ def _widened(
 
     def timed(model: MDP, options: Options) -> Solution:
         left = None if asked.time_limit is None else budget.left
-        return solution_of(model, replace(options, time_limit=left))
+        try:
+            return solution_of(model, replace(options, time_limit=left))
+        except ConvergenceError as error:  # name the user's limit, not what was left of it
+            error.args = (str(error).replace(Budget(left).out_of_time[0], budget.out_of_time[0]),)
+            raise
 
     def trial(model: MDP) -> Solution:
         options = replace(usual, tol=tol and tol / 8)  # which leaves most of it to the truncation
@@ -121,6 +125,9 @@ def _widened(
 
     with budget.enforced():
         found = settled(Widening(mdp, criterion, trial, budget), tol)
+        if found.limited and found.limited.relaxed:  # whose policy may need another truncation
+            usual = replace(usual, deterministic=False)
+            found.limited.relaxed = settled(Widening(mdp, criterion, trial, budget), tol)
     if asked.method == "auto" and all(getattr(asked, name) is None for name in WARM):
         found.seconds = found.run.seconds = budget.spent
         return found

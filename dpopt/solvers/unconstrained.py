@@ -87,10 +87,13 @@ def iterate(
         raise ModelError(f"Method {method!r} has no iterates to show. Use dp.solve.")
     if not is_truncated(mdp):
         return _run(ask(mdp, criterion, start), checked, True)
-    start, usual = labelled(mdp, start), Options("auto")
-    found = settled(
-        Widening(mdp, criterion, lambda m: solve_unconstrained(ask(m, criterion, start), usual))
-    )
+    start, budget = labelled(mdp, start), Budget(checked.time_limit)
+
+    def trial(model: MDP) -> Solution:
+        return solve_unconstrained(ask(model, criterion, start), Options("auto"))
+
+    with budget.enforced():
+        found = settled(Widening(mdp, criterion, trial, budget))
     steps = _run(found.question, carried(checked, mdp, found.mdp, criterion), True)
     return (like(found, step) for step in steps)
 
