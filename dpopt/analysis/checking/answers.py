@@ -9,11 +9,15 @@ import pandas as pd
 
 from dpopt.algorithms.kernels.base import EPSILON, Floats
 from dpopt.analysis.checking.equations import ModelRows
+from dpopt.analysis.checking.truncated import Truncated
 from dpopt.core import labels
+from dpopt.core.mdp import MDP
 from dpopt.core.policy import Policy, is_matrix, matrix_entries, split_periods
 from dpopt.errors import ModelError
+from dpopt.solvers.carrying import could_be_state
 
 TYPED_DIGITS = 12  # a number with more was not rounded by a person
+STRAY = 1e-7  # of the largest flow: so little may lie past a truncation, and is left out
 RESTS = (None, "(rest)")  # what dpopt's own programs call going on for free
 
 
@@ -82,10 +86,12 @@ def _by_period(rows: ModelRows, given: Any, what: str, keys: int) -> dict[int, A
     return {int(period): part for period, part in parts.items()}
 
 
-def read_values(rows: ModelRows, given: Any, what: str) -> Floats:
+def read_values(rows: ModelRows, given: Any, what: str, truncated: Truncated | None) -> Floats:
     """By state, in the user's sign. A horizon adds its terminal value; NaN where not given."""
     mdp, values = rows.question.mdp, np.full((rows.shape[0] + 1, rows.shape[1]), np.nan)
-    for period, part in (_by_period(rows, given, what, 1) or {0: given}).items():
+    if 0 not in (parts := _by_period(rows, given, what, 1) or {0: given}):
+        raise ModelError(f"The {what} has no period 0. Periods are counted from 0.")
+    for period, part in parts.items():
         acting = ~rows.terminal[min(period, rows.shape[0] - 1)]
         if isinstance(part, pd.DataFrame):
             column = "gain" if what == "value" and "gain" in part else what
@@ -99,9 +105,10 @@ def read_values(rows: ModelRows, given: Any, what: str) -> Floats:
                 part = dict(zip(mdp.states[acting], part.ravel(), strict=True))
         if isinstance(part, Mapping | pd.Series):
             part = dict.fromkeys(mdp.states[~acting], 0.0) | dict(part.items())
-        values[period] = labels.by_state(mdp.states, part, what, missing=np.nan)
-    if np.isnan(values[0]).any():
-        raise ModelError(f"The {what} has no period 0. Periods are counted from 0.")
+        if truncated:
+            values[period] = truncated.numbers(part, what, period)
+        else:
+            values[period] = labels.by_state(mdp.states, part, what, missing=np.nan)
     return values if rows.timed else values[:1]
 
 
@@ -161,5 +168,20 @@ def _entries(rows: ModelRows, period: int, given: Any) -> tuple[np.ndarray, list
             "An occupancy is a mapping from (state, action) to numbers, a table, a matrix of "
             f"states x actions, or an array with an entry for each of the {rows.pairs:,} pairs."
         )
+    if mdp.truncations:
+        entries = _within(mdp, entries)
     states, actions, numbers = ([entry[k] for entry in entries] for k in range(3))
     return labels.positions(mdp.states, states), actions, numbers
+
+
+def _within(mdp: MDP, entries: list[Any]) -> list[Any]:
+    """Without the pairs past a truncation, so long as next to nothing flows through them."""
+    flows = np.abs(labels.numbers([entry[2] for entry in entries], "The occupancy"))
+    if flows.ndim > 1:
+        return entries
+    known, slight = set(mdp.pairs), flows <= STRAY * flows.max(initial=0.0)
+    return [
+        (state, action, flow)
+        for (state, action, flow), stray in zip(entries, slight, strict=True)
+        if not (stray and could_be_state(mdp, state)) or (state, action) in known
+    ]

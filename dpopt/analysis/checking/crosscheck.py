@@ -1,11 +1,13 @@
 """Solve a model by each method, none helped by another, and compare."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpopt.analysis.checking.answers import read_occupancy
 from dpopt.analysis.checking.attempts import Attempt, attempt
 from dpopt.analysis.checking.basis import from_basis
 from dpopt.analysis.checking.conditions import Condition
@@ -20,7 +22,7 @@ from dpopt.analysis.checking.report import (
     condition_table,
     method_table,
 )
-from dpopt.analysis.checking.truncated import as_truncated
+from dpopt.analysis.checking.truncated import Truncated
 from dpopt.analysis.checking.verdict import verdict
 from dpopt.core import labels
 from dpopt.core.constraints import Limit
@@ -29,10 +31,11 @@ from dpopt.core.labels import ByState, Start
 from dpopt.core.mdp import MDP
 from dpopt.core.parsing import Limits, ObjectiveLike
 from dpopt.core.policy import PolicyLike
-from dpopt.errors import ConvergenceError
+from dpopt.errors import ConvergenceError, LabelError
 from dpopt.solvers.carrying import labelled
 from dpopt.solvers.lp.endings import NoOptimumError
 from dpopt.solvers.options import Options, methods_for
+from dpopt.solvers.results.evaluation import checked_tolerance
 from dpopt.solvers.solve import pose, solve
 from dpopt.solvers.truncation import is_truncated, like
 
@@ -88,20 +91,37 @@ def crosscheck(
         >>> dp.crosscheck(toymaker, criterion, value=[15.5, 5.6]).verdict
         'FAILED: your value.'
     """
-    own, found = mdp, None
+    subject_to, truncated = labels.one_or_many(subject_to), None
+
+    def holds_flows(model: MDP) -> bool:
+        try:
+            if occupancy is not None:
+                read_occupancy(ModelRows(*pose(model, criterion, start, (), None)), occupancy)
+        except LabelError:
+            return False
+        return True
+
     if is_truncated(mdp):  # every method works on a model that is wide enough for the question
-        subject_to, start = labels.one_or_many(subject_to), labelled(mdp, start)
-        found = solve(mdp, criterion, start=start, subject_to=subject_to, objective=objective)
-        mdp = found.question.as_asked.mdp
-        value, bias, policy = as_truncated(found, own, value, bias, policy)
+        start = labelled(mdp, start)
+        solved = partial(
+            solve, criterion=criterion, start=start, subject_to=subject_to, objective=objective
+        )
+        truncated = Truncated(mdp, criterion, solved, checked_tolerance(tol))
+        occupancy = truncated.flows(occupancy)
+        truncated.make_room(policy, holds_flows)
+        mdp = truncated.model
     question, limits = pose(mdp, criterion, start, subject_to, objective)
     names = _usual_methods(criterion, limits) if methods is None else labels.one_or_many(methods)
     given = {"time_limit": time_limit}
     runs = {name: Options.checked(criterion, name, tol, given, bool(limits)) for name in names}
     rows = ModelRows(question, limits)
-    yours = Submission(rows, value, bias, policy, occupancy)
+    yours = Submission(rows, value, bias, policy, occupancy, truncated)
     report = _check(rows, runs, yours, tol, time_limit)
-    if found is not None:
+    if truncated:
+        found, table = truncated.found, report.table
+        report.notes += truncated.notes
+        if policy is not None and table.at["your policy", "status"] == DISAGREES:
+            table.at["your policy", "objective"] = truncated.objective(policy)
         report.solutions = {name: like(found, one) for name, one in report.solutions.items()}
         report.reference = report.reference and like(found, report.reference)
     return report

@@ -15,13 +15,22 @@ from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.judging import Judge, Mark, apart
 from dpopt.analysis.checking.marking_flows import mark_occupancy
 from dpopt.analysis.checking.marking_policies import TypedPolicy
+from dpopt.analysis.checking.truncated import Truncated
 from dpopt.errors import ModelError
 
 
 class Submission:
     """The answers to be marked. They are read at once, so that a slip costs no solving."""
 
-    def __init__(self, rows: ModelRows, value: Any, bias: Any, policy: Any, occupancy: Any) -> None:
+    def __init__(
+        self,
+        rows: ModelRows,
+        value: Any,
+        bias: Any,
+        policy: Any,
+        occupancy: Any,
+        truncated: Truncated | None = None,
+    ) -> None:
         if rows.limits and not (value is None and bias is None):
             raise ModelError(
                 "Under limits no value is optimal by state. Give a policy or an occupancy to check."
@@ -30,7 +39,9 @@ class Submission:
             raise ModelError("Only dp.Average (--average) has a bias. Give these as the value.")
         sign = rows.question.mdp.sign
         self.value, self.bias = (
-            None if given is None else Numbers.of(sign * read_values(rows, given, what), given)
+            None
+            if given is None
+            else Numbers.of(sign * read_values(rows, given, what, truncated), given)
             for given, what in ((value, "value"), (bias, "bias"))
         )
         if self.bias and (endless := np.isinf(self.bias.given)).any():
@@ -38,6 +49,8 @@ class Submission:
         self.flow = None
         if occupancy is not None:
             self.flow = Numbers.of(read_occupancy(rows, occupancy), occupancy)
+        if truncated and policy is not None:
+            policy = truncated.policy(policy)
         self.policy = None if policy is None else TypedPolicy(rows, policy)
 
     def marks(self, judge: Judge) -> dict[str, Mark]:
@@ -84,6 +97,9 @@ def _bias(judge: Judge, numbers: Numbers, gain: Floats) -> Mark:
     """It must solve the optimality equation, which leaves a constant open in each optimal class."""
     mark, rows, best = Mark(), judge.rows, judge.sign * judge.reference.bias.to_numpy()[None]
     given, spread = numbers.given, np.abs(best - np.median(best))
+    if (unmarked := np.isnan(given)).any():  # the optimum stands in, up to the same constant
+        given = np.where(unmarked, best + np.median((given - best)[~unmarked].tolist() or 0), given)
+        numbers = Numbers(given, np.where(unmarked, numbers.rounding.max(), numbers.rounding))
     strict = ACCURACY * np.maximum(spread, np.median(spread) or rows.scale)
     # The constant adds digits that say nothing, so the differences must show two of their own.
     coarsest = 10.0 ** np.floor(np.log10(np.ptp(best) or rows.scale) - 1) / 2
