@@ -18,6 +18,7 @@ from dpopt.io import cells
 from dpopt.io.headers import Headers
 from dpopt.io.layouts import Layout, is_sum
 from dpopt.io.sheets import Sheet, sheets_of
+from dpopt.solvers.carrying import as_state, could_be_state
 
 HEADERS = {  # for the column that holds each kind of answer, without case or spacing
     "value": ("value", "gain", "v", "g"),
@@ -84,7 +85,11 @@ def read_answer(path: Path, mdp: MDP, kind: str) -> Any:
         for name in table.columns:
             if name in spell:
                 known = mdp.states if name == "state" else actions
-                table[name] = _labels(table[name], map(spell[name], table[name]), known)
+                spelt = list(map(spell[name], table[name]))
+                if name == "state" and mdp.truncations:  # it may go on past the truncation
+                    spelt = list(map(as_state, spelt))
+                    known = [*known, *(state for state in spelt if could_be_state(mdp, state))]
+                table[name] = _labels(table[name], spelt, known)
             else:
                 typed = texts[names.index(source.get(name, name))]
                 edge = bool(mdp.truncations) and kind != "occupancy"  # has no value near a cap
