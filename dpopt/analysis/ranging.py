@@ -7,16 +7,23 @@ import numpy as np
 import pandas as pd
 
 from dpopt.core import labels
+from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 from dpopt.solvers.constrained.decomposition import Decomposition
 from dpopt.solvers.constrained.goals import Outcome
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.sensitivity import Segment, segment
 from dpopt.solvers.lp.highs import typical
+from dpopt.solvers.options import Options
+from dpopt.solvers.results.evaluation import NEGLIGIBLE, by_pair, distortion
 from dpopt.solvers.solution import Solution
+from dpopt.solvers.solve import answer, pose
+from dpopt.solvers.widening import CHEAP, Widening
 
 COARSEST = 1e-2  # of a typical amount: an end that is less sure than this is left out
 MAX_PAIRS = 2_000  # to range without being told which
+WIDENINGS = 3  # of a truncation, for the ends to stop moving
+UNMOVED = 1e-6  # of an end, or of a typical amount
 
 
 def reward_ranges(solution: Solution, pairs: Iterable[Hashable] | None = None) -> pd.DataFrame:
@@ -31,8 +38,8 @@ def reward_ranges(solution: Solution, pairs: Iterable[Hashable] | None = None) -
 
     Returns:
         Columns `reward` or `cost`, `lowest`, `highest` and `occupancy`. An end is NaN if the pair
-        can be used too rarely to move the objective. In a model given by rates, the amounts are
-        per unit of time.
+        can be used too rarely to move the objective, or if a library model's truncation has a say
+        in it. In a model given by rates, the amounts are per unit of time.
 
     Raises:
         ModelError: there are over 2,000 pairs and none is listed, or the objective is infinite.
@@ -48,6 +55,55 @@ def reward_ranges(solution: Solution, pairs: Iterable[Hashable] | None = None) -
         raise ModelError("reward_ranges takes what dp.solve returns, without deterministic=True.")
     if not np.isfinite(solution.objective):
         raise ModelError("The objective is infinite, so no finite change of an amount matters.")
+    return _untruncated(solution, pairs) if solution.mdp.truncations else _ranges(solution, pairs)
+
+
+def _untruncated(solution: Solution, pairs: Any) -> pd.DataFrame:
+    """Each number once two truncations in turn agree on it.
+
+    A moved amount can make it pay to go far beyond the states that the policy itself visits.
+    """
+    own, criterion, start, _ = solution.question.as_asked
+    start = pd.Series(start, own.states)[start > 0]
+    limits = solution.limited.limits if solution.limited else []
+    goal = getattr(solution.question, "objective", None)
+    wanted = pairs if pairs is None or isinstance(pairs, tuple) else labels.one_or_many(pairs)
+
+    def ranges_of(model: MDP) -> pd.DataFrame:
+        """Of the pairs that are `wanted` by then."""
+        if model is own:
+            return _ranges(solution, wanted)
+        return _ranges(
+            answer(*pose(model, criterion, start, limits, goal), Options("auto")), wanted
+        )
+
+    tables = Widening(own, criterion, ranges_of).answers(most=CHEAP)
+    keys = (table := next(tables)).index
+    numbers, flows = table.to_numpy()[:, :3].copy(), solution.occupancy.reindex(keys, fill_value=0)
+    # An amount is in doubt only at a cap, where it may include a charge for what the cap drops.
+    capped = np.concatenate([distortion(stage.mdp) for stage in solution.stages]) > NEGLIGIBLE
+    unsure = ~np.isnan(numbers)
+    unsure[:, 0] = by_pair(solution.question, capped, "capped").reindex(keys, fill_value=True)
+    size, slight = UNMOVED * typical(numbers[:, 0]), UNMOVED * solution.flows.sum()
+    for step in range(WIDENINGS):
+        if not (wanted := list(keys[rows := np.flatnonzero(unsure[:, 1:].any(axis=1))])):
+            break
+        if (wider := next(tables, None)) is None:
+            if not step:  # the model cannot be widened, so trust what lies away from its edge
+                unsure[solution.reduced_costs.reindex(keys).notna(), 1:] = False
+            break
+        found = wider.to_numpy()[:, :3]
+        same = np.isclose(numbers[rows], found, UNMOVED, size)
+        # If policies tie, the wider model's may be another one, with other ranges.
+        same[~np.isclose(wider["occupancy"], flows.iloc[rows], 1e-3, slight), 1:] = False
+        numbers[rows] = np.where(unsure[rows] & ~same, found, numbers[rows])
+        unsure[rows] &= ~same & ~np.isnan(found)
+    numbers[unsure] = np.nan
+    return pd.DataFrame(numbers, keys, table.columns[:3]).assign(occupancy=flows.to_numpy())
+
+
+def _ranges(solution: Solution, pairs: Any) -> pd.DataFrame:
+    limited = solution.limited
     optimum = limited and limited.optimum
     limits = limited.limits if limited else []
     reduction = (
