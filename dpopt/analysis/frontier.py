@@ -28,8 +28,8 @@ from dpopt.solvers.constrained.reduction import ConstrainedReduction, linear
 from dpopt.solvers.constrained.sensitivity import Curve, Point, chord
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.constrained.solve import explained
-from dpopt.solvers.movement import DERIVED, SETTLED
-from dpopt.solvers.results.evaluation import evaluate_policy
+from dpopt.solvers.movement import DERIVED, SETTLED, time_at_caps
+from dpopt.solvers.results.evaluation import NEGLIGIBLE, evaluate_policy
 from dpopt.solvers.results.summary import Summarised, Summary, number
 from dpopt.solvers.solution import Run, Solution, UnderLimits
 from dpopt.solvers.solve import pose
@@ -132,16 +132,16 @@ def frontier(
     model, quantity = mdp, as_quantity(metric, mdp)
     for points in (2, max_points):  # the ends come first: they are cheap, and reach furthest
         widening = Widening(mdp, criterion, partial(curve_of, points=points))
-        curve = _settled(widening.answers(model, PATIENT), quantity)
+        curve = _settled(widening.answers(model, PATIENT), quantity, window)
         model = curve.question.as_asked.mdp
     return curve
 
 
-def _settled(curves: Iterable[Frontier], quantity: Any) -> Frontier:
+def _settled(curves: Iterable[Frontier], quantity: Any, window: np.ndarray) -> Frontier:
     """The curve at the first truncation that a wider one does not move; or else check the last."""
     curve = None
     for wider in curves:
-        if curve is not None and _movement(curve, wider) <= DERIVED * SETTLED / 2:
+        if curve is not None and _movement(curve, wider, window) <= DERIVED * SETTLED / 2:
             return curve
         curve = wider
     assert curve is not None
@@ -159,7 +159,7 @@ def _settled(curves: Iterable[Frontier], quantity: Any) -> Frontier:
     return curve
 
 
-def _movement(curve: Frontier, wider: Frontier) -> float:
+def _movement(curve: Frontier, wider: Frontier, window: np.ndarray) -> float:
     """How far the ends' usage moves, or a breakpoint lies off the wider curve, for its size."""
     (usage, value), (along, across) = (
         c.table[["usage", "objective"]].T.to_numpy() for c in (curve, wider)
@@ -169,6 +169,12 @@ def _movement(curve: Frontier, wider: Frontier) -> float:
     near = [np.interp(usage + shift * 1e-9 * width, along, across) for shift in (-1, 0, 1)]
     off = np.maximum(np.min(near, 0) - value, value - np.max(near, 0))
     off -= wider.gap * (np.abs(usage[:, None] - along).min(1) > 1e-6 * width)  # between its points
+    # At its very end a curve may be vertical, as for the last 1e-12 of a demand's tail. Rounding
+    # then sets the objective there, so it is enough that the policy keeps away from the caps.
+    for end in (0, -1):
+        if abs(usage[end] - window[end]) > 1e-9 * width:
+            result = evaluate_policy(curve.question, curve.table["policy"].iloc[end])
+            off[end] *= sum(time_at_caps(result).values()) > NEGLIGIBLE
     return float(max(*np.abs(usage[[0, -1]] - along[[0, -1]]) / width, *off / height))
 
 
@@ -186,8 +192,8 @@ def _frontier(
     curve = Curve(solver, reduction.goal, ROW)
     with explained(solver):
         first, last = _ends(curve, reduction, window * denominator + offset)
-        points, gap = _trace(curve, first, last, max_points)
-        policies = [_policy(solver, point) for point in points]
+        traced, gap = _trace(curve, first, last, max_points)
+        points, policies = zip(*(_attained(solver, point) for point in traced), strict=True)
     table = pd.DataFrame(
         {
             "usage": [(point.usage - offset) / denominator + 0.0 for point in points],
@@ -271,9 +277,12 @@ def _trace(curve: Curve, first: Point, last: Point, most: int) -> tuple[list[Poi
     return corners, -open_chords[0][0] if open_chords else 0.0
 
 
-def _policy(solver: Solver, point: Point) -> Policy:
+def _attained(solver: Solver, point: Point) -> tuple[Point, Policy]:
+    """A policy, with the point as it attains it: on a steep piece a second solve may differ."""
     reduction, parts = solver.reduction, point.outcome.parts
     if len(parts) == 1:
-        return reduction.policy(solver.problem.weights(parts[0][1].choice))
+        return point, reduction.policy(solver.problem.weights(parts[0][1].choice))
     goal = reduction.goal.limiting(ROW, point.usage, point.usage)
-    return reduction.mixture(solver.optimum(goal, None, Budget()).mixture)
+    policy = reduction.mixture(solver.optimum(goal, None, Budget()).mixture)
+    value = reduction.question.mdp.sign * evaluate_policy(reduction.question, policy).objective
+    return point._replace(value=value), policy
