@@ -160,7 +160,10 @@ def values_of(result: Any, period: int | None = None) -> tuple[Floats, str]:
         values = result.value_by_period.to_numpy()[period or 0]
     if not result.criterion.has_gain:
         return values, f"expected {word}"
-    if isinstance(result, Evaluation) and np.ptp(values) > 2 * result.error_bound:
+    if (
+        isinstance(result, Evaluation)
+        and np.ptp(values[~np.isnan(values)]) > 2 * result.error_bound
+    ):
         return values, f"average {word}"
     relative = result.bias if isinstance(result, Evaluation) else result.relative_value  # type: ignore[attr-defined]
     return relative.to_numpy(), f"relative {word} (bias)"

@@ -139,8 +139,10 @@ def value(
         ax.plot(first.positions[order], values[layout.states][order], shape, c=style.BLUE, ms=3)
         first.mark(ax.xaxis)
         ax.set_ylabel(name)
-    infinite = np.count_nonzero(~np.isfinite(values[layout.states]))
-    return style.describe(ax, title + f" ({infinite:,} infinite, left blank)" * bool(infinite))
+    for blank, why in ((np.isinf, "infinite"), (np.isnan, "near the truncation")):
+        count = np.count_nonzero(blank(values[layout.states]))
+        title += f" ({count:,} {why}, left blank)" * bool(count)
+    return style.describe(ax, title)
 
 
 def _bars_that_fit(ax: Axes) -> float:
