@@ -67,14 +67,16 @@ class Highs:
 
     def run(self) -> Status:
         check_time()
-        long, abandoned = self.integer or self.getNumNz() > QUICK_ENTRIES, Event()
+        long = self.integer or self.getNumNz() > QUICK_ENTRIES
+        ending = self._run_aside() if long else self._highs.run()
+        return Status.kSolveError if ending == highspy.HighsStatus.kError else self.getModelStatus()
+
+    def _run_aside(self) -> highspy.HighsStatus:
+        abandoned = Event()
         try:
-            ending = (
-                interruptibly(lambda: self._run_until(abandoned)) if long else self._highs.run()
-            )
+            return interruptibly(lambda: self._run_until(abandoned))
         finally:
             abandoned.set()
-        return Status.kSolveError if ending == highspy.HighsStatus.kError else self.getModelStatus()
 
     def _run_until(self, abandoned: Event) -> highspy.HighsStatus:
         highs = self._highs
@@ -114,7 +116,12 @@ def run(highs: Highs, objective: Floats, seconds: float = np.inf) -> Status:
         if status in VERDICTS:
             return status
         highs.clearSolver()
-    return highs.run()
+    status = highs.run()
+    if status == Status.kSolveError and highs.getOptionValue("presolve")[1] == "choose":
+        highs.setOptionValue("presolve", "off")  # which breaks down on a long queue: see `routes`
+        highs.clearSolver()
+        return highs.run()
+    return status
 
 
 def no_answer(highs: Highs, status: Status, engine: str = SIMPLEX) -> InconclusiveError:
