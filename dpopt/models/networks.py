@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.core.builders.decisions import MAX_TRANSITIONS, check_size
 from dpopt.core.builders.truncation import Caps
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
@@ -24,6 +25,9 @@ def _network(
     It happens only while its origin has a customer and its destination has room. But unless the
     capacity was `given`, a queue with no holding cost always has room, and just stops counting.
     """
+    # Refuse before the states are listed. Away from the ends, a move has a rate under some action.
+    least = max(capacity - 2, 0) ** len(holding) * len(moves)
+    check_size(least, "at least {} transitions", MAX_TRANSITIONS // 10, "max_transitions")
 
     def event(origin: int | None, destination: int | None, rate: Any) -> dict[str, Any]:
         blocks = destination is not None and (given or holding[destination] > 0)
