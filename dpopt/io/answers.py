@@ -21,6 +21,7 @@ from dpopt.io.headers import Headers
 from dpopt.io.moves import named_columns
 from dpopt.io.sheets import Sheet, sheets_of
 from dpopt.io.sources import File, files_at
+from dpopt.solvers.carrying import could_be_state
 
 HEADERS = {  # for the column that holds each kind of answer, without case or spacing
     "value": ("value", "gain", "v", "g"),
@@ -203,7 +204,9 @@ def _labels(texts: pd.Series, spelt: Iterable[Any], known: Iterable[Any], mdp: M
     """An action may be left empty, as in a terminal state. Labels may lie past a truncation."""
     column, members = pd.Series(list(spelt), texts.index, object), set(known)
     for row, label in column.items():
-        past = bool(mdp.truncations) and isinstance(label, int | tuple)
+        past = mdp.truncations and (
+            could_be_state(mdp, label) if texts.name == "state" else isinstance(label, int)
+        )
         if not (label in members or past or (texts.name == "action" and pd.isna(texts[row]))):
             if pd.isna(texts[row]):
                 raise ModelError(f"Row {row} has no state.")

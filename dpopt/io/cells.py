@@ -28,7 +28,7 @@ SPELLINGS = {
     )
     for mark, other in (".,", ",.")
 }
-DASHES = ("-", "–", "—", "−")  # each is read as -0.0: a zero that can be told from a typed one
+DASHES = ("-", "–", "—", "−")  # each is read as -0.0: a zero that no number gives
 SAMPLE = 1000  # cells of a column that tell what it holds
 
 
@@ -101,7 +101,7 @@ class Unreadable:
 def _reading(text: str, mark: str) -> float | None:
     """The number that a text spells if `mark` is the decimal mark."""
     if CURRENCY.search(text) and CURRENCY.sub("", text) == "-":  # an accountant's zero
-        return -0.0
+        return 0.0
     text, scale = CURRENCY.sub("", text.strip().replace("−", "-"), 1), 1
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
@@ -166,32 +166,37 @@ def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
 def as_numbers(column: pd.Series, mark: str | None, separator: str | None) -> pd.Series:
     """Floats, with NaN for an empty cell and an `Unreadable` for any other fault."""
     if is_numeric_dtype(column):
-        return column
+        return column + 0.0 if column.dtype == float else column
     if column.dtype == object and {*map(type, column)} <= {float, type(None)}:
-        return column.astype(float)
+        return column.astype(float) + 0.0
     if isinstance(column.dtype, pd.ArrowDtype):
         with suppress(pa.ArrowInvalid):
             plain = _plain_numbers(pa.array(column.array), mark or (separator == "," and "."))
             return pd.Series(plain.to_numpy(zero_copy_only=False), column.index, copy=False)
     codes, distinct = pd.factorize(column.astype(object))
-    cells = ["-0" if cell in DASHES else cell for cell in distinct.tolist()]
+    cells = distinct.tolist()
     signs = {sign.strip() for c in cells if isinstance(c, str) for sign in CURRENCY.findall(c)}
-    numbers = [
-        Unreadable(cell, ", in a column that mixes currencies")
-        if len(signs) > 1 and CURRENCY.search(str(cell))
-        else as_number(cell, mark, separator)
-        for cell in cells
-    ]
-    return pd.Series(pd.Series([*numbers, np.nan]).to_numpy()[codes], column.index)
+
+    def number(cell: Any) -> float | Unreadable:
+        if len(signs) > 1 and CURRENCY.search(str(cell)):
+            return Unreadable(cell, ", in a column that mixes currencies")
+        read = as_number(cell, mark, separator)
+        return -0.0 if cell in DASHES else read + 0.0 if isinstance(read, float) else read
+
+    return pd.Series(pd.Series([*map(number, cells), np.nan]).to_numpy()[codes], column.index)
 
 
 def _plain_numbers(texts: Any, mark: Any) -> Any:
     """Convert a whole column at once. Raises ArrowInvalid unless every cell is a bare number."""
-    if pc.any(dashes := pc.is_in(texts, pa.array(DASHES))).as_py():
-        texts = pc.if_else(dashes, "-0", texts)
     if mark != ".":  # a point is not a decimal mark here, so make it fail
         texts = pc.replace_substring(texts, ".", "?")
-    return pc.cast(pc.replace_substring(texts, ",", ".") if mark == "," else texts, pa.float64())
+    texts = pc.replace_substring(texts, ",", ".") if mark == "," else texts
+    with suppress(pa.ArrowInvalid):
+        return pc.add(pc.cast(texts, pa.float64()), 0.0)
+    dashes = pc.is_in(texts, pa.array(DASHES))
+    return pc.if_else(
+        dashes, -0.0, pc.add(pc.cast(pc.if_else(dashes, "0", texts), pa.float64()), 0.0)
+    )
 
 
 def as_number(cell: Any, mark: str | None, separator: str | None) -> float | Unreadable:

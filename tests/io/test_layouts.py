@@ -140,6 +140,10 @@ KEPT = {
         "p": [["state", "action", *["To"] * 3, "cost"], *TWO_ROWS[1:], *ACROSS[1:]]
     },
     "a group above the actions": MATRICES | {"costs": [[None, "Cost"], *COSTS]},
+    "minus zero": {
+        "p": MOVES,
+        "c": [PAIRS[0], ["good", "run", "-0.0"], *PAIRS[2:], ["good", "repair", "-"]],
+    },
     "backwards": {"p": [row[::-1] for row in ACROSS]},
     "as pandas names its axes": MATRICES | {"run": [["next_state", *STATES], ["state"], *RUN[1:]]},
     "to down, from across": MATRICES | {"run": turned([["to \\ from", *STATES], *RUN[1:]])},
