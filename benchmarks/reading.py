@@ -12,7 +12,7 @@ import pandas as pd
 
 import dpopt as dp
 
-ACTIONS, SUCCESSORS, WORKBOOK_ROWS = 4, 5, 50_000
+ACTIONS, SUCCESSORS, WORKBOOK_ROWS, MATRIX_STATES = 4, 5, 50_000, 1000
 
 
 def table(rows: int, named: bool) -> pd.DataFrame:
@@ -35,6 +35,12 @@ def write(folder: Path, rows: int) -> None:
     numbered.to_csv(folder / "numbered.csv", index=False)
     named.to_csv(folder / "named.csv", index=False)
     named.to_csv(folder / "decimal_commas.csv", index=False, sep=";", decimal=",")
+    named.to_csv(
+        folder / "named.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1}
+    )
+    matrix = np.random.default_rng(0).dirichlet(np.ones(MATRIX_STATES), MATRIX_STATES)
+    states = [f"s{s}" for s in range(MATRIX_STATES)]
+    pd.DataFrame(matrix, states, states).assign(cost=1).to_csv(folder / "matrix.csv")
     numbered.to_parquet(folder / "numbered.parquet")
     named.to_parquet(folder / "named.parquet")
     table(WORKBOOK_ROWS, named=True).to_excel(folder / f"{WORKBOOK_ROWS}_rows.xlsx", index=False)
@@ -47,6 +53,7 @@ def measure(how: str, path: Path) -> None:
         "dp.read": lambda: dp.read(path),
         "from_table": lambda: dp.MDP.from_table(frame),
         "pandas.read_csv": lambda: pd.read_csv(path),
+        "openpyxl": lambda: pd.read_excel(path, engine="openpyxl"),
     }[how]
     before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     run()
@@ -66,6 +73,7 @@ def main(rows: int) -> None:
         runs = [("dp.read", path) for path in files]
         runs += [("from_table", path) for path in files if path.suffix == ".parquet"]
         runs += [("pandas.read_csv", Path(folder, name)) for name in ("named.csv", "numbered.csv")]
+        runs += [("openpyxl", path) for path in files if path.suffix == ".xlsx"]
         for how, path in runs:
             subprocess.run([sys.executable, __file__, how, path], check=True)
 

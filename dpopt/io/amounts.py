@@ -65,16 +65,22 @@ def _rows(table: Table, keys: list[int], numbers: list[int], known: Mapping[str,
     def either(cell: Any) -> str | None:
         return next(filter(None, (match(cell) for match in matches)), None)
 
-    named = np.column_stack([cells.mapped(body[key], either).notna() for key in keys])
+    spelt = {key: cells.mapped(body[key], match) for key, match in zip(keys, matches, strict=True)}
+    named = np.column_stack([labels.notna() for labels in spelt.values()])
     last = max(np.flatnonzero(named.any(axis=1)), default=0)
     apart = np.diff(body.index, prepend=body.index[:1]) > 1
     attached = ~(apart & (np.arange(len(body)) > last)).cumsum().astype(bool)
-    sums = np.column_stack([cells.mapped(body[key], is_sum).eq(True) for key in keys]) & ~named
+    unknown = (body[key].where(labels.isna()) for key, labels in spelt.items())
+    sums = np.column_stack([cells.mapped(labels, is_sum).eq(True) for labels in unknown])
     sure = body[keys[-1]].notna() & body[numbers].notna().any(axis=1) & attached & ~sums.any(axis=1)
     body = table.rows(keys, numbers, sure, either).copy()
     for key, match in zip(keys, matches, strict=True):
-        body[key] = (spelt := cells.mapped(body[key], match)).where(spelt.notna(), body[key])
+        body[key] = cells.mapped(body[key], _or_itself(match))
     return body
+
+
+def _or_itself(match: Match) -> Match:
+    return lambda cell: match(cell) or cell
 
 
 def _listed(table: Table, title: str, known: Mapping[str, Match]) -> pd.DataFrame | None:

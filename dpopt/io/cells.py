@@ -79,10 +79,10 @@ def _booleans_spelt(column: pd.Series) -> pd.Series:
 
 
 def _spelt(distinct: pd.Index) -> pd.Series:
-    if isinstance(distinct.dtype, pd.ArrowDtype):
-        texts = pa.array(distinct.array)
-        if pc.all(pc.string_is_ascii(texts)).as_py():
-            return pd.Series(distinct, dtype="string[pyarrow]")
+    if distinct.inferred_type == "string":
+        texts = pd.Series(distinct, dtype="string[pyarrow]")
+        if pc.all(pc.string_is_ascii(pa.array(texts.array))).as_py():
+            return texts.str.strip()
     return pd.Series(list(map(label_text, distinct.tolist())), dtype="string[pyarrow]")
 
 

@@ -159,7 +159,12 @@ def among(labels: Iterable[str]) -> Match:
     def of_text(text: str) -> str | None:
         return text if text in known or (text := match(text)) in known else None
 
-    return lambda cell: None if pd.isna(cell) is True else of_text(label_text(cell))
+    def of_cell(cell: Any) -> str | None:
+        if (text := label_text(cell)).startswith(("0.", "0,")) and text not in known:
+            return None  # a matrix has too many probabilities to try the spellings of each
+        return None if pd.isna(cell) is True else of_text(text)
+
+    return of_cell
 
 
 def tables_on(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
@@ -36,10 +37,12 @@ UNITS = [  # each is a name, and a unit that says nothing about its meaning
 ]
 
 
-def _without_unit(name: str) -> str:
-    return next(
+@lru_cache(1024)
+def _synonym(name: str) -> str | None:
+    bare = next(
         (found[1] for unit in UNITS if (found := unit.fullmatch(normalize("NFKC", name)))), name
     )
+    return SYNONYMS.get(squeezed(bare).removesuffix("."))
 
 
 class Headers:
@@ -75,8 +78,8 @@ class Headers:
         for text in texts:
             self.unmatched.pop(squeezed(text), None)
         for at, name in enumerate(names):
-            standard = SYNONYMS.get(squeezed(_without_unit(name)).removesuffix("."))
-            if standard == "rate" and "probability" in map(SYNONYMS.get, map(squeezed, names)):
+            standard = _synonym(name)
+            if standard == "rate" and "probability" in map(_synonym, names):
                 continue  # then it is a metric, which keeps its name
             if standard and standard not in names and self._unchosen(standard) == standard:
                 names[at] = standard

@@ -44,7 +44,7 @@ class Layout:
         used = [table for table, _ in found]
         titled = [sheet for sheet in titled if all(table.sheet is not sheet for table in used)]
         lists = [t for t in tables if is_listed(t) and t not in used and t.sheet not in titled]
-        lists = [t for t in lists if not (moves.is_list(t) or self._moves_across([t], [], None))]
+        lists = [table for table in lists if not self._has_moves(table)]
         place = used[0].place if len(used) == 1 else place
         table = self._with_actions(found, titled + [t.sheet for t in lists], lists, place)
         paying = self._amounts(table, titled, lists)
@@ -53,6 +53,10 @@ class Layout:
         if not any(map(moves.is_list, used)) and "action" not in found[0][1]:
             table = _in_order(table, [rows for _, rows in paying])
         return self._paid(table, paying), place
+
+    def _has_moves(self, table: Table) -> bool:
+        sample = replace(table, body=table.body.head(cells.SAMPLE))
+        return moves.is_list(table) or bool(self._moves_across([sample], [], None))
 
     def _title(self, sheet: Sheet) -> str:
         return self.headers.names([sheet.name])[0]
