@@ -133,7 +133,9 @@ class Asked:
 
     @cached_property
     def mdp(self) -> dp.MDP:
-        return self.scenario.mdp if self.scenario else dp.read(self.file, **self._reading)
+        if self.scenario:
+            return self.scenario.mdp
+        return dp.read(self.file, start=self.start, **self._reading)
 
     @property
     def start_state(self) -> Any:

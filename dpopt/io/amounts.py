@@ -16,13 +16,13 @@ from dpopt.io.moves import named_columns
 
 PAIR, KEYS = ["state", "action"], (*LABELS, "period")
 PAID = (*AMOUNTS, "duration", "reward_metric", "cost_metric")
-METRIC_SHEETS = ("amounts", "metrics")
+METRIC_SHEETS, PAYOFF = ("amounts", "metrics"), "terminal_payoff"
 
 
 def is_listed(table: Table) -> bool:
     """Whether its header says that it has amounts by state or by action."""
-    paid = table.columns(PAID) or squeezed(table.sheet.name) in METRIC_SHEETS
-    return bool(paid and table.columns(PAIR))
+    paid = table.columns([*PAID, PAYOFF]) or squeezed(table.sheet.name) in METRIC_SHEETS
+    return bool(paid and table.columns(LABELS))
 
 
 def amounts_in(table: Table, title: str, known: Mapping[str, Match]) -> pd.DataFrame | None:
@@ -43,11 +43,10 @@ def amounts_in(table: Table, title: str, known: Mapping[str, Match]) -> pd.DataF
     def fit(kind: str, labels: list[Any]) -> int:
         return len({*map(known[kind], labels)} - {None})
 
-    corner, over = table.axes(side)
-    said = corner[:1] or [kind for kind in PAIR if over and kind != over[0]][-1:]
+    said = table.down(side)
     rows, columns = max(
         (PAIR, PAIR[::-1]),
-        key=lambda way: (fit(way[0], down) + fit(way[1], along), way[:1] == said),
+        key=lambda way: (fit(way[0], down) + fit(way[1], along), way[0] == said),
     )
     if fit(rows, down) and fit(columns, along):
         return _grid(table.renamed(side, rows), side, columns, title, known)
@@ -118,6 +117,10 @@ def joined(
     if "period" in amounts and "period" not in table:
         raise ModelError("The amounts have a period column, so the transitions need one too.")
     keys = [name for name in KEYS if name in amounts]
+    if PAYOFF in amounts and len(keys) == 1:
+        others = amounts.drop(columns=PAYOFF)
+        rest = joined(table, others, ends, faults) if others.columns.isin(PAID).any() else {}
+        return rest | {PAYOFF: _payoffs(table, amounts[[*keys, PAYOFF]].dropna(), ends)}
     names = [
         name
         for name in amounts.columns.difference(keys, sort=False)
@@ -161,5 +164,17 @@ def joined(
     return {name: np.append(column, 1.0)[place] for name, column in values.items()}
 
 
+def _payoffs(table: pd.DataFrame, listed: pd.DataFrame, ends: Collection[str]) -> np.ndarray:
+    """For each transition, the payoff of the state that it reaches."""
+    states = listed.iloc[:, 0].astype(object)
+    for row in listed.index[states.duplicated() | ~states.map(label_text).isin(ends)]:
+        raise ModelError(f"Row {row}: only a terminal state (--terminal) has a {PAYOFF}, and once.")
+    paid = dict(zip(states, listed[PAYOFF], strict=True))
+    return table["next_state"].astype(object).map(paid).to_numpy()
+
+
 def _pair(row: pd.Series, keys: list[str]) -> str:
-    return " in ".join(f"{kind} {show(row[kind])}" for kind in PAIR[::-1] if kind in keys)
+    return (
+        " in ".join(f"{kind} {show(row[kind])}" for kind in PAIR[::-1] if kind in keys)
+        or f"next state {show(row['next_state'])}"
+    )

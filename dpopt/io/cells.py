@@ -138,9 +138,14 @@ def is_fraction(cell: Any) -> bool:
     return is_number(cell) and not re.fullmatch(r"[+-]?\d+", label_text(cell))
 
 
+def is_nothing(cell: Any) -> bool:
+    text = cell.cell if isinstance(cell, Unreadable) else cell
+    return isinstance(text, str) and text.casefold() in (*DASHES, "n/a", "na", "n.a.", "x")
+
+
 def holds_numbers(column: pd.Series) -> bool:
-    """Whether most of the cells that are filled in are numbers. Dashes count for neither."""
-    numeric = [is_number(cell) for cell in _sample(column) if cell not in DASHES]
+    """Whether most of the filled cells are numbers. Dashes and n/a count for neither side."""
+    numeric = [is_number(cell) for cell in _sample(column) if not is_nothing(cell)]
     return 2 * sum(numeric) > len(numeric)
 
 

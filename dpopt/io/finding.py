@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dpopt.core.builders.tables import KNOWN, LABELS
+from dpopt.core.builders.tables import KNOWN, LABELS, NOTES
 from dpopt.core.labels import label_text, matcher
 from dpopt.errors import ModelError
 from dpopt.io import cells
@@ -21,9 +21,11 @@ from dpopt.io.headers import Headers
 from dpopt.io.sheets import Sheet
 
 SUM = r"\b((check|sub|row)?(sum|total)s?|check|summe|gesamt|somme|suma|totaal|totale|σ)\b|∑"
-AXES = re.compile(
-    r"(next[\s_-]?state|\bto\b(?:[\s_-]state)?)|((?:\bfrom\b[\s_-]?)?state|\bfrom\b)|(action|decision)"
+AXES = re.compile(  # a word for each kind of label, and perhaps the way that it runs
+    r"(?:(next[\s_-]?state|\bto\b(?:[\s_-]state)?)|((?:\bfrom\b[\s_-]?)?state|\bfrom\b)"
+    r"|(action|decision))s?\W*?(?:(↓|\(\s*(?:row|down)\w*)|(→|\(\s*(?:col|across)\w*)|(?=\w|$))"
 )
+ONE_EACH = "Give each table a sheet of its own."
 Match = Callable[[Any], str | None]  # from a cell to the label that it means
 
 
@@ -39,7 +41,7 @@ class Table:
     names: list[str]  # dpopt's for each head; "" for an empty one
     over: list[Any]  # the row above the header
     body: pd.DataFrame
-    fault: str = ""  # which matters only if the table is used
+    overflowing: Collection[int]  # rows of a text file that have cells beyond the header
     origin: "Table | None" = None  # if this is its transpose
 
     def has(self, *names: str) -> bool:
@@ -70,12 +72,15 @@ class Table:
 
         return max(range(before), key=telling)
 
-    def axes(self, side: int) -> tuple[list[str], list[str]]:
-        """What the words beside and in the corner, and those over the header, call the labels."""
+    def down(self, side: int) -> str | None:
+        """The kind of label that the words beside, in or over the corner say go down the side."""
         beside = [label for k in range(side) if len(own := self.labels(k)) == 1 for label in own]
-        corner = _axes([*beside, *self.heads[: side + 1]])
-        arrows = re.search("→.*↓", str(self.heads[side]), re.DOTALL)
-        return corner[::-1] if arrows else corner, _axes(self.over[side + 1 :])
+        said = [kind for words in (*beside, *self.heads[: side + 1]) for kind in _axes(words)]
+        over = [kind for words in self.over[side + 1 :] for kind in _axes(words)]
+        if said == ["next_state"]:  # alone, it may be a label for the header
+            return "next_state" if over[:1] == ["state"] else None
+        opposite = {"state": "action", "action": "state"}
+        return next(iter(said or map(opposite.get, over)), None)
 
     def take(self, columns: list[int]) -> "Table":
         if columns == list(range(len(self.heads))):
@@ -95,7 +100,9 @@ class Table:
             pd.DataFrame(rows[1:], side + 2 + np.arange(len(rows) - 1)),
         )
         place, names = f"{self.place}, taking its columns as rows", self.headers.names(heads)
-        changed = replace(self, place=place, heads=heads, names=names, body=body, origin=self)
+        changed = replace(
+            self, place=place, heads=heads, names=names, body=body, origin=self, overflowing=()
+        )
         return replace(changed, over=[None] * len(heads))
 
     def rows(
@@ -105,20 +112,28 @@ class Table:
 
         A row that is not `sure` to be data is judged by its `keys`, so that a faulty one stays.
         """
-        if self.fault:
-            raise ModelError(self.fault)
         body, doubtful = self.body, self.body[~sure].astype(object)
         if len(doubtful):
             labels = ([*filter(pd.notna, row)] for row in doubtful[keys].to_numpy())
-            paid = (any(map(cells.is_number, row)) for row in doubtful[numbers].to_numpy())
+            paid = ([*filter(pd.notna, row)] for row in doubtful[numbers].to_numpy())
             outside = [_is_outside(*row, match) for row in zip(labels, paid, strict=True)]
+            self._check_left_out(doubtful[outside])
             body = body.drop(doubtful.index[outside])
+        self.sheet.check_width(
+            body.index.intersection(list(self.overflowing)), sum(map(bool, self.names))
+        )
         for key in keys:
             cells.check_labels(body[key], self.place)
         if len(keys) > 1 and body[keys[0]].hasnans:
             body = _filled_down(body, keys)
         lone = doubtful.index[doubtful[[*keys, *numbers]].count(axis=1) < 2]  # such as a heading
         return body.drop(lone, errors="ignore") if len(lone) else body
+
+    def _check_left_out(self, rows: pd.DataFrame) -> None:
+        for row, *texts in rows.itertuples():
+            names = {*self.headers.names(filter(pd.notna, texts))}.intersection(KNOWN)
+            if len(names) > 1 and {*LABELS[:2]} & names and names != {*self.names} & {*KNOWN}:
+                raise ModelError(f"{self.place}: row {row} heads another table. {ONE_EACH}")
 
     def numbers(self, body: pd.DataFrame, columns: Collection[int]) -> dict[int, pd.Series]:
         """By the decimal mark that was given, or else that these columns prove."""
@@ -135,16 +150,22 @@ class Table:
         for row, label in down[down.duplicated() & down.notna().all(axis=1)].head(1).iterrows():
             raise ModelError(
                 f"{self.place}: {', '.join(repr(label_text(cell)) for cell in label)} heads more "
-                f"than one row, such as row {row}. Give each table a sheet of its own; if these "
+                f"than one row, such as row {row}. {ONE_EACH} If these "
                 "are a state's actions, name their column (--columns action=HEADER)."
             )
         for label in pd.Index(across)[pd.Index(across).duplicated()]:
             raise ModelError(f"{self.place}: {label!r} heads more than one column.")
 
 
-def _axes(words: Iterable[Any]) -> list[str]:
-    found = AXES.finditer(" | ".join(w for w in words if isinstance(w, str)).casefold())
-    return [("next_state", "state", "action")[(word.lastindex or 0) - 1] for word in found]
+def _axes(words: Any) -> list[str]:
+    """The kinds of label that a cell names, with that of the rows first; none for a caption."""
+    found = list(AXES.finditer(text := words.casefold())) if isinstance(words, str) else []
+    if not any(word[4] or word[5] for word in found):
+        parted = len(found) == 2 and re.search(r"[\\/]", text[found[0].start() : found[1].start()])
+        found = found if not found or parted or not re.search(r"\w{3}", AXES.sub("", text)) else []
+    found.sort(key=lambda word: bool(word[5]) - bool(word[4]))
+    kinds = ["next_state" if word[1] else "state" if word[2] else "action" for word in found]
+    return kinds if len(kinds) > 1 or not any(word[5] for word in found) else []
 
 
 def is_sum(label: Any) -> bool:
@@ -180,11 +201,11 @@ def tables_on(
     if at + 1 < len(sheet.top) and _continues(heads, sheet.top[at + 1], headers):
         at, over = at + 1, heads
         heads = _stacked(heads, sheet.top[at], headers, match, any_word=True)
-    body, fault = sheet.below(at), sheet.overflow(at, len(heads))
+    body, wide = sheet.below(at), sheet.overflowing(at, len(heads))
     heads, over = ([*row, *[None] * (body.shape[1] - len(row))] for row in (heads, over))
     names = headers.names(heads)
     return _split(
-        Table(sheet, sheet.place, headers, decimal, heads, names, over, body, fault), match
+        Table(sheet, sheet.place, headers, decimal, heads, names, over, body, wide), match
     )
 
 
@@ -213,9 +234,11 @@ def _continues(heads: list[Any], row: list[Any], headers: Headers) -> bool:
     filled = [cell for cell in row if cell is not None]
     if filled and {*headers.names(filled)} <= {*LABELS[:2]}:
         return True
-    pairs = zip(headers.names(heads), heads, row, strict=False)
+    pairs = zip(headers.names(heads), heads, row, [*heads[1:], ""], strict=False)
     under = [
-        cell in (None, head, *cells.DASHES) for name, head, cell in pairs if name in LABELS[:2]
+        cell in (None, head, *cells.DASHES)
+        for name, head, cell, after in pairs
+        if name == "state" or (name == "action" and (after is not None or cell is None))
     ]
     return bool(filled and under) and all(under) and not any(map(cells.is_fraction, filled))
 
@@ -237,10 +260,10 @@ def _stacked(
         elif high and not cells.is_number(low) and headers.score([joined := f"{high} {low}"]):
             heads.append(joined)
         else:
-            group = upper.count(high) > 1 or (after[0] is None and after[1] is not None)
-            group &= name not in KNOWN or name in ("next_state", "probability") or bool(match(low))
+            spans = after[0] is None and not re.search(NOTES, str(after[1] or "note"))
             unit = high and (any_word or (name in KNOWN and name not in taken))
-            heads.append(high if unit and not (group or headers.score([low])) else low)
+            named = headers.score([low]) and (name in KNOWN or not match(high))
+            heads.append(high if unit and not (spans or upper.count(high) > 1 or named) else low)
     return heads if any(heads[len(lower) :]) else heads[: len(lower)]
 
 
@@ -256,10 +279,15 @@ def _split(table: Table, match: Match) -> list[Table]:
         return 2 * table.headers.score(row) + len({*map(match, row)} - {None}), len(block)
 
     def belongs(block: list[int]) -> bool:
-        own, first = {names[k] for k in block} - {""}, body[block[0]]
-        full = 2 * first.count() > body[main].count().max() and cells.holds_numbers(first)
-        more = full or not own or not own.isdisjoint(KNOWN)
-        return more and own.isdisjoint(names[k] for k in main)
+        """If it has new names, runs alongside, and does not start with labels of its own."""
+        own, first = {names[k] for k in block} - {""}, block[0]
+        counts, filled = body[main].count(axis=1), body[block].notna().any(axis=1)
+        alongside = filled[counts == counts.max()].mean() > 0.9 and counts[filled].all()
+        plain = names[first] in KNOWN or re.search(NOTES, names[first])
+        more = (len(block) == 1 and names[first] in KNOWN) or (
+            alongside and (plain or cells.holds_numbers(body[first]))
+        )
+        return not own or (bool(more) and own.isdisjoint(names[k] for k in main))
 
     blocks = [list(block) for filled, block in groupby(range(len(heads)), used) if filled]
     main, *others = sorted(blocks, key=telling, reverse=True)
@@ -272,15 +300,14 @@ def _split(table: Table, match: Match) -> list[Table]:
     return [table.take(block) for block in (main, *apart)]
 
 
-def _is_outside(labels: list[Any], has_numbers: bool, match: Match) -> bool:
-    """Whether a doubtful row with these labels is a total or a note."""
+def _is_outside(labels: list[Any], numbers: list[Any], match: Match) -> bool:
+    """Whether a doubtful row, with these cells filled, is a total or a note."""
     unknown = [label_text(label) for label in labels if match(label) is None]
-    if not has_numbers:
-        return bool(unknown)
     if not labels or match(labels[0]) is None:
-        return len(labels) < 2 or is_sum(labels[0])
+        return len(labels) < 2 or is_sum(labels[0]) or not any(map(cells.is_number, numbers))
     last = [word for label in unknown for word in label.casefold().split()[-1:]]
-    return any(is_sum(word) and word != "check" for word in last)  # which may be an action
+    total = any(is_sum(word) and word != "check" for word in last)  # which may be an action
+    return total or (not numbers and len(unknown) == len(labels) - 1 > 0)  # or it explains a label
 
 
 def _filled_down(body: pd.DataFrame, keys: list[int]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from dpopt.errors import ModelError
 SYNONYMS = {
     word: name
     for name, words in {
-        "state": "from fromstate statefrom currentstate",
+        "state": "from fromstate statefrom currentstate healthstate",
         "action": "decision",
         "next_state": "to tostate stateto next",
         "probability": "prob probability probabilities transitionprobability",
@@ -32,7 +32,7 @@ UNITS = [  # each is a name, and a unit that says nothing about its meaning
     for name, unit in {
         "costs?|rewards?": rf"{SCALE}?\s?{MONEY}\s?{SCALE}?",
         "(?:transition )?prob(?:ability|\\.)?": "%|(?i:per ?cent)",
-        r"durations?|(?:(?:cost|reward)[\s_-]?)?rate": r"(?<=[(\[]).*",
+        r"durations?|(?:(?:cost|reward)[\s_-]?)?rate": r"(?<=[(\[])[^%]*",
     }.items()
 ]
 
@@ -79,6 +79,9 @@ class Headers:
             self.unmatched.pop(squeezed(text), None)
         for at, name in enumerate(names):
             standard = _synonym(name)
+            if standard and self.chosen.get(standard) == standard:  # cost="cost" finds costs
+                self.unmatched.pop(standard, None)
+                names[at] = standard if standard not in names else name
             if standard == "rate" and "probability" in map(_synonym, names):
                 continue  # then it is a metric, which keeps its name
             if standard and standard not in names and self._unchosen(standard) == standard:

@@ -14,9 +14,9 @@ from dpopt.core.labels import label_text, matcher, suggestion
 from dpopt.errors import ModelError
 from dpopt.io import cells, moves
 from dpopt.io.amounts import KEYS, PAID, PAIR, amounts_in, is_listed, joined
-from dpopt.io.finding import Table, among, tables_on
+from dpopt.io.finding import ONE_EACH, Table, among, tables_on
 from dpopt.io.headers import Headers
-from dpopt.io.sheets import NoModelError, Sheet
+from dpopt.io.sheets import HEADER_WITHIN, NoModelError, Sheet
 
 NAME_LENGTH = 31  # of a worksheet
 Found = list[tuple[Table, pd.DataFrame]]
@@ -45,14 +45,53 @@ class Layout:
         titled = [sheet for sheet in titled if all(table.sheet is not sheet for table in used)]
         lists = [t for t in tables if is_listed(t) and t not in used and t.sheet not in titled]
         lists = [table for table in lists if not self._has_moves(table)]
+        if not chosen:
+            self._check_unused(
+                [t for t in tables if t not in used and t.sheet not in titled], found
+            )
         place = used[0].place if len(used) == 1 else place
         table = self._with_actions(found, titled + [t.sheet for t in lists], lists, place)
         paying = self._amounts(table, titled, lists)
+        if chosen and "action" not in found[0][1]:  # the other sheets' actions are left out
+            paying = [
+                (t, r[r["action"].isin(table["action"])] if "action" in r else r) for t, r in paying
+            ]
         if not paying and not table.columns.isin(AMOUNTS).any():
             raise self._lacking(used[0], ["cost"])
         if not any(map(moves.is_list, used)) and "action" not in found[0][1]:
             table = _in_order(table, [rows for _, rows in paying])
         return self._paid(table, paying), place
+
+    def _check_unused(self, tables: list[Table], found: Found) -> None:
+        """Where each sheet is an action, one that was not understood would be lost unseen."""
+        by_sheet, rows = "action" not in found[0][1], found[0][1]
+        states = among(map(label_text, states_in(rows.head(cells.SAMPLE))))
+        for table in tables:
+            heads = table.across(states, -1)
+            if (
+                by_sheet
+                and len(table.body) > 1
+                and 1 < len(heads) == len(table.heads)
+                and table.numeric()
+            ):
+                raise ModelError(f"{table.place} has a matrix with no states down its side.")
+            if (
+                by_sheet
+                and len(table.sheet.rest)
+                and not heads
+                and any(
+                    len({*map(states, row)} - {None}) > 1
+                    for row in table.sheet.rest.head(cells.SAMPLE).to_numpy()
+                )
+                and not any(map(states, (cell for row in table.sheet.top for cell in row)))
+            ):
+                raise ModelError(f"{table.place} has its header below row {HEADER_WITHIN}.")
+            if not by_sheet and len(heads) > 1 and self._has_moves(table):
+                warnings.warn(
+                    f"{table.place} has a matrix, which is left out since {found[0][0].place} has "
+                    "the transitions.",
+                    stacklevel=2,
+                )
 
     def _has_moves(self, table: Table) -> bool:
         sample = replace(table, body=table.body.head(cells.SAMPLE))
@@ -126,7 +165,7 @@ class Layout:
                 with Faults() as faults, faults.caught(place):
                     return as_chain(rows)
             if sum(other.sheet is table.sheet for other, _ in found) > 1:
-                raise ModelError(f"{table.place} has two matrices. Give each a sheet of its own.")
+                raise ModelError(f"{table.place} has two matrices. {ONE_EACH}")
             if len(found) > 1:
                 rows = rows.set_axis([f"{row} of sheet {table.sheet.name!r}" for row in rows.index])
             parts.append(rows.assign(action=action or table.sheet.name))
@@ -142,7 +181,9 @@ class Layout:
         known, paying = {"state": among(states), "action": among(actions)}, []
         either = among(states | actions)
         for sheet in titled:
-            for own in tables_on(sheet, self.headers, self.decimal, either)[:1]:
+            for k, own in enumerate(tables_on(sheet, self.headers, self.decimal, either)):
+                if k and not is_listed(own):
+                    continue
                 if (rows := amounts_in(own, self._title(sheet), known)) is None:
                     raise ModelError(
                         f"{sheet.place} needs a row for each state, and either one column of "
@@ -150,16 +191,17 @@ class Layout:
                         f"{', '.join(map(repr, sorted(actions)[:10]))}."
                     )
                 paying.append((own, rows))
-        given = [table.columns, *(rows.columns for _, rows in paying)]
-        given += [pd.Index(own.names) for own in lists if own.has(*PAIR)]
+        given = [{*table.columns}, *({*rows.columns} for _, rows in paying)]
+        given += [{*own.names} for own in lists if own.has(*PAIR)]
+        priced = [names for names in given if not names.isdisjoint(AMOUNTS)]
         for own in lists:
-            if own.has(*PAIR) or not any(names.isin(AMOUNTS).any() for names in given):
+            keys, name = {*own.names} & {*KEYS}, (*(own.names[k] for k in own.columns(PAID)), "")[0]
+            if own.has(*PAIR) or not name or all(map(keys.isdisjoint, priced)):
                 paying.append((own, amounts_in(own, "", known)))
             else:  # such a list is often what the model's own formulas look up
-                name = (*(own.names[k] for k in own.columns(PAID)), "metric")[0]
                 warnings.warn(
-                    f"{own.place} has a list of {name}s, which is left out since the model has its "
-                    "amounts. To use it, give it the columns state and action.",
+                    f"{own.place} has a list of {name}s, which is left out as one to look up. To "
+                    f"use it, put it on a sheet named {name}s.",
                     stacklevel=2,
                 )
         return paying
@@ -177,10 +219,8 @@ class Layout:
                         raise ModelError(
                             f"The {name} is given here and on another sheet. Keep one."
                         )
-                    table[name], keys[name] = (
-                        table.get(name, 0) + values,
-                        own | keys.get(name, set()),
-                    )
+                    table[name] = table[name] + values if name in table else values
+                    keys[name] = own | keys.get(name, set())
         return table
 
     def _lacking(self, table: Table, missing: list[str]) -> ModelError:
@@ -213,6 +253,8 @@ class Layout:
             if missing == ["cost"]
             else " Next states that go across must be spelt as those down the side."
             * ("next_state" in missing)
+            + f" {ONE_EACH}"
+            * (is_listed(table) and bool(len(table.body)) and bool(table.body.index[0] > 4))
         )
         return (NoModelError if len(missing) > 2 else ModelError)(
             f"{table.place}: {lacks} The header has {', '.join(map(repr, names[:12]))}."
@@ -236,12 +278,15 @@ def _with_side(table: Table) -> tuple[Table, int] | None:
         order = sorted(columns, key=lambda k: table.names[k] != "state")
         return replace(table.take(order), origin=table), 0
     numeric = (k for k in columns[1:] if table.names[k] not in ("", *PAIR))
-    if (first := next((k for k in numeric if cells.holds_numbers(table.body[k])), None)) is None:
+    if (
+        first := next(
+            (k for k in numeric if any(map(cells.is_number, table.labels(k)[: cells.SAMPLE]))), None
+        )
+    ) is None:
         return None
     if all(map(cells.is_number, table.heads[(side := table.side(first)) : first + 1])):
         return None
-    corner, over = table.axes(side)
-    if [*corner, *over][:2] == ["next_state", "state"]:
+    if table.down(side) == "next_state":
         return table.transposed(side), 0
     return replace(table.renamed(side, "state"), origin=table), side
 

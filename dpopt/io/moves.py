@@ -12,11 +12,14 @@ from dpopt.core.builders.tables import AMOUNTS, KNOWN, LABELS
 from dpopt.core.labels import label_text
 from dpopt.errors import ModelError
 from dpopt.io import cells
-from dpopt.io.finding import Match, Table, among, is_sum
+from dpopt.io.finding import SUM, Match, Table, among, is_sum
 
 NEXT_STATE = re.compile(
     r"(?i)(?:(?:p|pr|prob|probability|to|next)\b|p(?=_)|to(?=_)|→|->)(?:\s*\((.+)\)|[\s_:]*(.+))"
 )
+CHECK = re.compile(rf"(?:{SUM}|row|of|prob\w*|\bp\b|ok|\W)+")
+SUMMARY = re.compile(r"(?i)\b(average|mean|steady.state|stationary|limiting)\b")
+NOTE_ROWS = 20
 ROUNDED = 0.011  # probabilities that add to within this of 1 make a row of a matrix
 
 
@@ -32,6 +35,8 @@ def listed(table: Table) -> pd.DataFrame:
     sure = table.body[[table.names.index("next_state"), *numbers]].notna().all(axis=1)
     if table.has("probability") and not pd.api.types.is_numeric_dtype(table.body[weight]):
         sure &= table.body[weight].ne(table.heads[weight]).fillna(True)  # the header again
+    last = table.body[weight].tail(NOTE_ROWS)  # a note's commas may have spread it over the columns
+    sure.loc[last.index] &= cells.mapped(last, cells.is_number).eq(True)
     known = set() if sure.all() else _texts(table.body[key][sure] for key in keys)
     body = table.rows(keys, numbers, sure, lambda c: t if (t := label_text(c)) in known else None)
     rows = named_columns(table, body, keys)
@@ -91,9 +96,9 @@ def named_columns(
 def _is_amount(table: Table, column: int, numbers: pd.Series) -> bool:
     if (name := table.names[column]) in KNOWN:
         return True
-    if is_sum(name):
+    if is_sum(name) and len(name) < 40 and CHECK.fullmatch(name.replace("_", " ").casefold()):
         values = cells.floats(numbers)
-        checks = any(np.allclose(values, total, 0.05, 0.05) for total in (0, 1, 100))
+        checks = any(np.allclose(values, total, 0.05) for total in (0, 1, 100))
         return not (checks or values.hasnans)
     if (filled := numbers.count()) and 2 * filled <= len(numbers):
         warnings.warn(
@@ -121,21 +126,37 @@ def across(table: Table, side: int, states: Match) -> pd.DataFrame | None:
     if not heads:
         return None
     chance, labels = _finite(grid), list(heads.values())
-    scale = 100 if _in_percent(chance.sum(axis=1)) else 1
-    # A row that adds to 1 is data, unless it is the total of the only row above it.
+    total = chance.sum(axis=1)
+    scale = 100 if _in_percent(total) else 1
+    # A generator has rates, and minus their sum on its diagonal.
+    balanced = (chance < 0).any(axis=1) & (np.abs(total) <= ROUNDED * chance.max(axis=1))
+    timed = balanced.any() and not (np.abs(total - 1) < ROUNDED)[(chance >= 0).all(axis=1)].any()
+    # A row that adds to 1 is data, unless it is a summary, or the total of the one row above it.
     echoes = np.isclose(2 * chance, chance.cumsum(axis=0)).all(axis=1)
-    sums = cells.mapped(table.body[side], is_sum).eq(True) & echoes
-    sure = ~sums & (np.abs(chance.sum(axis=1) / scale - 1) < ROUNDED)
+    sums = cells.mapped(table.body[side], is_sum).eq(True) & (echoes | timed)
+    sums |= cells.mapped(table.body[side], lambda c: bool(SUMMARY.search(str(c)))).eq(True) & (
+        len(keys) == 1
+    )
+    sure = ~sums & (balanced if timed else np.abs(total / scale - 1) < ROUNDED)
     known = among([*labels, *_texts(table.body[key][sure] for key in keys)])
-    body = table.rows(keys, list(heads), sure, known)
+    body = table.rows(keys, [*heads, *table.columns(AMOUNTS)], sure, known)
     table.check_distinct(body[keys + table.columns(["period"])], labels)
 
-    grid = grid[table.body.index.get_indexer(body.index)]
-    row, column = np.nonzero(moving := pd.notna(grid) & (grid != 0))
-    _check_idle(table, body[~moving.any(axis=1)])
+    kept = table.body.index.get_indexer(body.index)
+    grid, moving = grid[kept], pd.notna(grid[kept]) & (grid[kept] != 0)
+    if grid.dtype == object:
+        moving &= ~np.vectorize(cells.is_nothing, [bool])(grid)
+    if timed:  # each row keeps its diagonal, as a rate of 0
+        own = cells.mapped(body[side], known).to_numpy()[:, None] == np.array(labels, object)
+        grid, moving = (
+            np.where(own & (balanced[kept] | ~moving.any(axis=1))[:, None], 0.0, grid),
+            moving | own,
+        )
+    row, column = np.nonzero(moving)
+    _check_idle(table, body[~moving.any(axis=1)], list(heads))
     others = named_columns(table.renamed(side, "state"), body[moving.any(axis=1)], keys, heads)
     rows = others.loc[body.index[row]].assign(next_state=np.array(labels, object)[column])
-    return rows.assign(probability=_divided(grid[row, column], scale))
+    return rows.assign(**{"rate" if timed else "probability": _divided(grid[row, column], scale)})
 
 
 def _next_states(table: Table, side: int, states: Match) -> tuple[dict[int, str], np.ndarray]:
@@ -166,8 +187,11 @@ def _next_states(table: Table, side: int, states: Match) -> tuple[dict[int, str]
     return {k: named.get(k) or _without_prefix(heads[k]) for k in kept}, grid[:, used]
 
 
-def _check_idle(table: Table, idle: pd.DataFrame) -> None:
-    """A row with no probabilities is an action that the state lacks, and so has no amount."""
+def _check_idle(table: Table, idle: pd.DataFrame, columns: list[int]) -> None:
+    """A row with no probabilities is an action that the state lacks: all 0, or all empty."""
+    for row in idle.index[idle[columns].count(axis=1).between(1, len(columns) - 1)]:
+        if not all(map(cells.is_nothing, idle.loc[row, columns].dropna())):
+            raise ModelError(f"{table.place}: row {row} adds to 0. Fill in its empty cells.")
     for k, amounts in table.numbers(idle, table.columns(AMOUNTS)).items():
         for row in idle.index[cells.floats(amounts).fillna(0) != 0]:
             raise ModelError(

@@ -1,5 +1,6 @@
 """Reading a model from a file, whatever its format."""
 
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -27,6 +28,7 @@ from dpopt.io.sheets import PARQUET, TABLES, WORKBOOKS, NoModelError, sheets_of
 from dpopt.io.sources import File, files_at
 
 CHECKERS = {".tra": read_explicit, ".pexp": read_pexp, ".drn": read_drn}
+UNNAMED = re.compile(r"(?i)(sheet|tabelle|feuil|hoja|blad|foglio|planilha) ?1?")
 EXPORT = "Export it with `prism FILE -exportmodel model.pexp`, or from Storm as .drn."
 NOT_READ = {  # what such a file is, and what to do
     suffix: advice
@@ -142,7 +144,12 @@ def _transitions(
     """A file with an unknown ending is tried as text."""
     unknown = [file for file in files if file.format not in TABLES]
     try:
-        sheets = [one for file in files for one in sheets_of(file, layout.headers, encoding)]
+        sheets = []
+        for file in files:
+            own = sheets_of(file, layout.headers, encoding)
+            if len(files) > 1 and own and UNNAMED.fullmatch(own[0].name):
+                own[0].name = file.name.stem
+            sheets += own
         return layout.transitions(sheets, sheet, place)
     except NoModelError as error:
         if not unknown:
@@ -198,15 +205,19 @@ def _files(paths: list[Path], place: str) -> list[File]:
         found = files_at(path)
         if len(found) != 1 or found[0].place != str(path):
             exports = [file for file in found if file.format in CHECKERS]
-            found = [file for file in found if file.format in TABLES] or exports[
-                : len(exports) == 1
-            ]
+            tables = [file for file in found if file.format in TABLES]
+            alone = len(exports) == 1 and all(file.format == ".txt" for file in tables)  # a README
+            found = exports if alone else tables
         files += found
     if not files:
         raise ModelError(
             f"There is no model in {place}: expected tables ({', '.join(TABLES)}), or one export."
         )
     for file in files:
+        if file.format == SAVED and file.place != str(file.name):
+            raise ModelError(
+                f"{file.place} is a saved model that has been packed. Unpack it first."
+            )
         if file.format in NOT_READ:
             raise ModelError(f"{file.place} is {NOT_READ[file.format]}")
     return files

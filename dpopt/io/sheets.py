@@ -17,7 +17,7 @@ from dpopt.errors import ModelError
 from dpopt.io.cells import unindexed
 from dpopt.io.headers import Headers
 from dpopt.io.sources import File
-from dpopt.io.workbooks import worksheets
+from dpopt.io.workbooks import MAX_CELLS, worksheets
 
 SEPARATORS = ",;\t|"
 TEXT, PARQUET = (".csv", ".tsv", ".txt"), (".parquet",)
@@ -54,19 +54,22 @@ class Sheet:
         empty = cells.isna().all(axis=1)
         return cells[~empty] if empty.any() else cells
 
-    def overflow(self, header: int, width: int) -> str:
-        """The fault, if any cell is beyond the header: a separator has then split one in two."""
+    def overflowing(self, header: int, width: int) -> list[int]:
+        """The rows of a text file that have a cell beyond the header."""
         rows, first = self.top[header + 1 :], self.first_row
         wide = [first + header + 1 + at for at, row in enumerate(rows) if any(row[width:])]
         beyond = self.rest.iloc[:, width:].notna().any(axis=1).to_numpy().nonzero()[0]
-        if not (wide := wide + (first + len(self.top) + beyond).tolist()) or not self.separator:
-            return ""
-        listed = ", ".join(map(str, wide[:10])) + ", ..." * (len(wide) > 10)
-        return (
-            f"{self.place}: there are more cells than the header's {width} in "
-            f"row{'s' * (len(wide) > 1)} {listed}. "
-            f"Put quotes around any number or label that contains {self.separator!r}."
-        )
+        return wide + (first + len(self.top) + beyond).tolist() if self.separator else []
+
+    def check_width(self, wide: pd.Index, width: int) -> None:
+        """In such a row, a separator has split a cell in two."""
+        if len(wide):
+            listed = ", ".join(map(str, wide[:10])) + ", ..." * (len(wide) > 10)
+            raise ModelError(
+                f"{self.place}: there are more cells than the header's {width} in "
+                f"row{'s' * (len(wide) > 1)} {listed}. "
+                f"Put quotes around any number or label that contains {self.separator!r}."
+            )
 
 
 def sheets_of(file: File, headers: Headers, encoding: str | None = None) -> list[Sheet]:
@@ -131,6 +134,8 @@ def _delimited(file: File, headers: Headers, encoding: str | None) -> Sheet:
         columns = _rectangle(data, separator, reader.line_num, max(map(len, rows), default=0))
         if columns is None:
             rows.extend(list(map(_trimmed, row)) for row in reader)
+            if len(rows) * max(map(len, rows), default=0) > max(MAX_CELLS, 2 * len(data)):
+                raise ModelError(f"{path} has a line far wider than the others. Delete it.")
             rest = _padded(rows[HEADER_WITHIN:], max(map(len, rows), default=0)).astype(ARROW_TEXT)
         else:
             rest = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))))

@@ -67,12 +67,14 @@ def files_at(path: Path) -> list[File]:
     with reading(path, "a compressed file"):
         members = _unpacked(path)
     files: list[File] = []
-    if len(members) == 1 and not Path(*members).suffix:  # it goes by the archive's name
+    if len(members) == 1 and (
+        not Path(*members).suffix or Path(*members).name == path.name
+    ):  # it goes by the archive's name
         data = members.popitem()[1]
         return [File(_bare(path), str(path), lambda: data)]
     for name, data in sorted(members.items()):
         if not Path(name).name.startswith((".", "~")):
-            files.append(File(_bare(path / name), f"{path}, {name}", partial(bytes, data), files))
+            files.append(File(path / name, f"{path}, {name}", partial(bytes, data), files))
     return files
 
 

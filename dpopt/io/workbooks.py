@@ -12,9 +12,9 @@ from dpopt.errors import ModelError
 from dpopt.io.cells import Unreadable
 from dpopt.io.sources import File, unzipped
 
-MAX_CELLS = 20_000_000  # of one worksheet
+MAX_CELLS = 20_000_000  # that the sheets of a workbook span
 TOO_WIDE = (
-    f"spans more than {MAX_CELLS:,} cells. "
+    f"makes the workbook span more than {MAX_CELLS:,} cells. "
     "Delete stray cells far from the table, or save it as CSV."
 )
 UNCALCULATED = (
@@ -31,6 +31,7 @@ def worksheets(file: File) -> Iterator[tuple[str, str, list[list[Any]]]]:
         data = file.read()
         parts = unzipped(data, file.place) if zipfile.is_zipfile(io.BytesIO(data)) else {}
         book, formulas = CalamineWorkbook.from_filelike(io.BytesIO(data)), _uncalculated(parts)
+        spanned = 0
         merges = "content.xml" not in parts  # calamine does not list those of OpenDocument
         for name in (s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet):
             place = f"{file.place}, sheet {name!r}"
@@ -42,7 +43,7 @@ def worksheets(file: File) -> Iterator[tuple[str, str, list[list[Any]]]]:
                 raise
             marks = formulas.get(name, {})
             height, width = (1 + max(at) for at in zip(page.end or (0, 0), *marks, strict=True))
-            if height * width > MAX_CELLS:
+            if (spanned := spanned + height * width) > MAX_CELLS:
                 raise ModelError(f"{place} {TOO_WIDE}")
             rows = _cells(page, height, width)
             for (row, column), formula in marks.items():
@@ -63,21 +64,25 @@ def _cells(page: Any, height: int, width: int) -> list[list[Any]]:
 
     rows = page.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
     rows += [[]] * (height - len(rows))
-    return [[*map(plain, row), *[None] * (width - len(row))] for row in rows]
+    filled = (map(plain, row) if row.count(None) < len(row) else row for row in rows)
+    return [[*cells, *[None] * (width - len(row))] for cells, row in zip(filled, rows, strict=True)]
 
 
 def _uncalculated(parts: Mapping[str, bytes]) -> dict[str, dict[tuple[int, int], str]]:
     """The formulas of an .xlsx file that have no result, by sheet, row and column.
 
     A program that writes a formula cannot work it out. It stores nothing, or else stores 0 and
-    asks for a full calculation on loading.
+    marks the workbook as not calculated.
     """
     if "xl/workbook.xml" not in parts:
         return {}
     book = ElementTree.fromstring(parts["xl/workbook.xml"])
     links = ElementTree.fromstring(parts["xl/_rels/workbook.xml.rels"])
     targets = {link.get("Id"): link.get("Target", "") for link in links}
-    stale = any(calc.get("fullCalcOnLoad") in ("1", "true") for calc in book.iterfind("{*}calcPr"))
+    settings = {item for calc in book.iterfind("{*}calcPr") for item in calc.items()}
+    stale = bool(
+        settings & {("fullCalcOnLoad", "1"), ("fullCalcOnLoad", "true"), ("calcOnSave", "0")}
+    )
     found = {}
     for sheet in book.iterfind("{*}sheets/{*}sheet"):
         link = next(value for key, value in sheet.items() if key.endswith("}id"))

@@ -70,6 +70,7 @@ PACKED = [
     {"m.tar.gz": gzip.compress(tar(SHEETS))},
     {"m.drn.gz": gzip.compress(tar({"model": DRN}))},
     {"m.drn.xz": lzma.compress(DRN)},
+    {"export.zip": zipped(TRA | {"README.txt": b"A model."})},
     {"m.tgz": gzip.compress(tar(TRA))},
     {f"{name}.gz": gzip.compress(content) for name, content in TRA.items()},
 ]
@@ -168,6 +169,10 @@ def test_a_report_is_read_back(tmp_path, name):
         assert dp.evaluate(mdp, criterion, policy).objective == pytest.approx(solution.objective)
     for value in [] if goals else [tables[0], *(dp.read_answer(p, mdp, "value") for p in paths)]:
         assert dp.crosscheck(mdp, criterion, value=value).agree
+
+
+def test_a_line_of_thousands_of_commas(tmp_path):
+    assert "far wider" in refusal(saved(tmp_path, {"m.csv": CSV + b"\n" * 5000 + b"," * 5000}))
 
 
 def test_redirected_output_takes_any_label(tmp_path):

@@ -144,6 +144,14 @@ KEPT = {
         "p": MOVES,
         "c": [PAIRS[0], ["good", "run", "-0.0"], *PAIRS[2:], ["good", "repair", "-"]],
     },
+    "n/a for a lacking action": MATRICES | {"repair": [*REPAIR, ["good", *["n/a"] * 3]]},
+    "a summary row": MATRICES | {"run": [*RUN, ["Average", 0.4, 0.4, 0.2]]},
+    "a group of actions": MATRICES | {"costs": [["State", "Action"], *COSTS]},
+    "units under the states": {"p": [ACROSS[0], [None, None, *["prob"] * 3, "EUR"], *ACROSS[1:]]},
+    "times beside": {"p": beside(LIST, [[None, "Task", "Duration"], *[[None, "oil", 2]] * 6])},
+    "years beside": {"p": beside(LIST, [[None, "Period", "Budget"], *[[None, 1, 2]] * 4])},
+    "a note with commas": {"p": [*LIST, ["Note: EUR", "2020 prices", "net", "plant 2", "line 3"]]},
+    "a caption": MATRICES | {"run": [["To (columns) / From (rows)", *STATES], *RUN[1:]]},
     "backwards": {"p": [row[::-1] for row in ACROSS]},
     "as pandas names its axes": MATRICES | {"run": [["next_state", *STATES], ["state"], *RUN[1:]]},
     "to down, from across": MATRICES | {"run": turned([["to \\ from", *STATES], *RUN[1:]])},
@@ -243,12 +251,57 @@ def test_costs_by_state_alone(saved, costs):
     )
 
 
-def test_costs_by_state_and_by_action_are_added(saved):
-    work = [["action", "cost"], ["run", 5], ["repair", 70]]
-    paid = dict(BY_STATE) | dict(work)
-    assert rows_of(dp.read(saved(moves=MOVES, states=BY_STATE, actions=work))) == model(
+WORK = [["action", "cost"], ["run", 5], ["repair", 70]]
+
+
+@pytest.mark.parametrize(
+    "costs",
+    [
+        {"states": BY_STATE, "actions": WORK},
+        {"costs": BY_STATE, "actions": WORK},
+        {"costs": beside(BY_STATE, [[None, *row] for row in WORK])},
+    ],
+)
+def test_costs_by_state_and_by_action_are_added(saved, costs):
+    paid = dict(BY_STATE) | dict(WORK)
+    assert rows_of(dp.read(saved(moves=MOVES, **costs))) == model(
         [[*row[:4], paid[row[0]] + paid[row[1]]] for row in PUMP]
     )
+
+
+def test_costs_by_next_state(saved):
+    paid, path = dict(BY_STATE), saved(moves=MOVES, costs=[["To", "Cost"], *BY_STATE[1:]])
+    assert rows_of(dp.read(path)) == model([[*row[:4], paid[row[2]]] for row in PUMP])
+
+
+def test_payoffs_and_metrics_by_state(saved):
+    ends, hours = [["state", "terminal_payoff"], ["gone", 500]], [["state", "hours"], ["well", 3]]
+    path = saved(p=beside(CHAIN[:2], [["cost"], [10]]), ends=ends, metrics=hours)
+    solution = dp.solve(dp.read(path, terminal="gone", start="well"), dp.Total())
+    assert (solution.objective, solution.metrics["hours"]) == pytest.approx((600, 30))
+    assert "only a terminal state" in refusal(path)
+
+
+def test_one_sheet_of_several_as_a_chain(workbook):
+    path = workbook(**MATRICES | {"rewards": COSTS})
+    assert dp.read(path, sheet="run", terminal="broken", cost="cost").amounts.tolist() == [0, 100]
+
+
+def test_a_matrix_beside_a_list_is_left_out(workbook):
+    with pytest.warns(UserWarning, match="'old' has a matrix, which is left out"):
+        assert rows_of(dp.read(workbook(p=LIST, old=RUN))) == model(PUMP)
+
+
+def test_a_folder_of_workbooks(tmp_path):
+    for name, rows in MATRICES.items():
+        pd.DataFrame(rows).to_excel(tmp_path / f"{name}.xlsx", header=False, index=False)
+    assert rows_of(dp.read(tmp_path)) == model(PUMP)
+
+
+def test_a_generator(saved):
+    rates = [[None, "up", "down", "gone"], ["up", -1, 1, 0], ["down", 9, -10, 1], ["gone", 0, 0, 0]]
+    path = saved(q=beside(rates, [["cost_rate"], [1], [1], [0]]))
+    assert dp.solve(dp.read(path, start="up"), dp.Total()).objective == pytest.approx(11)
 
 
 def test_a_list_to_look_up_is_not_added_again(workbook):
@@ -264,6 +317,8 @@ def test_a_list_to_look_up_is_not_added_again(workbook):
         ([[None, "State"], [None, 1, 2], [1, 0, 100], [2, 300, 350]], 40),
         ([["State → Action ↓", 1, 2], [1, 0, 100], [2, 300, 350]], 40),
         ([["state \\ action", 1, 2], [1, 0, 300], [2, 100, 350]], 40),
+        ([["State (columns), action (rows)", 1, 2], [1, 0, 100], [2, 300, 350]], 40),
+        ([["Cost per action and state", 1, 2], [1, 0, 300], [2, 100, 350]], 40),
         ([[None, 1, 2], [1, 0, 300], [2, 100, 350]], 40),
     ],
 )
@@ -338,7 +393,7 @@ def test_a_sparse_column_is_taken_for_notes(saved):
 
 
 def test_a_total_that_varies_is_a_metric(saved):
-    hours = [["Total hours"], *([k] for k in range(6))]
+    hours = [["Total hours"], *([k / 1000] for k in range(6))]
     assert list(dp.read(saved(p=beside(LIST, hours))).metrics) == ["Total hours"]
 
 
@@ -353,6 +408,26 @@ def test_a_total_that_varies_is_a_metric(saved):
         ({"p": [*LIST, ["worn", "check", None, 1, 50]]}, "Row 8 has no next_state"),
         ({"p": [*LIST, ["worn", "total overhaul", "good", 1]]}, "the cost is missing"),
         ({"p": [HEADER, ["up", "run", "up", None, 1]]}, "the probability is missing"),
+        ({"p": [*LIST, ["worn", "oil", "good"]]}, "Row 8 (state 'worn', action 'oil')"),
+        ({"p": [*ACROSS, ["worn", "oil", "1-p", "p"]]}, "the probability is '1-p'"),
+        ({"p": [*ACROSS, ["worn", "oil", None, None, None, 50]]}, "has a cost but no"),
+        ({"p": [*ACROSS, ["worn", "oil", None, 0, 0]]}, "row 6 adds to 0"),
+        ({"p": [*RUN, [], *BY_STATE]}, "a sheet of its own"),
+        ({"p": MOVES, "costs": [*BY_STATE, [], ["action", "cost"], ["run", 5]]}, "another table"),
+        (
+            {"p": MOVES, "costs": [["state", "Cost"], [None, "parts", "work"], ["good", 1, 2]]},
+            "one column",
+        ),
+        (
+            {"run": RUN, "fix": [r[1:] for r in REPAIR], "costs": BY_STATE},
+            "no states down its side",
+        ),
+        ({"run": RUN, "fix": [["note"]] * 60 + REPAIR, "costs": BY_STATE}, "below row 50"),
+        (
+            {"p": beside(CHAIN, [[None, "Name", "Cost"], [None, "gone", 0], [None, "well", 1]])},
+            "is missing",
+        ),
+        ({"p": [["from", "to", "Rate (%/year)", "cost"], ["up", "up", 10, 1]]}, "is missing"),
         ({"p": [*LIST, ["worn", "repair"]]}, "Row 8 has no next_state"),
         ({"p": [*ACROSS, ["good", "repair", None, None, None, 300]]}, "row 6 has a cost but no"),
         ({"p": [*ACROSS[:4], ["broken", "repair", 0.9, 0, 0, 900]]}, "add to 0.9"),
@@ -392,7 +467,9 @@ def test_states_that_differ_by_case_stay_apart(saved, rows):
     assert set(dp.read(saved(p=[HEADER, *rows])).states) == {"a", "A"}
 
 
-@pytest.mark.parametrize("names", [("phase I", "phase II"), ("stageA", "stageB"), ("s1", "s2")])
+@pytest.mark.parametrize(
+    "names", [("phase I", "phase II"), ("stageA", "stageB"), ("s1", "s2"), ("atypical", "typical")]
+)
 def test_stages_are_no_slips(names):
     rows = [[names[0], "begin", names[1], 1, 1], [names[1], "finish", "done", 1, 1]]
     assert len(model(rows, terminal=["done"])[1]) == 2

@@ -74,7 +74,7 @@ def _plain(index: pd.Index) -> pd.Series:
 def _mended(text: str) -> Iterator[str]:
     """With one letter of a word dropped, added, changed or swapped. Short words are codes."""
     for word in re.finditer(r"[^\W\d_]{4,}", text[:LONGEST]):
-        for at in range(word.start(), word.end() + 1):
+        for at in range(word.start() + 1, word.end() + 1):  # not the first: a-symptomatic
             before, after = text[:at], text[at:]
             yield from (before + letter + after for letter in ascii_lowercase)
             if at < word.end():
