@@ -34,9 +34,9 @@ from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
+from dpopt.algorithms.rough_iteration import lengthening_horizons
 
 ROUNDS = 500  # of modified policy iteration, at most
-LONGEST_HORIZON = 1e11  # 1/(1-γ), beyond which a discounted system is as hard as the exact one
 HORIZONS = 10.0 ** np.arange(2, 19)  # of the vanishing discount
 SEARCHES = 8  # iterations of prioritized sweeping
 WINDOW = 8  # evaluation sweeps over which the span's fall is measured
@@ -89,7 +89,7 @@ def _sweep_first(problem: Problem, settings: Settings) -> Iterator[Step]:
         settings = replace(settings, value=step.value)
     value = yield from _sweep_while_it_pays(problem, settings)
     if isinstance(problem, AverageRewardProblem):
-        value = yield from _lengthen_the_horizon(problem, value)
+        value = yield from lengthening_horizons(problem, value)
     settings = replace(settings, value=value, policy=None)
     yield from policy_iteration(problem, settings, rough=problem.model.one_minus_discount > 0)
 
@@ -132,27 +132,3 @@ def _sweep(sweeper: Sweeper, span: float, goal: float, restless: bool) -> tuple[
         if window and span >= 0.7 * before:
             break
     return span, min(span / before, 1.0) ** (1 / WINDOW) if before else 1.0
-
-
-def _lengthen_the_horizon(
-    problem: AverageRewardProblem, value: Floats
-) -> Generator[Step, None, Floats]:
-    """Approach the average criterion through ever less discounted corrections.
-
-    Discounting only the correction keeps each system well conditioned, and leaves the fixed point
-    alone. The horizon grows quickly only while the span falls or the policy stays.
-    """
-    horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
-    start, spread = value, np.ptp(problem.model.reward)
-    while horizon < LONGEST_HORIZON:
-        backup = problem.backup(value)
-        yield Step(value, backup.policy, backup, provisional=True)
-        span = backup.high - backup.low
-        if span > 100 * horizon * spread:  # diverging: no discounted value is this uneven
-            return start
-        better = dyn.improved(problem.model, backup, policy)
-        horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.25
-        policy, previous = better, span
-        value = value + problem.correction(policy, backup.backed_up - value, horizon, 0.02)
-        value -= value.max()
-    return value

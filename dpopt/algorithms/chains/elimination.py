@@ -20,6 +20,7 @@ from dpopt.algorithms.kernels.elimination import apply_transposed, eliminate
 from dpopt.algorithms.kernels.sparse import Matrix, apply_factors
 
 LEAST_LEAK = 1e-280  # is added to each row, so that no count of visits overflows
+NARROW = 16  # a band of this width is factored in less time than it takes to find an order
 RARE = 1e3  # a reference state is replaced if another is visited this many times more often
 
 
@@ -35,7 +36,8 @@ def _places(matrix: Matrix) -> Ints:
     identity with the same pattern. Minimum degree is better on grids, but slow on other graphs.
     """
     size = len(matrix.pivots)
-    if size <= DENSE_STATES or 8 * len(matrix.data) > size**2:
+    spans = matrix.indices[matrix.indptr[1:] - 1] - matrix.indices[matrix.indptr[:-1]]
+    if size <= DENSE_STATES or 8 * len(matrix.data) > size**2 or spans.max() <= NARROW:
         return np.arange(size, dtype=np.int32)
     identity = as_scipy(matrix).copy()
     leads_on = np.diff(matrix.indptr) > 1  # a transition to any other state makes no new ones

@@ -21,6 +21,7 @@ from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.kernels import sparse
 from dpopt.algorithms.kernels.backups import expect_rows
 from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.algorithms.kernels.elimination import apply_transposed
 from dpopt.algorithms.kernels.sparse import Matrix, add_multiple, dot
 
 Operator = Callable[[Floats], Floats]
@@ -146,8 +147,17 @@ class Level:
 
     @cached_property
     def _coarse_correction(self) -> Operator:
-        """The coarse correction, with one unknown per group. It is 0 if few states pair up."""
-        matrix, group = self.matrix, np.arange(self.size)
+        """The coarse correction, with one unknown per group. It is 0 if few states pair up.
+
+        A group's equations are weighted by how often its states are visited, as far as the ILU can
+        tell. Or else the thin edge of a queue, where the chain stays, would be lost in its group.
+        """
+        group, visits = np.arange(self.size), np.ones(self.size)
+        apply_transposed(self._factors, visits)
+        visits = np.nan_to_num(visits / visits.max(), nan=1.0).clip(1e-12)
+        matrix = self.matrix._replace(
+            data=self.matrix.data * visits[_row_numbers(self.matrix.indptr)]
+        )
         for _ in range(PAIRINGS):
             matrix, pairs = _halved(matrix)
             group = np.append(pairs, -1)[group]
@@ -161,7 +171,7 @@ class Level:
             below, twice = Level(matrix), 3 * len(matrix.data) < len(self.matrix.data)
 
         def solve(b: Floats) -> Floats:
-            b = np.bincount(group, b, count + 1)[:count]
+            b = np.bincount(group, b * visits, count + 1)[:count]
             x = dgetrs(lu, swaps, b)[0] if count <= DENSE_STATES else below.cycle(b)
             if count > DENSE_STATES and twice:
                 x = below._corrected(x, b, below.cycle)
