@@ -192,7 +192,9 @@ def position(index: pd.Index, label: Any, kind: str = "state") -> int:
 def lookup(index: pd.Index, labels: Sequence[Any] | pd.Index | np.ndarray) -> Ints:
     """Each label's position, or -1."""
     if not isinstance(labels, pd.Index | np.ndarray):
-        labels = pd.Index(list(labels), dtype=object, tupleize_cols=False)
+        # Against objects, pandas would first make an object of every whole number in the index.
+        whole = index.dtype.kind == "i" and set(map(type, labels := list(labels))) == {int}
+        labels = pd.Index(list(labels), dtype=None if whole else object, tupleize_cols=False)
     try:
         return flat(index).get_indexer(flat(pd.Index(labels)))
     except TypeError:
