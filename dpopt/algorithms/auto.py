@@ -3,7 +3,9 @@
 Equation and assumptions: those of either problem. Stopping rule: the driver's. The choices here
 cannot affect whether an error bound holds.
 
-1. Without cycles, it is backward induction.
+1. A model in stages is solved one strongly connected component after another; without cycles that
+   is backward induction. Large components are looked for only once the steps below have been slow.
+   Those steps also serve a hard component.
 2. A small model goes straight to policy iteration. A deterministic one with goal states starts with
    prioritized sweeping.
 3. Otherwise it is modified policy iteration, for as long as evaluation sweeps shrink the residual's
@@ -23,7 +25,7 @@ from itertools import islice
 
 import numpy as np
 
-from dpopt.algorithms.backward_induction import backward_induction
+from dpopt.algorithms.by_components import by_components
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES, NumericalError
 from dpopt.algorithms.driver import Settings, starting_value
@@ -35,6 +37,7 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
 
+HEAD_START = 12  # steps, in which a model that mixes fast is solved
 ROUNDS = 500  # of modified policy iteration, at most
 LONGEST_HORIZON = 1e11  # 1/(1-γ), beyond which a discounted system is as hard as the exact one
 HORIZONS = 10.0 ** np.arange(2, 19)  # of the vanishing discount
@@ -46,8 +49,14 @@ RESTLESS = 0.01  # while this share of states changes action, a linear solve wou
 
 
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
-    if isinstance(problem, TotalRewardProblem) and problem.acyclic:
-        yield from backward_induction(problem, settings)
+    whole = _all_at_once(problem, settings)
+    yield from by_components(problem, settings, hard=_all_at_once)
+    yield from islice(whole, HEAD_START)
+    yield from by_components(problem, settings, hard=_all_at_once, late=True)
+    yield from whole
+
+
+def _all_at_once(problem: Problem, settings: Settings) -> Iterator[Step]:
     small = problem.model.states <= DIRECT_STATES
     first, second = (policy_iteration, _sweep_first) if small else (_sweep_first, policy_iteration)
     if problem.model.one_minus_discount:

@@ -55,9 +55,9 @@ class _Merged(Reduction):
         taken = self.origin[answer.policy[answer.policy >= 0]]
         taken = taken[taken >= 0]
         policy = np.where(cycles.infinite != 0, cycles.policy, np.int32(-1))
-        if cycles.inside.any():  # head for the member that leaves the component, if one does
+        policy[graph.owner[cycles.inside]] = np.flatnonzero(cycles.inside)
+        if (cycles.inside & ~graph.self_loops).any():  # head for the member that leaves, if any
             leaving = np.isin(np.arange(len(value)), graph.owner[taken])
-            policy[graph.owner[cycles.inside]] = np.flatnonzero(cycles.inside)
             towards = graph.approach(leaving, cycles.inside)
             policy = np.where(towards >= 0, towards, policy)
         policy[graph.owner[taken]] = taken
@@ -83,7 +83,7 @@ def total_reduction(
     """For an undiscounted total. `name` says how an error refers to a state."""
     problem = TotalRewardProblem(model)
     graph = problem.graph
-    if problem.acyclic and not graph.self_loops.any():
+    if not graph.lasting.any():  # every policy stops
         return Reduction(problem)
     cycles = analyse(graph, must_stop, name)
     if cycles.usable.all() and not cycles.inside.any():

@@ -78,7 +78,7 @@ def test_a_step_is_broken_off_with_a_valid_bound(slow, build, criterion, options
 @pytest.mark.parametrize(
     ("build", "criterion", "options", "owner", "name"),
     [
-        (lambda: lake(30), dp.Total(), {}, Graph, "_strong_components"),
+        (lambda: lake(30), dp.Total(), {}, Graph, "_within"),
         (lambda: tandem(9), dp.FiniteHorizon(9), {}, BellmanOperator, "__call__"),
         (lambda: tandem(9), dp.Average(), LIMITED, Simplex, "_pivot"),
         (lambda: tandem(9), dp.Average(), LIMITED, ConstrainedProblem, "best"),

@@ -1,6 +1,7 @@
 """What the transition graph alone decides: reachability, end components, recurrent classes."""
 
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,18 +9,12 @@ from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill
 
 from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.components import Components, find_components
 from dpopt.algorithms.kernels import graphs
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 
 HUB = 10  # a column is a hub if this many times more rows use it than use the median column
 STRIDE = 37  # between sampled rows: a prime, so as not to fall in step with a grid
-
-
-def backward_order(model: ModelArrays) -> tuple[Ints, int] | None:
-    """States with successors first, and the longest path; None if a cycle has several states."""
-    order, depth = np.empty(model.states, np.int32), np.full(model.states, -1, np.int32)
-    longest = graphs.order_backwards(model, order, depth, np.empty((model.states, 4), np.int32))
-    return None if longest < 0 else (order, longest)
 
 
 def recurrent_classes(chain: ModelArrays) -> Ints:
@@ -75,6 +70,33 @@ class Graph:
 
     def __init__(self, model: ModelArrays) -> None:
         self.model = model
+        self._components: Components | None = None
+
+    def components_within(self, most: int) -> Components | None:
+        """The strongly connected components, unless one has more than `most` states."""
+        found = self._components = self._components or find_components(self.model, most=most)
+        return found if found and found.largest <= most else None
+
+    @cached_property
+    def components(self) -> Components:
+        return cast(Components, self.components_within(self.model.states))
+
+    @cached_property
+    def lasting(self) -> Mask:
+        """The pairs of all end components, and perhaps more: one round of `end_components`."""
+        return self._within(self.components, ~self.self_loops) | self.self_loops
+
+    def _within(self, found: Components, usable: Mask) -> Mask:
+        """The usable pairs that can keep a policy within a component for ever."""
+        inside = usable & self._staying(found.label)
+        if not inside.any() or np.array_equal(inside, usable):
+            return inside
+        return self._avoiding(inside, safe=(found.sizes == 1).take(found.label))
+
+    def _staying(self, label: Ints) -> Mask:
+        stays = np.empty(self.model.pairs, bool)
+        graphs.mark_staying(self.model, label, np.empty(self.model.rows, np.int32), stays)
+        return stays
 
     @cached_property
     def owner(self) -> Ints:
@@ -91,18 +113,7 @@ class Graph:
     @cached_property
     def self_loops(self) -> Mask:
         """Pairs that never leave their state."""
-        model = self.model
-        only = np.where(np.diff(model.indptr) == 1, model.indices[model.indptr[:-1]], -1)
-        return only[model.row_of_pair] == self.owner
-
-    def _over_successors(self, reduce: np.ufunc, by_state: Ints) -> Ints:
-        model = self.model
-        return reduce.reduceat(by_state[model.indices], model.indptr[:-1])[model.row_of_pair]
-
-    def _queue(self, states: Mask) -> tuple[Ints, int, Mask]:
-        queue, first = np.empty(self.model.states, np.int32), np.flatnonzero(states)
-        queue[: len(first)] = first
-        return queue, len(first), np.zeros(self.model.rows, bool)
+        return self._staying(np.arange(self.model.states, dtype=np.int32))
 
     def having(self, pairs: Mask) -> Mask:
         """The states that own one of these pairs."""
@@ -115,7 +126,9 @@ class Graph:
     def search(self, targets: Mask, usable: Mask | None = None) -> tuple[Ints, Ints]:
         """The distances, and the states that have one, in the order found."""
         check_time()
-        distance, (queue, size, seen) = targets.astype(np.int32) - 1, self._queue(targets)
+        distance, queue = targets.astype(np.int32) - 1, np.empty(self.model.states, np.int32)
+        size, seen = int(np.count_nonzero(targets)), np.zeros(self.model.rows, bool)
+        queue[:size] = np.flatnonzero(targets)
         usable = np.ones(self.model.pairs, bool) if usable is None else usable
         graphs.search_backwards(self.reverse, usable, distance, queue, size, seen)
         return distance, queue[: np.count_nonzero(distance >= 0)]
@@ -126,38 +139,30 @@ class Graph:
         Of those that may, it takes the nearest on average: any would arrive in the end, but one
         that mostly drifts away needs exponentially long.
         """
-        distance = self.distances(targets, usable)
-        steps = np.where(distance < 0, float(self.model.states), distance)
-        nearer = usable & (self._over_successors(np.minimum, steps) < distance[self.owner])
-        mean = dyn.expected_by_row(self.model, steps)[self.model.row_of_pair]
-        return dyn.best_pairs(self.model, np.where(nearer, -mean, -np.inf))
+        model, distance = self.model, self.distances(targets, usable)
+        steps = np.where(distance < 0, float(model.states), distance)
+        least = np.minimum.reduceat(steps[model.indices], model.indptr[:-1])[model.row_of_pair]
+        nearer = usable & (least < distance[self.owner])
+        mean = dyn.expected_by_row(model, steps)[model.row_of_pair]
+        return dyn.best_pairs(model, np.where(nearer, -mean, -np.inf))
 
-    def _avoiding(self, lost: Mask, usable: Mask, safe: Mask | None = None) -> Mask:
-        """Drop pairs that risk a `lost` state, or one with no pair left that is not `safe`."""
-        usable = usable & ~lost[self.owner]
-        left = np.bincount(self.owner[usable], minlength=self.model.states)
-        if safe is not None:
-            left += safe
-        graphs.prune(self.reverse, usable, left, *self._queue(left == 0))
+    def _avoiding(self, usable: Mask, safe: Mask) -> Mask:
+        """Drop, in place, the pairs that risk a state which is not `safe` and has no pair left."""
+        left, queue = np.zeros((2, self.model.states), np.int32)
+        graphs.prune(self.reverse, usable, safe, left, queue, np.zeros(self.model.rows, bool))
         return usable
 
     def surely_reaching(self, targets: Mask) -> tuple[Mask, Mask]:
         """The states that can reach a target with probability 1, and the pairs that keep it so."""
-        usable, winning = ~self.self_loops, np.ones(self.model.states, bool)
+        winning, label = np.ones(self.model.states, bool), self.components.label
+        onward = np.zeros(self.components.count, bool)
+        onward[label[self.owner[~self.lasting]]] = onward[label[targets]] = True
+        if onward.all():  # each component has a target or a way out
+            return winning, np.ones(self.model.pairs, bool)
+        usable = ~self.self_loops
         while not np.array_equal(reaching := self.distances(targets, usable) >= 0, winning):
-            winning, usable = reaching, self._avoiding(~reaching, usable, targets)
+            winning, usable = reaching, self._avoiding(usable & reaching[self.owner], targets)
         return winning, usable | (self.self_loops & winning[self.owner])
-
-    def _strong_components(self, usable: Mask) -> Ints:
-        """Of the graph state -> row -> state, in which a shared row is crossed only once."""
-        check_time()
-        model, size = self.model, self.model.states + self.model.rows
-        starts = dyn.offsets_of(self.owner[usable], model.states)
-        indptr = np.concatenate([starts, starts[-1] + model.indptr[1:]])
-        indices = np.concatenate([model.states + model.row_of_pair[usable], model.indices])
-        graph = sp.csr_array((np.ones(len(indices)), indices, indptr), (size, size))
-        graph.sum_duplicates()  # the search does not end on a repeated edge
-        return connected_components(graph, connection="strong")[1][: model.states]
 
     def end_components(self, usable: Mask | None = None) -> tuple[Ints, Mask]:
         """The maximal sets in which a policy can stay for ever and visit every state.
@@ -168,14 +173,14 @@ class Graph:
         if usable is None:
             usable = np.ones(self.model.pairs, bool)
         # Self-loops are added last. With them, each round would prune only one state of a chain.
-        inside = usable & ~self.self_loops
-        while True:
-            label = self._strong_components(inside)
-            leaves = self._over_successors(np.minimum, label) != label[self.owner]
-            leaves |= self._over_successors(np.maximum, label) != label[self.owner]
-            if not (inside & leaves).any():
+        inside, label = usable & self.lasting, np.arange(self.model.states)
+        inside &= ~self.self_loops
+        while inside.any():
+            found = cast(Components, find_components(self.model, inside))
+            inside, before = self._within(found, inside), inside
+            if np.array_equal(inside, before):
+                label = found.label
                 break
-            inside = self._avoiding(np.zeros(self.model.states, bool), inside & ~leaves)
         inside |= usable & self.self_loops
         member = self.having(inside)
         component = np.full(self.model.states, -1)

@@ -17,6 +17,9 @@ Policy iteration searches for e. The inequalities are then checked with rounding
 them, so no linear solve has to be trusted. The search fails if ties let some policy take
 1e20 steps or so. Then v* lies between the policy's value, which the LU can bound by itself, and
 the optimum of a relaxation that has no such policy. If that fails too, the error bound is infinite.
+
+The inequalities are those of a total-reward problem on the same graph, with δ as its reward. So a
+vector that was found one strongly connected component at a time gets its e in the same way.
 """
 
 from contextlib import suppress
@@ -26,9 +29,11 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.components import Aim, Components
 from dpopt.algorithms.chains.linear import NumericalError, System
 from dpopt.algorithms.chains.structure import Graph, merge_components, recurrent_classes
-from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
+from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
+from dpopt.algorithms.kernels.certificate import bound_residuals
 
 # These steer the search for e. A poor choice can lose a proof, but cannot make a false one.
 ROUNDS = 100  # of policy iteration, which from a nearly optimal policy needs only a few
@@ -91,6 +96,27 @@ def certified_errors(
             above = _relaxed_optimum(model, value, policy, closeness) - value
             return np.maximum(above, 0.0 if above_only else _own_errors(chain, value, policy))
     return np.full(model.states, np.inf)
+
+
+def errors_by_components(components: Components, value: Floats, policy: Ints) -> Floats:
+    """A bound on |value - v*| in each state; infinite if a hard component hides e.
+
+    Here u is the vector itself. The inequalities are strict, which proves that the policy stops.
+    """
+    model = components.model
+    residuals = model._replace(reward=_residuals_at_most(model, value, policy))
+    if found := components.solve(residuals, Aim(above=True)):
+        e = found[0]
+        if (_residuals_at_most(residuals, e, np.full_like(policy, -1)) < 0).all():
+            return e
+    return np.full(model.states, np.inf)
+
+
+def _residuals_at_most(model: ModelArrays, value: Floats, policy: Ints) -> Floats:
+    """An upper bound on each pair's δ, and on |δ| for the policy's pairs."""
+    bounds = np.empty(model.pairs)
+    threaded(bound_residuals, model.offsets, len(model.data), model, value, policy, bounds)
+    return bounds
 
 
 def _own_errors(chain: ModelArrays, value: Floats, policy: Ints) -> Floats:

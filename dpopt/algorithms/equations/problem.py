@@ -39,6 +39,7 @@ class Step(NamedTuple):
     shiftable: bool = True  # whether the answer may be the midpoint of MacQueen's bounds
     error_bound: float = np.inf  # of `value`, if the method knows one itself
     evaluated: bool = False  # `value` is that of `policy`
+    staged: bool = False  # it was found component by component, as its proof may be
 
     @property
     def best_policy(self) -> Ints:

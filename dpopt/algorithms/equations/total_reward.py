@@ -11,7 +11,7 @@ Error bounds, with δ = Tv - v:
 3. If γ = 1 and every step costs at least c > ‖δ‖, the greedy and the optimal policy both stop
    within ‖v‖/(c - ‖δ‖) steps on average. Each step adds at most ‖δ‖ to the error, so
    ‖Tv - v*‖ <= ‖v‖·‖δ‖/(c - ‖δ‖).
-4. Otherwise, or where those are too loose, `certified_errors` bounds each state's error.
+4. Otherwise, or where those are too loose, the certificate bounds each state's error.
 
 Stopping rule. The error bound is at most `tol`. Without one, each state aims at RELATIVE times its
 own value; `should_stop` says where less is accepted.
@@ -25,8 +25,11 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.chains.linear import LinearSolver, System
 from dpopt.algorithms.chains.long_run import Valuation
-from dpopt.algorithms.chains.structure import backward_order
-from dpopt.algorithms.equations.certificate import certified_errors, tie_scales
+from dpopt.algorithms.equations.certificate import (
+    certified_errors,
+    errors_by_components,
+    tie_scales,
+)
 from dpopt.algorithms.equations.goals import GoalStates, find_goals
 from dpopt.algorithms.equations.problem import (
     CANCELLATION,
@@ -58,7 +61,8 @@ class TotalRewardProblem(Problem):
     @cached_property
     def acyclic(self) -> tuple[Ints, int] | None:
         """The order of a backward pass and the longest path, if there is such an order."""
-        return backward_order(self.model)
+        found = self.graph.components_within(1)
+        return (found.states, found.longest) if found else None
 
     @cached_property
     def _least_cost(self) -> float:
@@ -221,6 +225,15 @@ class TotalRewardProblem(Problem):
         floor = RELATIVE * step.backup.largest * (self.can_dawdle and step.final)
         return SLACK * target + max(floor, CANCELLATION * (step.backup.largest + paid))
 
+    def _proved_by_components(self, step: Step, tol: float | None) -> Answer | None:
+        """The step as it is, if `errors_by_components` meets the target of a final step."""
+        errors = errors_by_components(self.graph.components, step.value, step.policy)
+        answer = Answer(step.value, step.policy, float(errors.max()))
+        target = tol or self._default_target(
+            RELATIVE * self._sizes(step.value, step.policy), answer, step, stuck=True
+        )
+        return answer if (errors <= target).all() else None
+
     def should_stop(self, step: Step, tol: float | None) -> Verdict | None:
         """Accept if each state's entry of `error_bounds` is at most `tol`, or its default target.
 
@@ -231,7 +244,10 @@ class TotalRewardProblem(Problem):
 
         Without `tol`, a settled step is also accepted if error bound 1 or 3 is at most
         SLACK·RELATIVE·‖v‖. The relative accuracy of its small values is then only estimated.
+        A staged step first tries the proof by components, which is far cheaper.
         """
+        if step.staged and (proved := self._proved_by_components(step, tol)):
+            return Verdict(proved, True)
         backup, factor = step.backup, self.error_factor(step.backup)
         if self._far_off(backup, tol, factor) and not step.final:
             return None

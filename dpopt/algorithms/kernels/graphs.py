@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
+from dpopt.algorithms.kernels.base import Ints, Mask, ModelArrays, inlined, kernel, signed, unsigned
 
-from dpopt.algorithms.kernels.base import Ints, Mask, ModelArrays, kernel, unsigned
+CLOSED = 2**31 - 2  # above the key of any state that has no component yet
+SHORT_ROW = 4  # entries; reading such a row again is as quick as looking up its witness
 
 
 class Reverse(NamedTuple):
@@ -15,6 +16,15 @@ class Reverse(NamedTuple):
     pair_starts: Ints
     pairs: Ints
     owner: Ints
+
+
+class Search(NamedTuple):
+    """Scratch for `find_components`. `key` and `witness` start as zeros."""
+
+    key: Ints  # a state's place in `waiting`, from 1, or its low link; then CLOSED - longest path
+    waiting: Ints  # the states that have been seen, and have no component yet
+    path: Ints  # from the root: state, pair, entry and low link
+    witness: Ints  # 1 + the successor of least key, which stands for a shared row once it is read
 
 
 @kernel
@@ -40,23 +50,33 @@ def search_backwards(
 
 
 @kernel
-def prune(graph: Reverse, usable: Mask, left: Ints, queue: Ints, size: int, seen: Mask) -> None:
-    """Drop every pair that can reach `queue[:size]` or a state whose count `left` falls to 0."""
+def prune(graph: Reverse, usable: Mask, safe: Mask, left: Ints, queue: Ints, seen: Mask) -> None:
+    """Drop every pair that can reach a state with no usable pair left, unless that is `safe`.
+
+    `left`, by state, and `seen`, by row, start as zeros.
+    """
     row_starts, rows, pair_starts, pairs, owner = graph
-    while size:
-        size -= 1
-        state = queue[size]
-        for row in rows[row_starts[state] : row_starts[state + 1]]:
-            if not seen[row]:
-                seen[row] = True
-                for k in range(pair_starts[row], pair_starts[row + 1]):
-                    pair = pairs[k]
-                    if usable[pair]:
-                        usable[pair] = False
-                        left[owner[pair]] -= 1
-                        if left[owner[pair]] == 0:
-                            queue[size] = owner[pair]
-                            size += 1
+    for pair in range(len(usable)):
+        left[unsigned(owner[pair])] += usable[pair]
+    size = 0
+    for state in range(len(left)):
+        left[state], queue[size] = left[state] + safe[state], state
+        size += left[state] == 0
+    head = 0
+    while head < size:
+        state, head = unsigned(queue[unsigned(head)]), head + 1
+        for at in range(unsigned(row_starts[state]), unsigned(row_starts[state + 1])):
+            row = unsigned(rows[at])
+            k, last = unsigned(pair_starts[row]), unsigned(pair_starts[row + 1])
+            while k < last and not seen[row]:
+                pair, k = unsigned(pairs[k]), unsigned(k + 1)
+                if usable[pair]:
+                    usable[pair], source = False, unsigned(owner[pair])
+                    left[source] -= 1
+                    if left[source] == 0:
+                        queue[size] = source
+                        size += 1
+            seen[row] = True
 
 
 @kernel
@@ -71,41 +91,99 @@ def mark_absorbing(model: ModelArrays, absorbing: Mask) -> None:
                 break
 
 
-@kernel
-def order_backwards(model: ModelArrays, order: Ints, depth: Ints, stack: Ints) -> int:
-    """List successors before their predecessors, self-loops aside, by depth-first search.
+@inlined
+def _lowest_successor(model: ModelArrays, row: int, key: Ints) -> int:
+    lowest = model.indices[model.indptr[row]]
+    for k in range(unsigned(model.indptr[row] + 1), unsigned(model.indptr[row + 1])):
+        if key[unsigned(model.indices[k])] < key[unsigned(lowest)]:
+            lowest = model.indices[k]
+    return lowest
 
-    `depth` starts as -1 and ends as each state's longest path. Returns -1 at the first cycle, and
-    otherwise the longest path of all. Each line of `stack` is state, pair, entry, depth so far.
+
+@kernel
+def find_components(
+    model: ModelArrays, usable: Mask, most: int, search: Search, order: Ints, starts: Ints
+) -> tuple[int, int]:
+    """Tarjan's search, over the `usable` pairs. It lists successors' components first.
+
+    Component c is `order[starts[c]:starts[c + 1]]`. Returns their number, or -1 as soon as one is
+    known to have more than `most` states; and the longest path, if each has only one.
     """
     offsets, row_of_pair, indptr, indices, _, _, _, _ = model
-    open_mark, done, longest = -2, 0, 0
-    for root in range(len(order)):
-        top, descend = -1, (root if depth[root] == -1 else -1)
-        while descend >= 0 or top >= 0:
+    key, waiting, path, witness = search
+    count = done = height = depth = longest = 0
+    for root in range(len(order) - 1, -1, -1):
+        state = unsigned(root)
+        if key[state]:
+            continue
+        pair, k, low = signed(offsets[state]), -1, CLOSED + 1
+        waiting[0], key[state], height = state, 1, 1
+        while True:
+            descend = -1  # read on until a successor is new; `k` is -1 at the start of a pair
+            while pair < offsets[unsigned(state + 1)]:
+                row = unsigned(row_of_pair[unsigned(pair)])
+                end = signed(indptr[unsigned(row + 1)])
+                long = end - indptr[row] > SHORT_ROW and len(witness) > 0
+                if k < 0:
+                    k = signed(indptr[row]) if usable[unsigned(pair)] else end
+                    if long and k < end and witness[row]:
+                        k = end
+                        if witness[row] - 1 != state:
+                            low = min(low, key[witness[row] - 1])
+                while k < end:
+                    successor = unsigned(indices[unsigned(k)])
+                    if not key[successor]:
+                        descend = signed(successor)
+                        break
+                    low, k = min(low, key[successor] if successor != state else low), k + 1
+                if descend >= 0:
+                    break
+                if long and not witness[row] and usable[unsigned(pair)]:
+                    witness[row] = _lowest_successor(model, row, key) + 1
+                pair, k = pair + 1, -1
+            if height - low >= most:
+                return -1, 0
             if descend >= 0:
-                top += 1
-                state, pair, entry, deepest = np.int64(descend), np.int64(offsets[descend]), 0, 0
-                depth[state], descend = open_mark, -1
-            else:
-                state, pair = stack[top, 0], stack[top, 1]
-                entry, deepest = stack[top, 2], stack[top, 3]
-            while pair < offsets[state + 1] and descend < 0:
-                row = row_of_pair[pair]
-                if indptr[row] + entry == indptr[row + 1]:
-                    pair, entry = pair + 1, 0
-                    continue
-                successor = indices[indptr[row] + entry]
-                if depth[successor] == -1:
-                    descend = successor
-                elif depth[successor] == open_mark and successor != state:
-                    return -1
-                else:
-                    deepest, entry = max(deepest, depth[successor] + 1), entry + 1
-            if descend >= 0:
-                stack[top, 0], stack[top, 1] = state, pair
-                stack[top, 2], stack[top, 3] = entry, deepest
-            else:
-                depth[state], order[done], longest = deepest, state, max(longest, deepest)
-                done, top = done + 1, top - 1
-    return longest
+                path[depth, 0], path[depth, 1], path[depth, 2], path[depth, 3] = state, pair, k, low
+                state, depth, waiting[height] = unsigned(descend), depth + 1, descend
+                pair, k, low, height = signed(offsets[state]), -1, CLOSED + 1, height + 1
+                key[state] = height
+                continue
+            if low < key[state]:
+                key[state] = low
+            else:  # the states above this one in `waiting` are its component
+                first, closed = key[state] - 1, (low - 1 if low > height else CLOSED)
+                while height > first:
+                    height -= 1
+                    order[done], key[unsigned(waiting[height])] = waiting[height], closed
+                    done += 1
+                count, longest = count + 1, max(longest, CLOSED - closed)
+                starts[count] = done
+            if not depth:
+                break
+            depth -= 1
+            state, pair = unsigned(path[depth, 0]), signed(path[depth, 1])
+            k, low = signed(path[depth, 2]), signed(path[depth, 3])
+    return count, longest
+
+
+@kernel
+def mark_staying(model: ModelArrays, label: Ints, common: Ints, stays: Mask) -> None:
+    """The pairs whose successors all have their state's label. `common` is scratch, by row."""
+    offsets, row_of_pair, indptr, indices, _, _, _, _ = model
+    for row in range(len(common)):
+        first = shared = label[unsigned(indices[unsigned(indptr[row])])]
+        for k in range(unsigned(indptr[row] + 1), unsigned(indptr[row + 1])):
+            shared = shared if label[unsigned(indices[k])] == first else -1
+        common[row] = shared
+    for state in range(len(label)):
+        for pair in range(unsigned(offsets[state]), unsigned(offsets[state + 1])):
+            stays[pair] = common[unsigned(row_of_pair[pair])] == label[state]
+
+
+@kernel
+def label_states(order: Ints, starts: Ints, label: Ints) -> None:
+    """Each state's component, from the result of `find_components`."""
+    for component in range(len(starts) - 1):
+        for at in range(unsigned(starts[component]), unsigned(starts[component + 1])):
+            label[unsigned(order[at])] = component
