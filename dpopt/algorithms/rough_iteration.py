@@ -27,12 +27,12 @@ from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 Evaluate = Callable[[Ints, Floats, float], Floats]  # a policy, a guess, and the residual's cut
 Steps = Generator[Step, None, Floats]
 
-HORIZONS = 100 * 4.0 ** np.arange(15)  # 1/(1-γ); beyond these a system is as hard as the exact one
+HORIZONS = 100 * 8.0 ** np.arange(11)  # 1/(1-γ); beyond these a system is as hard as the exact one
 POLICIES = 6  # at each horizon, at most
 SETTLED = 1e-3  # the horizon grows once no larger share of the states changes its action
-ROUGH, FINE = 0.02, 1e-3  # how far an evaluation cuts the residual
+ROUGH, FINE = 0.01, 1e-3  # how far an evaluation cuts the residual
 PATIENCE = 3  # evaluations, after which a border is given a push
-SWEEPS = 4  # up and down, after each evaluation
+SWEEPS = 12  # up and down after each evaluation, at most
 SLICE = 200_000  # states that are backed up between looks at the clock
 
 

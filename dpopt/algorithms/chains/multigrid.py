@@ -31,7 +31,7 @@ DIRECTIONS = 30  # how many earlier search directions are kept
 GRACE = 7  # steps before the rate is judged: the first few go to the constant vector
 PLAIN_STEPS = 25  # multigrid costs about this many steps of ILU(0)
 ELIMINATION_WORK = 5_000_000  # multiply-adds that ILU(0) may spend, beyond four per entry
-PAIRINGS = 3  # each level is about 2**PAIRINGS times smaller
+PAIRINGS = 2  # each level is about 2**PAIRINGS times smaller
 
 
 def as_scipy(matrix: Matrix) -> sp.csr_array:
