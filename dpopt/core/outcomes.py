@@ -109,8 +109,8 @@ class Outcomes:
         """Of outcomes that are for these pairs of the model."""
         draws, next_state, duration = self.draws, self.next_state, self.duration
         if not draws:
-            arrays = model.dynamics
-            first, end = (arrays.indptr[arrays.row_of_pair[pairs] + k] for k in (0, 1))
+            arrays = dyn.rows_of(model.dynamics, pairs)
+            first, end = (arrays.indptr[arrays.row_of_pair + k] for k in (0, 1))
             draws = (Draw(first, end - first, arrays.data),)
             next_state = (Table(first, arrays.indices, (1,)),)
         time = np.ones(len(pairs)) if model.durations is None else model.durations[pairs]

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from dpopt.algorithms.chains.shifts import Csr, RepeatedRows, ShiftedArrays
 from dpopt.algorithms.kernels import backups, chains, residuals
-from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, threaded
+from dpopt.algorithms.kernels.base import EPSILON, Floats, Ints, Mask, ModelArrays, threaded
 from dpopt.algorithms.kernels.rows import renumber
 
 SAMPLE = 100  # pairs that are looked at to choose between storage formats
-_NONE = np.empty(0)
+LARGE_CHAIN = 15_000_000  # entries; a shifted model's smaller chains are written out
+_NONE, _NO_INDICES = np.empty(0), np.empty(0, np.int32)
 
 
 class Backup(NamedTuple):
@@ -80,7 +82,7 @@ def terminals(model: ModelArrays) -> Mask:
 
 
 def is_deterministic(model: ModelArrays) -> bool:
-    return len(model.data) == model.rows
+    return model.entries == model.rows
 
 
 def of_policy(by_pair: Floats, policy: Ints) -> Floats:
@@ -99,8 +101,30 @@ def sample_pairs(model: ModelArrays) -> tuple[Ints, Ints]:
 def expected_by_row(model: ModelArrays, value: Floats, out: Floats = _NONE) -> Floats:
     """Pv, for each distinct row."""
     out = out if len(out) else np.empty(model.rows)
+    if isinstance(model, ShiftedArrays):
+        return model.moves.expected(value, out)
     threaded(backups.expect_rows, model.indptr, len(model.data), *model[2:5], value, out)
     return out
+
+
+def product(model: ModelArrays, value: Floats) -> Floats:
+    """The same by scipy, as a check on the kernels, unless the matrix is not written out."""
+    if isinstance(model, ShiftedArrays):
+        return expected_by_row(model, value)
+    return row_matrix(model) @ value
+
+
+def arrivals(model: ModelArrays, flow: Floats) -> Floats:
+    """The flow into each state, from that along each pair."""
+    by_row = np.bincount(model.row_of_pair, flow, model.rows)
+    if isinstance(model, ShiftedArrays):
+        return model.moves.arrivals(by_row)
+    return by_row @ row_matrix(model)
+
+
+def _without_matrix(model: ModelArrays) -> ModelArrays:
+    """For a kernel that is given what it needs of each row."""
+    return ModelArrays._make((*model[:2], _NO_INDICES, _NO_INDICES, _NONE, *model[5:]))
 
 
 def backup(model: ModelArrays, value: Floats) -> Backup:
@@ -114,8 +138,8 @@ def back_up(
     model: ModelArrays, value: Floats, out: Floats, policy: Ints, expected: Floats = _NONE
 ) -> None:
     """A backup into these arrays. `expected`, if given, gets each row's expectation."""
-    if len(expected) or model.rows < model.pairs:
-        expected = expected_by_row(model, value, expected)
+    if len(expected) or model.rows < model.pairs or isinstance(model, ShiftedArrays):
+        expected, model = expected_by_row(model, value, expected), _without_matrix(model)
     work = 2 * model.pairs if len(expected) else len(model.data)
     threaded(backups.maximise, model.offsets, work, model, value, expected, out, policy)
 
@@ -136,13 +160,23 @@ def best_pairs(model: ModelArrays, score: Floats) -> Ints:
 def advantages(model: ModelArrays, value: Floats) -> tuple[Floats, Floats]:
     """Each pair's r + γPv - v, and the most that rounding can have changed it."""
     centred, gap, noise = np.empty((model.rows, 3)), np.empty(model.pairs), np.empty(model.pairs)
-    threaded(residuals.centre_rows, model.indptr, len(model.data), model, value, centred)
+
+    def centre(rows: Csr, out: Floats) -> None:
+        threaded(residuals.centre_rows, rows[0], len(rows[1]), *rows, value, out)
+
+    if isinstance(model, ShiftedArrays):
+        model.moves.by_piece(centre, centred)
+    else:
+        centre(model[2:5], centred)
+    model = _without_matrix(model)
     threaded(residuals.advantages, model.offsets, model.pairs, model, value, centred, gap, noise)
     return gap, noise
 
 
 def rounding_by_state(model: ModelArrays, backup: Backup) -> Floats:
     """The residual that each state may show from rounding alone."""
+    if isinstance(model, ShiftedArrays):
+        return _rounding(model.only(backup.policy), backup)
     rounding = np.empty(model.states)
     residuals.backup_rounding(model, backup.policy, np.abs(backup.value), rounding)
     return rounding
@@ -150,18 +184,50 @@ def rounding_by_state(model: ModelArrays, backup: Backup) -> Floats:
 
 def improved(model: ModelArrays, backup: Backup, current: Ints) -> Ints:
     """The backup's greedy policy, except that the current pair stays on a tie."""
+    if isinstance(model, ShiftedArrays):
+        old, new = model.only(current), model.only(backup.policy)
+        lead = _step(new, backup.value) - _step(old, backup.value)
+        return np.where(lead <= _rounding(new, backup), current, backup.policy)
     greedy = backup.policy.copy()
     residuals.keep_on_ties(model, backup.value, np.abs(backup.value), current, greedy)
     return greedy
 
 
+def _step(chain: ModelArrays, value: Floats) -> Floats:
+    return backup(chain, value).backed_up
+
+
+def _rounding(chain: ModelArrays, backup: Backup) -> Floats:
+    """The estimate of `residuals.backup_rounding`, for a model with no choice left."""
+    size = _step(chain._replace(reward=np.abs(chain.reward), discount=1.0), np.abs(backup.value))
+    return (4 + 2 * np.sqrt(chain.longest_row)) * EPSILON * size
+
+
 def follow(model: ModelArrays, policy: Ints) -> ModelArrays:
     """The policy's chain: one pair and one row for each state, a free self-loop where it is -1."""
+    if isinstance(model, ShiftedArrays) and policy.min() >= 0:
+        moves = RepeatedRows(*model.moves.among(model.row_of_pair[policy]))
+        if moves.entries > LARGE_CHAIN:
+            each = np.arange(len(policy) + 1, dtype=np.int32)
+            return ShiftedArrays.of(each, each[:-1], moves, model.reward[policy], *model[6:])
     return chosen_rows(model, policy, float)._replace(reward=of_policy(model.reward, policy))
+
+
+def rows_of(model: ModelArrays, pairs: Ints) -> ModelArrays:
+    """A plain model whose pair i moves as `pairs[i]` does. Its states and rewards mean nothing."""
+    if not isinstance(model, ShiftedArrays):
+        return model._replace(row_of_pair=model.row_of_pair[pairs])
+    moves, rows = model.moves.among(model.row_of_pair[pairs])
+    return ModelArrays(model.offsets, rows, *moves.written, *model[5:])
 
 
 def chosen_rows(model: ModelArrays, pairs: Ints, precision: type) -> ModelArrays:
     """A copy of these pairs' rows, without rewards."""
+    if isinstance(model, ShiftedArrays):
+        moves = RepeatedRows(*model.moves.among(model.row_of_pair[pairs[pairs >= 0]]))
+        moves.shared.check_room(moves.entries)
+        pairs = np.where(pairs >= 0, np.cumsum(pairs >= 0, dtype=np.int32) - 1, np.int32(-1))
+        model = ModelArrays(model.offsets, moves.picks, *moves.shared.written, *model[5:])
     starts = np.empty(len(pairs) + 1, np.int32)
     chains.measure_chain(model, pairs, starts)
     each, size = np.arange(len(starts), dtype=np.int32), int(starts[-1])
@@ -194,6 +260,10 @@ def reordered(model: ModelArrays, order: Ints) -> ModelArrays:
 def mix(model: ModelArrays, weights: Floats) -> ModelArrays:
     """The model with one pair in each state that has any: its pairs, blended by weight."""
     acting, used = ~terminals(model), np.flatnonzero(weights)
+    if isinstance(model, ShiftedArrays) and len(used):
+        model, weights, used = model.only(used), weights[used], np.arange(len(used))
+        if (weights == 1).all() and np.array_equal(np.diff(model.offsets), acting):
+            return model
     blend = sp.csr_array(
         (weights[used], (owners(model)[used], model.row_of_pair[used])), (model.states, model.rows)
     )[acting]
@@ -205,7 +275,8 @@ def mix(model: ModelArrays, weights: Floats) -> ModelArrays:
 
 def transitions(model: ModelArrays) -> int:
     """How many there are, with a shared row counted for each pair that uses it."""
-    return int(np.diff(model.indptr)[model.row_of_pair].sum())
+    lengths = model.moves.lengths() if isinstance(model, ShiftedArrays) else np.diff(model.indptr)
+    return int(lengths[model.row_of_pair].sum())
 
 
 def as_chain(model: ModelArrays) -> ModelArrays:

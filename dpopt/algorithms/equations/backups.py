@@ -13,6 +13,7 @@ import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.equations.bands import BandedModel, banded
 from dpopt.algorithms.kernels.backups import extremes
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
@@ -31,7 +32,8 @@ class BellmanOperator:
         """`rounding` is the most that it can add to a backup, as a share of the largest value."""
         self.model, self.rounding = model, rounding
         self.length = 0  # backups so far, or in all if the caller knows that
-        screens = len(model.data) >= LONG_ROW * model.rows and model.rows > SCATTERED * model.states
+        screens = model.entries >= LONG_ROW * model.rows and model.rows > SCATTERED * model.states
+        self._shifted = isinstance(model, ShiftedArrays)  # whose rows are quickest side by side
         # No row's expectation is above its ceiling plus the rise.
         self._ceiling, self._rise = np.zeros(model.rows * screens), 0.0
         self._last: Backup | None = None
@@ -50,7 +52,7 @@ class BellmanOperator:
 
     def _shortcut(self, value: Floats, out: Floats, policy: Ints, last: Backup) -> bool:
         """Back up in a quicker way, if there is one."""
-        if not np.isfinite(last.largest):
+        if self._shifted or not np.isfinite(last.largest):
             return False
         if len(self._ceiling):
             return self._screen(value, out, policy, last)

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.kernels.backups import back_up_states
 from dpopt.algorithms.kernels.bands import BLOCK, Bands, BandTable, fill_bands, maximise_bands
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays, threaded
@@ -16,7 +17,7 @@ MOST_WEIGHTS = 50_000_000  # in a table, since it is a second copy of the model
 
 def common_shifts(model: ModelArrays) -> Ints:
     """The few diagonals (next state - state) that hold most rows; empty if there are none."""
-    if model.states <= MANY_STATES or not model.pairs:
+    if model.states <= MANY_STATES or not model.pairs or isinstance(model, ShiftedArrays):
         return np.empty(0, int)
     pairs, states = dyn.sample_pairs(model)
     rows = dyn.chosen_rows(model, pairs, np.float32)
@@ -73,7 +74,7 @@ def banded(model: ModelArrays) -> BandedModel | None:
     """None unless backups by diagonals would be quicker than by rows."""
     shifts = common_shifts(model)
     weights = len(shifts) * model.states * int(np.diff(model.offsets).max())
-    if not 0 < weights <= min(2.5 * len(model.data), MOST_WEIGHTS):
+    if not 0 < weights <= min(2.5 * model.entries, MOST_WEIGHTS):
         return None
     found = BandedModel(model, shifts)
     return found if 10 * len(found.exceptions) < model.states else None

@@ -10,6 +10,7 @@ import numpy as np
 from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.equations.bands import MANY_STATES, aligned, common_shifts, empty_bands
 from dpopt.algorithms.kernels.backups import extremes
 from dpopt.algorithms.kernels.bands import advance_bands, fill_bands
@@ -26,6 +27,8 @@ class Sweeper:
     def __init__(self, model: ModelArrays, damping: float) -> None:
         self.model, states, shifts = model, model.states, common_shifts(model)
         single = states > MANY_STATES and model.one_minus_discount >= LEAST_DECAY
+        single = single and not isinstance(model, ShiftedArrays)
+        self._chain: ModelArrays | None = None  # of a model with shifts, whose rows are not copied
         self._precision = precision = np.float32 if single else np.float64
         self._keep, self._carry = damping, (1 - damping) * model.discount
         self._policy = np.full(states, -2, np.int32)
@@ -53,7 +56,9 @@ class Sweeper:
         """Rewrite the rows that have changed. Those that do not fit are stored apart."""
         model, policy, misfits, parts = self.model, self._policy, self._misfits, self._parts
         del parts[0 if self.bands else 1 :]
-        if self.bands:
+        if isinstance(model, ShiftedArrays):
+            self._chain = model.only(policy) if len(stale) else self._chain
+        elif self.bands:
             given = model, policy, stale, self._keep, self._carry, self.bands
             threaded(fill_bands, len(stale), 20 * len(stale), *given)
         elif parts and len(stale) + 10 * np.count_nonzero(misfits) < model.states / 4:
@@ -73,6 +78,8 @@ class Sweeper:
         for _ in range(times):
             check_time()
             vectors = self._gap, self._x, self._spare
+            if self._chain is not None:
+                self._advance(self._chain)
             if self.bands:
                 shifts, weights, _, _ = self.bands
                 threaded(advance_bands, len(weights), weights.size // 6, shifts, weights, *vectors)
@@ -83,6 +90,14 @@ class Sweeper:
             self._drift = self._level + (self._keep + self._carry) * self._drift
         low, high, _ = extremes(self._x, self._spare)
         return self._scale * (high - low)
+
+    def _advance(self, chain: ModelArrays) -> None:
+        """One sweep, as the backup of a model that has no choice and pays the gap."""
+        gap = self._gap if chain.pairs == chain.states else self._gap[self._policy >= 0]
+        paid = chain._replace(reward=gap, discount=self._carry)
+        dyn.back_up(paid, self._x, self._spare, np.empty(chain.states, np.int32))
+        if self._keep:
+            self._spare += self._keep * self._x
 
     def added_to(self, value: Floats) -> Floats:
         """The backed-up value, plus what the sweeps since `start` have gained."""

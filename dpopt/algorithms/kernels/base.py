@@ -59,6 +59,19 @@ class ModelArrays(NamedTuple):
     def rows(self) -> int:
         return len(self.indptr) - 1
 
+    @property
+    def entries(self) -> int:
+        return len(self.data)
+
+    @property
+    def longest_row(self) -> int:
+        return int(np.diff(self.indptr).max(initial=0))
+
+    @property
+    def plain(self) -> "ModelArrays":
+        """With the matrix written out; a subclass may store it in less room."""
+        return self
+
 
 def _compiled(function: Function, **options: Any) -> Function:
     """Kernels never allocate, so they can do without reference counts, which would slow loops."""
@@ -69,6 +82,15 @@ def kernel(function: Function, **options: Any) -> Function:
     """Compile on first use, cache on disk, and release the GIL."""
     compiled = _compiled(function, nogil=True, **options)
     vars(compiled)["_cache"] = cache_for(function)  # in place of the one that `cache=True` sets
+    compile_for = compiled._compile_for_args  # type: ignore[attr-defined]
+
+    def for_new_types(*args: Any) -> Any:
+        """numba calls this with arguments of types that it has not met, and then the result."""
+        if not any(isinstance(arg, ModelArrays) and type(arg) is not ModelArrays for arg in args):
+            return compile_for(*args)
+        return lambda *args: compiled(*(a.plain if isinstance(a, ModelArrays) else a for a in args))
+
+    vars(compiled)["_compile_for_args"] = for_new_types
     return compiled
 
 

@@ -17,9 +17,10 @@ from dpopt.algorithms.kernels.base import (
 
 
 @kernel
-def centre_rows(model: ModelArrays, value: Floats, out: Floats, first: int, last: int) -> None:
+def centre_rows(
+    indptr: Ints, indices: Ints, data: Floats, value: Floats, out: Floats, first: int, last: int
+) -> None:
     """For each row: the value at its likeliest successor, the mean offset from it, and rounding."""
-    indptr, indices, data = model.indptr, model.indices, model.data
     for row in range(first, last):
         begin, end = unsigned(indptr[row]), unsigned(indptr[row + 1])
         likeliest = begin
