@@ -7,7 +7,7 @@ until the correction is negligible. None proves an error bound: the stopping tes
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from math import exp, log1p
 from typing import Literal
 
@@ -15,9 +15,10 @@ import numpy as np
 
 from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
-from dpopt.algorithms.chains import multigrid
+from dpopt.algorithms.chains import multigrid, products
 from dpopt.algorithms.chains.elimination import AnchoredFactors, Factors, is_grid
 from dpopt.algorithms.chains.multigrid import Level
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.chains.structure import bandwidth
 from dpopt.algorithms.kernels import chains, residuals
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
@@ -77,11 +78,18 @@ class System:
         self._deterministic = large and discounted and dyn.is_deterministic(chain)
         self.direct = how != "iterative" and (self._deterministic or not large)
         self._anchored = np.zeros(size, bool) if anchor is None else anchor >= 0
+        self._levels: dict[bool, tuple[Matrix, Level]] = {}
+        # A chain that is not written out is solved by products, for as long as that converges.
+        regular = discounted or (anchor is not None and self._anchored.all())
+        self._by_products = isinstance(chain, ShiftedArrays) and regular and not self.direct
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        chain, size = self.chain, self.size
         indptr, pivots = np.empty(size + 1, np.int32), np.empty(size, np.int32)
         indices, data = np.empty(len(chain.data) + size, np.int32), np.empty(len(chain.data) + size)
         chains.system_rows(chain, self._anchored, indptr, pivots, indices, data)
-        self._matrix = Matrix(indptr, indices[: indptr[-1]], data[: indptr[-1]], pivots)
-        self._levels: dict[bool, tuple[Matrix, Level]] = {}
+        return Matrix(indptr, indices[: indptr[-1]], data[: indptr[-1]], pivots)
 
     @cached_property
     def factors(self) -> Factors | AnchoredFactors:
@@ -98,6 +106,8 @@ class System:
     @cached_property
     def _holding(self) -> Mask:
         """The states that nothing leaves, unless a discount or an anchor fixes their value."""
+        if self._by_products:
+            return np.zeros(self.size, bool)
         stays = (self._matrix.indptr[1:] - self._matrix.indptr[:-1]) == 1
         return stays & ~self._anchored & (self.chain.one_minus_discount == 0)
 
@@ -136,7 +146,8 @@ class System:
 
         An iterative solve cannot see how the weight is shared by states that hardly communicate.
         """
-        self.direct = self.direct or (self.how == "auto" and self._easy_to_factor(0.0))
+        allowed = self.how == "auto" and not self._by_products
+        self.direct = self.direct or (allowed and self._easy_to_factor(0.0))
         return self.direct
 
     def _level(self, transposed: bool, relative: bool) -> tuple[Matrix, Level]:
@@ -154,6 +165,11 @@ class System:
 
     def _iterate(self, b: Floats, transposed: bool, reduction: float) -> Floats | None:
         """None if it does not converge. With a single anchor it works modulo constants."""
+        if self._by_products:
+            added = partial(self._anchoring, transposed=transposed)
+            if (x := products.solution(self.chain, added, b, transposed, reduction)) is not None:
+                return x
+            self._by_products = False
         relative = bool(self.anchor is not None and np.ptp(self.anchor) == 0 and not transposed)
         if transposed not in self._levels:
             self._levels[transposed] = self._level(transposed, relative)
@@ -209,6 +225,8 @@ class System:
 
         def residual(flow: Floats) -> Floats:
             total = inflow - self._holding * flow - self._anchoring(flow, True)
+            if self._by_products:
+                return total + self.chain.discount * dyn.arrivals(self.chain, flow) - flow
             carried = np.zeros(self.size)
             residuals.net_inflow(self.chain, flow, total, carried)
             return total + carried

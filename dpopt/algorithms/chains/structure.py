@@ -8,6 +8,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill
 
 from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains import products
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.kernels import graphs
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 
@@ -24,6 +26,8 @@ def backward_order(model: ModelArrays) -> tuple[Ints, int] | None:
 
 def recurrent_classes(chain: ModelArrays) -> Ints:
     """Each state's recurrent class, numbered from 0, or -1 if it is transient."""
+    if isinstance(chain, ShiftedArrays) and (found := products.sole_class(chain)) is not None:
+        return found - 1
     count, label = connected_components(dyn.row_matrix(chain), connection="strong")
     source = np.repeat(label, np.diff(chain.indptr))
     closed = np.ones(count, bool)
@@ -33,6 +37,11 @@ def recurrent_classes(chain: ModelArrays) -> Ints:
 
 def reachable(chain: ModelArrays, start: Floats) -> Mask:
     """The states that the chain can get to from a start distribution."""
+    if (
+        isinstance(chain, ShiftedArrays)
+        and (found := products.reached(chain, start > 0)) is not None
+    ):
+        return found
     steps = dijkstra(dyn.row_matrix(chain), indices=np.flatnonzero(start), min_only=True)
     return np.isfinite(steps)
 
