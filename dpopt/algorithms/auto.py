@@ -26,6 +26,7 @@ import numpy as np
 from dpopt.algorithms.backward_induction import backward_induction
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES, NumericalError
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.driver import Settings, starting_value
 from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import RELATIVE, Problem, Step
@@ -46,7 +47,8 @@ RESTLESS = 0.01  # while this share of states changes action, a linear solve wou
 
 
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
-    if isinstance(problem, TotalRewardProblem) and problem.acyclic:
+    shifted = isinstance(problem.model, ShiftedArrays)  # a search of its graph would write it out
+    if isinstance(problem, TotalRewardProblem) and not shifted and problem.acyclic:
         yield from backward_induction(problem, settings)
     small = problem.model.states <= DIRECT_STATES
     first, second = (policy_iteration, _sweep_first) if small else (_sweep_first, policy_iteration)
@@ -98,6 +100,7 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
     """Modified policy iteration, until over a quarter of its rounds have been slow."""
     model, value, wasted = problem.model, starting_value(problem, settings), 0
     sweeper, fresh = Sweeper(model, problem.damping), True
+    shifted = isinstance(model, ShiftedArrays)  # whose sweeps are too dear to spend on spare digits
     few = model.states <= FEW_STATES  # solves are then cheap beside the overhead of a sweep
     patience = PATIENCE // 4 if few else PATIENCE
     for done in range(ROUNDS):
@@ -108,12 +111,12 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         changed, fresh = max(sweeper.start(backup), fresh), False
         # `needed` is the span at which the run could stop, and `goal` is this round's.
         needed = 0.5 * (settings.tol or RELATIVE * backup.largest) / problem.error_factor(backup)
-        goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol))
+        goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol or shifted))
         restless = changed >= RESTLESS
         span, rate = _sweep(sweeper, span, goal, restless)
         value = sweeper.added_to(value)
         slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
-        if slow and not done and settings.cold and (goals := problem.goals):
+        if slow and not done and settings.cold and not shifted and (goals := problem.goals):
             value, fresh = goals.slope(), True
         wasted += slow and (not restless or (few and done > 0))
         if 4 * wasted > done:

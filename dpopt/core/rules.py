@@ -139,8 +139,8 @@ def path(policy: Policy, start: np.ndarray, longest: int) -> list[Any] | None:
         return None
     states = [int(start.argmax())]
     while (pair := policy.choice[states[-1]]) >= 0:
-        model = policy.mdp.dynamics
-        first, end = model.indptr[model.row_of_pair[pair] :][:2]
+        model = dyn.rows_of(policy.mdp.dynamics, np.array([pair]))
+        first, end = model.indptr[model.row_of_pair[0] :][:2]
         if end - first > 1 or len(states) > longest:
             return None
         states.append(model.indices[first])

@@ -32,7 +32,7 @@ def to_table(model: ModelData, expected: bool) -> pd.DataFrame:
     if model.durations is not None and not model.continuous:
         columns["duration"] = time
     table = pd.DataFrame(columns)
-    if outcomes.draws[0].chances is not model.dynamics.data:  # some outcomes may be alike
+    if real and getattr(model.outcomes, "draws", True):  # some outcomes may be alike
         alike = [name for name in table if name != weight]
         table = table.groupby(alike, as_index=False)[weight].sum()[list(table)]
     pair, reached, states = table["state"], table["next_state"], labels.flat(model.states)

@@ -81,7 +81,7 @@ class Problem(ABC):
 
     @cached_property
     def _terms(self) -> int:
-        return int(np.diff(self.model.indptr).max(initial=0)) + EXTRA_OPERATIONS
+        return self.model.longest_row + EXTRA_OPERATIONS
 
     def rounding(self, largest: float) -> float:
         """The largest rounding error in a backup of values up to this size.

@@ -104,5 +104,5 @@ def nonzeros(question: Question, *, sharing: bool) -> int:
     """Of the linear program, with each shared row written once if that is allowed and pays."""
     model, periods = question.mdp.dynamics, question.criterion.horizon
     if sharing and not periods and question.mdp.durations is None and worth_sharing(model):
-        return len(model.data) + 2 * model.pairs
+        return model.entries + 2 * model.pairs
     return dyn.transitions(model) * (periods or 1)

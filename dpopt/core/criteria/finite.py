@@ -143,7 +143,7 @@ class FiniteHorizon(Criterion, HoldsFunctions):
     def _expand(self, mdp: MDP) -> tuple[ModelArrays, Ints]:
         arrays = {stage: self.arrays(stage) for stage in mdp.periods or (mdp,)}
         models, count = [arrays[stage] for stage in self.models(mdp)], len(mdp.states)
-        if (size := sum(len(model.data) + model.pairs for model in models)) > MAX_EXPANDED:
+        if (size := sum(model.entries + model.pairs for model in models)) > MAX_EXPANDED:
             raise TooLargeError(
                 f"The time-expanded model would have {size:,} entries, above the limit of "
                 f"{MAX_EXPANDED:,}. Method 'backward_induction' does not need it."
@@ -200,7 +200,7 @@ class FiniteHorizon(Criterion, HoldsFunctions):
         reach, occupancies = start, []
         for rule in map(policy.at, range(self.periods)):
             occupancies.append(reach[rule.mdp.owner] * rule.weights)
-            reach = self.discount * (reach @ dyn.row_matrix(self.chain(rule)))
+            reach = self.discount * dyn.arrivals(self.chain(rule), reach)
         return np.concatenate(occupancies)
 
     def stages(self, mdp: MDP, value: Floats) -> Iterator[Stage]:

@@ -121,7 +121,7 @@ class Evaluation(Estimate, Summarised):
             model = mdp.dynamics
             spent.append((flows, reach * dyn.terminals(model)))
             if self.criterion.horizon:
-                moving = np.bincount(model.row_of_pair, flows, model.rows) @ dyn.row_matrix(model)
+                moving = dyn.arrivals(model, flows)
                 reach = self.criterion.period_discount * (moving + spent[-1][1])
         return spent
 
@@ -162,7 +162,7 @@ class Evaluation(Estimate, Summarised):
         """From the model's own transitions, with none of the solvers' arrays or kernels."""
         model, clock = self.criterion.arrays(stage.mdp), self.criterion.clock(stage.mdp)
         with np.errstate(invalid="ignore"):
-            ahead = (dyn.row_matrix(model) @ stage.ahead)[model.row_of_pair]
+            ahead = dyn.product(model, stage.ahead)[model.row_of_pair]
         q = model.reward * clock.pay + clock.carry * np.where(np.isnan(ahead), -np.inf, ahead)
         if self.answer.gain is None:
             return q
