@@ -25,7 +25,7 @@ def equation(**changes):
             states={"x": range(200_000)},
             actions=["a"],
             noise={"w": stats.randint(0, 1000)},
-            next_state=lambda x, w: (x + w) % 200_000,
+            next_state=lambda x, w: x * w % 200_000,
         ),
         lambda: dp.MDP.from_events(
             **WIDE | {"actions": {"a": range(9)}}, events={"e": {"rate": 1, "change": 0}}, cost=1

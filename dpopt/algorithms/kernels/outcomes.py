@@ -7,6 +7,8 @@ from dpopt.algorithms.kernels.base import Floats, Ints, kernel, unsigned
 def merge_outcomes(
     points: Ints,
     chances: Floats,
+    point_rows: Ints,
+    chance_rows: Ints,
     state_at: Ints,
     mass: Floats,
     lengths: Ints,
@@ -15,16 +17,16 @@ def merge_outcomes(
 ) -> int:
     """Add up the outcomes of each row that lead to one state.
 
-    `points` is rows x outcomes, and `chances` has one row or as many. `mass` is a zero for each
-    state, and is left so. Returns the number of entries written; or -1 - k if the flat position k
-    is possible but leads to no state.
+    Row i has the outcomes `points[point_rows[i]]`, with `chances[chance_rows[i]]`. `mass` is a
+    zero for each state, and is left so. Returns the number of entries written; or -1 - k if outcome
+    k, counted over all rows, is possible but leads to no state.
     """
     end, outcomes = 0, points.shape[1]
-    for row in range(len(points)):
-        begin, odds, k = end, chances[row if len(chances) > 1 else 0], 0
+    for row in range(len(point_rows)):
+        begin, own, odds, k = end, points[point_rows[row]], chances[chance_rows[row]], 0
         while k < outcomes:
-            point, chance = points[row, unsigned(k)], 0.0
-            while k < outcomes and points[row, unsigned(k)] == point:
+            point, chance = own[unsigned(k)], 0.0
+            while k < outcomes and own[unsigned(k)] == point:
                 chance += odds[unsigned(k)]
                 k += 1
             if chance > 0:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dpopt.algorithms.chains.dynamics import expected_by_row, offsets_of
+from dpopt.algorithms.chains.dynamics import expected_by_row
+from dpopt.algorithms.chains.shifts import ShiftedArrays, ShiftedRows
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
 from dpopt.core import labels
 from dpopt.core.builders.rows import BadRowError, distinct_rows
@@ -136,7 +137,7 @@ def assemble(
     owner: Ints,
     action_labels: pd.Index,
     action_codes: Ints,
-    matrix: sp.csr_array,
+    matrix: sp.csr_array | ShiftedRows,
     *,
     rewards: Any = None,
     costs: Any = None,
@@ -159,8 +160,9 @@ def assemble(
     """
     sense, amounts = sense_of(rewards, costs)
     word, count = "reward" if sense == "max" else "cost", len(owner)
-    _check_sizes(states, count, matrix)
-    reward = per_pair(amounts, f"{word}s", count) * (1.0 if sense == "max" else -1.0)
+    _check_sizes(states, count, 0 if isinstance(matrix, ShiftedRows) else matrix.nnz)
+    amounts = per_pair(amounts, f"{word}s", count)
+    reward = amounts * (1.0 if sense == "max" else -1.0)
     ends = np.zeros(len(states), bool)
     lone = isinstance(terminal, tuple) and labels.lookup(states, [terminal])[0] >= 0
     if ending := [terminal] if lone else terminal_states(terminal):
@@ -182,25 +184,33 @@ def assemble(
         array.flags.writeable = False
         return array
 
-    reward, offsets = pick(reward), offsets_of(pick(owner), len(states))
-    codes = pick(action_codes).astype(np.int32)
-    check_amounts(reward if sense == "max" else -reward, word, name)
+    grouped = pick(owner)
+    offsets = grouped.searchsorted(np.arange(len(states) + 1, dtype=np.int32)).astype(np.int32)
+    reward, codes = pick(reward), pick(action_codes).astype(np.int32, copy=borrowed)
+    check_amounts(pick(amounts), word, name)
     if kept is not None:
-        _check_losses(states, owner, offsets, ends, matrix, rows, word)
+        lengths = matrix.lengths() if isinstance(matrix, ShiftedRows) else np.diff(matrix.indptr)
+        _check_losses(states, owner, offsets, ends, lengths, rows, word)
     _check_actions(states, offsets, codes, ends, name)
     rows = pick(rows) if rows is not None else kept
-    slack = ROUNDED_SLACK if normalize else 1e-5 if matrix.dtype == np.float32 else ROW_SUM_SLACK
-    try:
-        arrays = distinct_rows(matrix, rows, slack)
-    except BadRowError:
-        used = matrix if rows is None else matrix[rows]
-        _explain_rows(used, states, slack, name, tabled=source is not None)
+    if isinstance(matrix, ShiftedRows):  # made from checked distributions
+        assert rows is not None
+        matrix, rows = (matrix, rows) if kept is None else matrix.among(rows)
+        dynamics: ModelArrays = ShiftedArrays.of(offsets, rows, matrix, reward)
+    else:
+        slack = 1e-5 if matrix.dtype == np.float32 else ROW_SUM_SLACK
+        slack = ROUNDED_SLACK if normalize else slack
+        try:
+            dynamics = ModelArrays(offsets, *distinct_rows(matrix, rows, slack), reward)
+        except BadRowError:
+            used = matrix if rows is None else matrix[rows]
+            _explain_rows(used, states, slack, name, tabled=source is not None)
     if durations is not None:
         durations = column(durations, "duration")
         if len(bad := np.flatnonzero(durations <= 0)):
             faults = (f"The duration of {name(pair)} is {durations[pair]:g}." for pair in bad)
             refuse(faults, len(bad), "Durations must be positive.")
-    dynamics, payoffs = ModelArrays(offsets, *arrays, reward), None
+    payoffs = None
     if any((paid := payoffs_in(terminal)).values()):
         sign = 1.0 if sense == "max" else -1.0
         payoffs = Payoffs(sign * labels.by_state(states, paid, "terminal"), reward)
@@ -221,8 +231,8 @@ def assemble(
     )
 
 
-def _check_sizes(states: pd.Index, pairs: int, matrix: sp.csr_array) -> None:
-    if max(len(states), pairs, matrix.nnz) > MAX_ENTRIES:
+def _check_sizes(states: pd.Index, pairs: int, entries: int) -> None:
+    if max(len(states), pairs, entries) > MAX_ENTRIES:
         raise ModelError(f"A model may have at most {MAX_ENTRIES:,} states, pairs or transitions.")
     if not len(states):
         raise ModelError("The model has no states.")
@@ -244,13 +254,13 @@ def _check_losses(
     owner: Ints,
     offsets: Ints,
     terminal: Mask,
-    matrix: sp.csr_array,
+    lengths: Ints,
     rows: Ints | None,
     word: str,
 ) -> None:
     """Refuse a state whose actions lead somewhere, but all at an infinite loss."""
     lost = np.flatnonzero(((offsets[1:] == offsets[:-1]) & ~terminal)[owner])
-    moving = np.diff(matrix.indptr)[lost if rows is None else rows[lost]] > 0
+    moving = lengths[lost if rows is None else rows[lost]] > 0
     if len(doomed := np.unique(owner[lost[moving]])):
         loss, penalty = ("-inf", "-1e9") if word == "reward" else ("inf", "1e9")
         faults = (f"In state {show(states[s])} every action's {word} is {loss}." for s in doomed)

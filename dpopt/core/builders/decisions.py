@@ -1,7 +1,8 @@
 """The states and actions of a model described by variables, and their enumeration."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, wraps
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,12 @@ MAX_TRANSITIONS = 300_000_000  # each takes 12 bytes, and twice that while the m
 SPARSEST_GRID = 20  # a grid that `where` thins out may be this many times the limit on states
 PAIR_WEIGHT = 4  # a pair takes as much memory as this many transitions
 STATE_BYTES = 40  # at the peak of building, as are the other figures of memory
+ENTRY_BYTES = 24
 CHUNK = 2**16  # array entries handled at a time, few enough to stay in the processor's cache
 SAMPLE = 256  # states or rows from which a model's size is estimated
 
 Column = Callable[[int], Any]
+Axis = tuple[str, int]  # a variable and its axis in the states' or actions' grid; 0 if in neither
 
 
 def check_size(count: float, what: str, limit: float, option: str) -> None:
@@ -48,9 +51,21 @@ def check_memory(size: float, count: float, what: str) -> None:
     require_memory(size, f"Building a model of about {int(count):,} {what}", advice)
 
 
+def check_transitions(count: float, limit: int, *, built: bool = False, besides: float = 0) -> None:
+    """Of an estimate, unless they are `built`. The model needs some bytes `besides`."""
+    what = "{} transitions" if built else "about {} transitions"
+    check_size(count, what, min(limit, MAX_ENTRIES), "max_transitions")
+    if not built:
+        check_memory(ENTRY_BYTES * count + besides, count, "transitions")
+
+
 def chunks(count: int, size: int = CHUNK) -> Iterator[slice]:
     size = max(size, 1)
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+
+def index_type(span: int) -> type:
+    return np.int32 if span < MAX_ENTRIES else np.int64
 
 
 def sample(count: int) -> Ints:
@@ -114,6 +129,9 @@ class Decisions:
                 )
             self.known.append(name)
 
+    def is_vector(self, name: str) -> bool:
+        return any(isinstance(g.members.get(name), range) for g in (self.states, self.actions))
+
     def _as_test(self, terminal: Any) -> Any:
         if terminal is None:
             return False
@@ -144,7 +162,7 @@ class Decisions:
         return paid.to_numpy().reshape(points.shape)
 
     @cached_property
-    def _action_positions(self) -> list[Ints]:
+    def action_positions(self) -> list[Ints]:
         if self.actions.size > MAX_STATES:
             raise TooLargeError(
                 f"{self.actions.size:,} actions are above the limit of {MAX_STATES:,}."
@@ -154,11 +172,11 @@ class Decisions:
     @cached_property
     def action_columns(self) -> list[np.ndarray]:
         """For each action variable, its value in each action."""
-        return [self.actions.values(*axis) for axis in enumerate(self._action_positions)]
+        return [self.actions.values(*axis) for axis in enumerate(self.action_positions)]
 
     @cached_property
     def action_labels(self) -> pd.Index:
-        return labels.flat(self.actions.index(self._action_positions))
+        return labels.flat(self.actions.index(self.action_positions))
 
     def allowed(self, state: Column, count: int) -> Mask:
         """States x actions: which are feasible."""
@@ -177,16 +195,21 @@ class Pairs:
         max_transitions: int = MAX_ENTRIES,
         chosen: tuple[Ints, Ints] | None = None,
         bytes_each: int = 0,
+        among: Any = None,
     ) -> None:
-        """`bytes_each` is the memory that the builder will need for a pair."""
+        """`bytes_each` is the memory that the builder will need for a pair. `among` is a user's
+        list of the only states and actions to try.
+        """
         self.decisions, grid = decisions, decisions.states
         points = self._points(max_states)
         self.positions = grid.positions(points)
         self.states, count = grid.index(self.positions), len(points)
         self.state_at = np.full(grid.size, -1, np.int32)  # by point of the grid
         self.state_at[points] = np.arange(count, dtype=np.int32)
+        chosen = chosen if among is None else self._feasible_among(among)
         self.owner, self.codes = chosen or self._feasible(max_transitions, bytes_each)
         self.count = len(self.codes)
+        self._factors: dict[str, tuple[Ints, np.ndarray]] = {}
         if not self.count:
             raise ModelError("No state has a feasible action. Check feasible= and terminal=.")
 
@@ -198,6 +221,21 @@ class Pairs:
             return {self.states[at]: paid for at, paid in found if at >= 0}
         scope = Scope(decisions, self._state(slice(None)))
         return self.states[decisions.terminal.array(scope, (count,), bool)]
+
+    def _feasible_among(self, given: Any) -> tuple[Ints, Ints]:
+        decisions, shape = self.decisions, (len(self.states), self.decisions.actions.size)
+        try:
+            keys = np.unique(np.ravel_multi_index(tuple(given), shape))
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"pairs must be two arrays of whole numbers: positions among the {shape[0]:,} "
+                f"states, and among the {shape[1]:,} actions."
+            ) from None
+        owner, codes = (part.astype(np.int32) for part in np.divmod(keys, shape[1]))
+        scope = Scope(decisions, self._state(owner), lambda k: decisions.action_columns[k][codes])
+        ends = decisions.terminal.array(scope, keys.shape, bool)
+        kept = decisions.feasible.array(scope, keys.shape, bool) & ~ends
+        return owner[kept], codes[kept]
 
     def _feasible(self, max_transitions: int, bytes_each: int) -> tuple[Ints, Ints]:
         decisions, count = self.decisions, len(self.states)
@@ -253,24 +291,88 @@ class Pairs:
     def evaluate(self, formula: Formula, dtype: Any = float) -> np.ndarray:
         """A formula without noise, at every pair."""
         shaped = ((self.scope(at), (at.stop - at.start,)) for at in chunks(self.count))
-        return np.concatenate([formula.array(scope, shape, dtype) for scope, shape in shaped])
+        parts = (formula.array(scope, shape, dtype) for scope, shape in shaped)
+        if dtype is None:
+            return np.concatenate(list(parts))
+        values: np.ndarray = np.empty(self.count, dtype)
+        for at, part in zip(chunks(self.count), parts, strict=True):
+            values[at] = part
+        return values
 
-    def alike(self, names: frozenset[str]) -> tuple[Ints, Ints | None]:
-        """Group the pairs by the values of these variables.
+    def axes(self, names: Collection[str]) -> list[Axis]:
+        """Those of these variables, in the order in which they were declared."""
+        decisions, found = self.decisions, []
+        for grid in (decisions.states, decisions.actions):
+            found += [(n, k) for n in grid.members if n in names for k in grid.axes_of(n)]
+        return found + [(name, 0) for name in decisions.post_decision if name in names]
+
+    def levels(self, axis: Axis) -> np.ndarray:
+        """The values that an axis takes."""
+        name, k = axis
+        for grid in (self.decisions.states, self.decisions.actions):
+            if name in grid.members:
+                return grid.values(k, np.arange(grid.shape[k]))
+        return self._factorised(name)[1]
+
+    def _factorised(self, name: str) -> tuple[Ints, np.ndarray]:
+        """A post-decision variable's code at each pair, and the value of each code."""
+        if name not in self._factors:
+            column = self.evaluate(self.decisions.post_decision[name], None)
+            if column.dtype.kind == "i" and np.ptp(column) < self.count:
+                values = np.arange(column.min(), int(column.max()) + 1, dtype=column.dtype)
+                column -= values[0]
+            else:
+                column, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+            self._factors[name] = column.astype(np.min_scalar_type(-len(values))), values
+        return self._factors[name]
+
+    def key(self, axes: Sequence[Axis]) -> Ints:
+        """Each pair's point on the grid of these axes, of which the last changes fastest."""
+        key: Ints = np.empty(self.count, index_type(prod(len(self.levels(axis)) for axis in axes)))
+        for at, points in self._keys(axes):
+            key[at] = points
+        return key
+
+    def looked_up(self, table: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+        """Each pair's entry of a table over that grid."""
+        found = np.empty(self.count, table.dtype)
+        for at, points in self._keys(axes):
+            table.take(points, out=found[at], mode="clip")  # the default mode would buffer
+        return found
+
+    def _keys(self, axes: Sequence[Axis]) -> Iterator[tuple[slice, Ints]]:
+        decisions, stride, by_pair = self.decisions, 1, []
+        by_state, by_action = np.zeros(len(self.states), int), np.zeros(decisions.actions.size, int)
+        for name, k in reversed(axes):
+            if name in decisions.states.members:
+                by_state += np.int64(stride) * self.positions[k]
+            elif name in decisions.actions.members:
+                by_action += np.int64(stride) * decisions.action_positions[k]
+            else:
+                by_pair.append((np.int64(stride), self._factorised(name)[0]))
+            stride *= len(self.levels((name, k)))
+        acting = by_action.any()
+        for at in chunks(self.count):
+            points = by_state.take(self.owner[at])
+            if acting:
+                points += by_action.take(self.codes[at])
+            yield at, sum((step * codes[at] for step, codes in by_pair), points)
+
+    def alike(self, axes: Sequence[Axis]) -> tuple[Ints, Ints | None]:
+        """Group the pairs by their values on these axes.
 
         Returns one pair from each group, and each pair's group; or None for the latter if no two
         pairs share a group.
         """
-        states, actions = self.decisions.states, self.decisions.actions
-        if all(name in names for g in (states, actions) for name in g.members if g.axes_of(name)):
+        decisions, sizes = self.decisions, [len(self.levels(axis)) for axis in axes]
+        if set(self.axes([*decisions.states.members, *decisions.actions.members])) <= set(axes):
             return np.arange(self.count, dtype=np.int32), None
-        key, span = np.zeros(self.count, np.int64), 1
-        for codes, size in (part for name in sorted(names) for part in self._codes(name)):
-            if span * size >= 2**62:
-                key, span = pd.factorize(key)[0], self.count
-            key *= size
-            key += codes
-            span *= size
+        if (span := prod(sizes)) < 2**62:
+            key = self.key(axes)
+        else:
+            key = np.zeros(self.count, np.int64)
+            for axis, size in zip(axes, sizes, strict=True):
+                key = pd.factorize(key * size + self.key([axis]))[0]
         if span > max(4 * self.count, CHUNK):
             key, span = pd.factorize(key)[0], self.count
         table = np.full(span, -1, np.int32)
@@ -280,25 +382,6 @@ class Pairs:
             return examples, None
         table[key[examples]] = np.arange(len(examples), dtype=np.int32)
         return examples, table[key]
-
-    def _codes(self, name: str) -> Iterator[tuple[Ints, int]]:
-        """For each axis of a variable, its value's code at each pair, and the number of codes."""
-        decisions = self.decisions
-        if name in decisions.states.members:
-            for axis in decisions.states.axes_of(name):
-                yield self.positions[axis][self.owner], decisions.states.shape[axis]
-        elif name in decisions.actions.members:
-            for axis in decisions.actions.axes_of(name):
-                codes, values = pd.factorize(decisions.action_columns[axis])
-                yield codes.astype(np.int32)[self.codes], len(values)
-        else:
-            column = self.evaluate(decisions.post_decision[name], None)
-            if column.dtype.kind == "i" and np.ptp(column) < self.count:
-                column -= column.min()
-                yield column, int(column.max()) + 1
-            else:
-                codes, values = pd.factorize(column, use_na_sentinel=False)
-                yield codes, len(values)
 
     def describe(self, pair: int) -> str:
         decisions = self.decisions

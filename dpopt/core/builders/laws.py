@@ -21,6 +21,13 @@ class NoiseTable(NamedTuple):
     beyond: "NoiseTable | None" = None  # a few values that were cut off, to stand for the rest
     lumped: bool = False  # whether the upper tail is in the table, at its own mean
 
+    def for_rows(self, rows: np.ndarray) -> "NoiseTable":
+        """With these rows of its chances, in the shape of `rows`; unless it has only one."""
+        if len(self.chances) == 1:
+            return self
+        beyond = self.beyond and self.beyond.for_rows(rows)
+        return self._replace(chances=self.chances[rows], beyond=beyond)
+
 
 class Rounded(NamedTuple):
     """The law of a continuous variable's nearest whole number."""

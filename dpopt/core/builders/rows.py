@@ -1,16 +1,75 @@
-"""Keeping one copy of each distinct next-state distribution."""
+"""Making the rows of a transition matrix, and keeping one copy of each distinct one."""
 
 import numpy as np
 import scipy.sparse as sp
 
 from dpopt.algorithms.kernels import rows as kernels
 from dpopt.algorithms.kernels.base import Floats, Ints, threaded
+from dpopt.algorithms.kernels.outcomes import merge_outcomes
+from dpopt.algorithms.kernels.shifts import drop_shifted
 
 WORTH_SHARING = 2_000  # nonzeros; a smaller matrix is copied as it is
 
 
 class BadRowError(Exception):
     """Some row is not a probability distribution."""
+
+
+def merged(
+    points: Ints, chances: Floats, point_rows: Ints, chance_rows: Ints, state_at: Ints, mass: Floats
+) -> tuple[Ints, Ints, Floats, int]:
+    """The lengths, columns and weights from `merge_outcomes`, and its faulty outcome or -1."""
+    points, chances = np.ascontiguousarray(points, np.int64), chances.reshape(len(chances), -1)
+    points.flags.writeable = False
+    rows = point_rows, chance_rows * (len(chances) > 1)
+    lengths, most = np.empty(len(point_rows), np.int32), min(points.shape[1], len(mass))
+    columns, weights = np.empty(len(lengths) * most, np.int32), np.empty(len(lengths) * most)
+    chances = np.require(chances, float, ["C", "W"])
+    size = merge_outcomes(points, chances, *rows, state_at, mass, lengths, columns, weights)
+    return lengths, columns[:size], weights[:size], max(-1 - size, -1)
+
+
+class RowStore:
+    """A CSR matrix that grows in place, with no second copy."""
+
+    def __init__(self) -> None:
+        self._stores = bytearray(4), bytearray(), bytearray()
+        self._last: tuple[Ints, Floats] = np.empty(0), np.empty(0)
+
+    def __len__(self) -> int:
+        return len(self._stores[0]) // 4 - 1
+
+    @property
+    def entries(self) -> int:
+        return len(self._stores[1]) // 4
+
+    def add(self, lengths: Ints, columns: Ints, weights: Floats) -> None:
+        for store, part in zip(self._stores, (lengths, columns, weights), strict=True):
+            store += part.data
+
+    def add_unless_shifted(
+        self, lengths: Ints, columns: Ints, weights: Floats
+    ) -> tuple[Ints, Ints]:
+        """Leave out each row that is the one before, shifted. Returns each one's row and shift."""
+        pattern, shift = np.empty((2, len(lengths)), np.int32)
+        kept, end = drop_shifted(lengths, columns, weights, pattern, shift)
+        (last_columns, last_weights), begin = self._last, lengths[0]
+        again = np.array_equal(weights[:begin], last_weights)
+        if again := again and not np.ptp(moved := columns[:begin] - last_columns):
+            shift[pattern == 0] += moved[0]
+        pattern += len(self) - again
+        self.add(lengths[int(again) : kept], *(a[begin * again : end] for a in (columns, weights)))
+        if kept > again:
+            self._last = (
+                columns[end - lengths[kept - 1] : end],
+                weights[end - lengths[kept - 1] : end],
+            )
+        return pattern, shift
+
+    def matrix(self, width: int) -> sp.csr_array:
+        lengths, columns = (np.frombuffer(store, np.int32) for store in self._stores[:2])
+        stored = np.frombuffer(self._stores[2]), columns, lengths.cumsum(dtype=np.int32)
+        return sp.csr_array(stored, (len(self), width))
 
 
 def distinct_rows(

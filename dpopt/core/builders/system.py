@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,10 +14,14 @@ from dpopt.core.builders.decisions import Decisions, Scope, off_grid, settings
 from dpopt.core.builders.laws import NoiseTable, conditional_table
 from dpopt.core.builders.noise import Distribution, Noise, distribution
 from dpopt.core.builders.tails import spread, summed
-from dpopt.core.builders.variables import Formula, Terms, Variables, terms
+from dpopt.core.builders.variables import Formula, Terms, Variables, leaves, terms
 from dpopt.core.labels import Start
 from dpopt.core.pickling import HoldsFunctions
 from dpopt.errors import ModelError
+
+KEPT_TABLES, KEPT_CELLS = 64, 200_000  # the most noise tables that are remembered, and their size
+
+KnownTables = dict[Any, NoiseTable]
 
 
 class StepResult(NamedTuple):
@@ -119,34 +124,57 @@ class SystemEquation(Decisions, HoldsFunctions):
 
     def inputs(self, formula: Formula) -> frozenset[str]:
         """The variables on which a formula's distribution depends."""
-        sources = [formula, *(self.noise[name] for name in self.noise_in(formula))]
-        names = frozenset(n for f in sources if isinstance(f, Formula) for n in f.names)
+        names = frozenset(formula.names).union(*map(self.sources, self.noise_in(formula)))
         return names.difference(self.noise)
 
-    def table(self, name: str, scope: Scope, doublings: int = 0) -> NoiseTable:
+    def sources(self, name: str) -> list[str]:
+        """The variables on which a noise depends."""
+        return noise.names if isinstance(noise := self.noise[name], Formula) else []
+
+    def table(
+        self,
+        name: str,
+        scope: Mapping[str, Any],
+        doublings: int = 0,
+        known: KnownTables | None = None,
+    ) -> NoiseTable:
         """A noise's values, and their probabilities: one row, or one for each pair in `scope`.
 
-        Each of the `doublings` takes the table twice as far into a tail that was cut off.
+        Each of the `doublings` takes the table twice as far into a tail that was cut off. A formula
+        is worked out for the distinct values of its arguments, unless they are `known`.
         """
         noise = self.noise[name]
         if isinstance(noise, Distribution):
             return noise.table(doublings)
+        distinct, row = noise.distinct(scope)
+        known = {} if known is None else known
+        if (table := known.get(key := (name, doublings, _as_key(distinct)))) is None:
+            table = self._conditional(noise, distinct, doublings)
+            if len(known) == KEPT_TABLES:
+                known.clear()
+            if table.chances.size <= KEPT_CELLS:
+                known[key] = table
+        return table.for_rows(row)
+
+    def _conditional(self, noise: Formula, scope: Mapping[str, Any], doublings: int) -> NoiseTable:
         table = conditional_table(noise(scope), noise.what, doublings)
         chances, totals = table.chances, table.chances.sum(axis=1, keepdims=True)
         valid = (chances >= 0) & (abs(totals - 1) <= ROW_SUM_SLACK)
         if len(bad := np.flatnonzero(~valid.all(axis=1))):
-            given = [np.asarray(scope[n]).ravel()[bad[0]] for n in noise.names]
+            given = [np.asarray(scope[n])[..., bad[0]].tolist() for n in noise.names]
             raise ModelError(
                 f"{noise.what} is no distribution at {settings(noise.names, given)}: its "
                 f"probabilities are {np.array2string(chances[bad[0]], threshold=8)}."
             )
         return table._replace(chances=chances / totals)
 
-    def spread(self, names: Iterable[str], scope: Scope) -> Floats:
+    def spread(
+        self, names: Iterable[str], scope: Scope, known: KnownTables | None = None
+    ) -> Floats:
         """Put each noise's values along an axis of its own; return their joint probabilities."""
-        return spread({name: self.table(name, scope) for name in names}, scope)
+        return spread({name: self.table(name, scope, 0, known) for name in names}, scope)
 
-    def successors(self, scope: Scope) -> list[np.ndarray]:
+    def successors(self, scope: Mapping[str, Any]) -> list[np.ndarray]:
         """The next state, as a column for each axis."""
         return self.states.flatten(self.next_state(scope), "next_state")
 
@@ -204,10 +232,16 @@ class SystemEquation(Decisions, HoldsFunctions):
             amounts += (chances * self.payoff(list(np.moveaxis(after, 2, 0)))).sum(axis=1)
         return amounts
 
-    def expectation(self, term: Formula, scope: Scope, count: int) -> Floats:
+    def expectation(
+        self, term: Formula, scope: Scope, count: int, known: KnownTables | None = None
+    ) -> Floats:
         """At each of the `count` pairs in `scope`, which has a spare axis for each noise."""
-        names = self.noise_in(term)
-        return summed(term, scope, count, names, lambda name, far: self.table(name, scope, far))
+
+        def table(name: str, doublings: int) -> NoiseTable:
+            return self.table(name, scope, doublings, known)
+
+        amounts = partial(term.array, dtype=float)
+        return summed(term.what, amounts, scope, (count,), self.noise_in(term), table)
 
     def outcomes(self, states: np.ndarray, actions: Ints) -> tuple[np.ndarray, Floats]:
         """The exact distribution of the next state.
@@ -278,3 +312,7 @@ class SystemEquation(Decisions, HoldsFunctions):
         metrics = {n: sum(map(value_of, each), np.zeros(count)) for n, each in self.metrics.items()}
         amounts = self.amount(value_of, count) + self.payoff(columns)
         return StepResult(np.stack(columns, axis=1), amounts, metrics)
+
+
+def _as_key(scope: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple((leaf.dtype, leaf.tobytes()) for leaf in leaves(list(scope.values())))

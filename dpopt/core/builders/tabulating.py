@@ -1,5 +1,6 @@
 """The outcomes of a system equation: a draw for each noise, and a table for each term."""
 
+from collections.abc import Collection
 from copy import copy
 from functools import partial
 from math import prod
@@ -10,9 +11,10 @@ import numpy as np
 from dpopt.algorithms.chains.dynamics import owners
 from dpopt.algorithms.kernels.base import Ints
 from dpopt.core.builders.data import ModelData
-from dpopt.core.builders.decisions import CHUNK, Pairs, Scope, chunks, sample
+from dpopt.core.builders.decisions import CHUNK, Axis, Pairs, Scope, chunks, sample
 from dpopt.core.builders.laws import NoiseTable
 from dpopt.core.builders.noise import Distribution
+from dpopt.core.builders.shifting import Split
 from dpopt.core.builders.system import SystemEquation
 from dpopt.core.builders.tails import spread
 from dpopt.core.builders.variables import Formula
@@ -23,13 +25,14 @@ from dpopt.errors import TooLargeError
 MAX_CELLS = 100_000_000  # of all tables together
 
 
-def outcomes_of(system: SystemEquation) -> Outcomes | Deferred | None:
+def outcomes_of(system: SystemEquation, split: Split | None) -> Outcomes | Deferred | None:
     """Nothing is worked out yet. The library's own formulas never change, and need no copy."""
     if not any(system.noise_in(term) for terms in _amounts(system).values() for _, term in terms):
         return Outcomes()
     system = copy(system)
     system.noise = {name: _as_drawn(noise) for name, noise in system.noise.items()}
-    return (Deferred if system.next_state.ours else Deferred.as_now)(partial(_tabulated, system))
+    tabulate = partial(_tabulated, system, split if system.where is None else None)
+    return (Deferred if system.next_state.ours else Deferred.as_now)(tabulate)
 
 
 def _as_drawn(noise: Distribution | Formula) -> Distribution | Formula:
@@ -46,7 +49,9 @@ def _amounts(system: SystemEquation) -> dict[Any, list[tuple[int, Formula]]]:
     return {OWN: costs + [(1, term) for term in system.rewards], **metrics}
 
 
-def _tabulated(system: SystemEquation, model: ModelData, chosen: Ints) -> Outcomes:
+def _tabulated(
+    system: SystemEquation, split: Split | None, model: ModelData, chosen: Ints
+) -> Outcomes:
     pairs = Pairs(system, chosen=(owners(model.dynamics)[chosen], model.action_codes[chosen]))
     noisy = {
         key: terms
@@ -54,7 +59,10 @@ def _tabulated(system: SystemEquation, model: ModelData, chosen: Ints) -> Outcom
         if any(system.noise_in(term) for _, term in terms)
     }
     formulas = [system.next_state, *(term for terms in noisy.values() for _, term in terms)]
-    tabulator = _Tabulator(system, pairs, formulas)
+    axes = {formula: pairs.axes(formula.names) for formula in formulas}
+    if split:
+        axes[system.next_state] = split.moving
+    tabulator, grid = _Tabulator(system, pairs, axes), system.states
 
     def amounts(sign: int, term: Formula) -> Table:
         def value(scope: Scope, shape: tuple[int, ...]) -> np.ndarray:
@@ -67,27 +75,39 @@ def _tabulated(system: SystemEquation, model: ModelData, chosen: Ints) -> Outcom
         points = np.broadcast_to(system.states.points(system.successors(scope)), shape)
         return pairs.state_at[points.clip(0)].clip(0)
 
+    def share(own: Collection[int], scope: Scope, shape: tuple[int, ...]) -> np.ndarray:
+        """What these axes add to the next state's number, if every point of the grid is a state."""
+        columns = system.successors(scope)
+        parts = (grid.locate(k, columns[k]).clip(0) * prod(grid.shape[k + 1 :]) for k in own)
+        return np.broadcast_to(sum(parts), shape)
+
     paid = {key: tuple(amounts(*term) for term in terms) for key, terms in noisy.items()}
-    moves = tabulator.table(system.next_state, next_state, np.int32)
-    return Outcomes(tuple(tabulator.draws), (moves,), paid)
+    random = partial(share, split.random) if split else next_state
+    moves = [tabulator.table(system.next_state, random, np.int32)]
+    if split and (carried := set(range(len(grid.axes))).difference(split.random)):
+        moves.append(tabulator.certain(system.next_state, partial(share, carried), np.int32))
+    return Outcomes(tuple(tabulator.draws), tuple(moves), paid)
 
 
 class _Tabulator:
-    def __init__(self, system: SystemEquation, pairs: Pairs, formulas: list[Formula]) -> None:
-        self.system, self.pairs, self.cells = system, pairs, 0
+    def __init__(
+        self, system: SystemEquation, pairs: Pairs, formulas: dict[Formula, list[Axis]]
+    ) -> None:
+        """Each formula comes with the axes that its table needs, besides those of its noise."""
+        self.system, self.pairs, self.formulas, self.cells = system, pairs, formulas, 0
         self.noises: dict[str, NoiseTable] = {}
         self.draws: list[Draw] = []
-        for name, noise in system.noise.items():
+        for name in system.noise:
             if any(name in formula.names for formula in formulas):
-                examples, group = self._groups(noise.names if isinstance(noise, Formula) else [])
+                examples, group = self._groups(pairs.axes(system.sources(name)))
                 some = system.table(name, pairs.scope(examples[sample(len(examples))]))
                 self._afford(len(examples) * len(some.values))
                 values, chances, *_ = system.table(name, pairs.scope(examples))
                 self.noises[name] = NoiseTable(values, chances[:1])
                 first = group * len(values) * (len(chances) > 1)
                 self.draws.append(Draw(first, np.full_like(first, len(values)), chances.ravel()))
-        for formula in formulas:
-            self._afford(len(self._groups(formula.names)[0]) * prod(self._shape(formula).values()))
+        for formula, axes in formulas.items():
+            self._afford(len(self._groups(axes)[0]) * prod(self._shape(formula).values()))
 
     def _afford(self, cells: int) -> None:
         self.cells += cells + self.pairs.count
@@ -95,15 +115,15 @@ class _Tabulator:
             raise TooLargeError(f"The outcomes would take over {MAX_CELLS:,} numbers.")
         require_memory(16 * self.cells, "The outcomes", "")
 
-    def _groups(self, names: list[str]) -> tuple[Ints, Ints]:
-        examples, group = self.pairs.alike(frozenset(names).difference(self.system.noise))
+    def _groups(self, axes: list[Axis]) -> tuple[Ints, Ints]:
+        examples, group = self.pairs.alike(axes)
         return examples, examples if group is None else group
 
     def _shape(self, formula: Formula) -> dict[str, int]:
         return {name: len(self.noises[name].values) for name in self.system.noise_in(formula)}
 
     def table(self, formula: Formula, value: Any, dtype: type) -> Table:
-        (examples, group), shape = self._groups(formula.names), self._shape(formula)
+        (examples, group), shape = self._groups(self.formulas[formula]), self._shape(formula)
         values: np.ndarray = np.empty((len(examples), *shape.values()), dtype)
         for part in chunks(len(examples), 2 * CHUNK // values[0].size):
             scope = self.pairs.scope(examples[part], len(shape))
@@ -112,3 +132,12 @@ class _Tabulator:
         steps = dict(zip(shape, values.strides[1:], strict=True))
         strides = tuple(steps.get(name, 0) // values.itemsize for name in self.noises)
         return Table(group * values[0].size, values.ravel(), strides)
+
+    def certain(self, formula: Formula, value: Any, dtype: type) -> Table:
+        """For a part of the formula that is the same whatever the noise."""
+        first = {name: self.noises[name].values[:1] for name in self.system.noise_in(formula)}
+        values: np.ndarray = np.empty(self.pairs.count, dtype)
+        for part in chunks(len(values)):
+            (scope := self.pairs.scope(part)).update(first)
+            values[part] = value(scope, values[part].shape)
+        return Table.certain(values)

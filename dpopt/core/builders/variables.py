@@ -85,9 +85,14 @@ class Grid:
 
     def points(self, columns: list[np.ndarray]) -> Ints:
         """The number of each point, given a column for each axis; negative if off the grid."""
+        return self.points_on(dict(enumerate(columns)))
+
+    def points_on(self, columns: Mapping[int, np.ndarray]) -> Ints:
+        """The same, on the grid of just these axes."""
         total: Any = 0
-        for axis in sorted(range(len(columns)), key=lambda axis: columns[axis].size):
-            found, stride = self.locate(axis, columns[axis]), prod(self.shape[axis + 1 :])
+        for axis in sorted(columns, key=lambda axis: columns[axis].size):
+            stride = prod(self.shape[later] for later in columns if later > axis)
+            found = self.locate(axis, columns[axis])
             if found.min(initial=0) < 0:
                 found = np.where(found < 0, -self.shape[axis] * self.size, found)
             total = total + (found if stride == 1 else found * stride)
@@ -111,7 +116,7 @@ class Grid:
                 raise ModelError(f"{what} leaves out {', '.join(sorted(missing))}.")
             known: Any = current
             given = [given[name] if name in given else known[name] for name in self.members]
-        columns = _leaves(given)
+        columns = leaves(given)
         if len(columns) != len(self.axes):
             raise ModelError(
                 f"{what} gives {len(columns)} values, but a state has {len(self.axes)}: "
@@ -120,9 +125,9 @@ class Grid:
         return columns
 
 
-def _leaves(given: Any) -> list[Any]:
+def leaves(given: Any) -> list[Any]:
     if isinstance(given, tuple | list):
-        return [leaf for part in given for leaf in _leaves(part)]
+        return [leaf for part in given for leaf in leaves(part)]
     return [np.asarray(given)]
 
 
@@ -175,6 +180,27 @@ class Formula:
                 "numpy arrays: write np.maximum for max, np.where for if, & and | for and and or."
             ) from error
 
+    def distinct(self, scope: Mapping[str, Any]) -> tuple[dict[str, Any], Ints]:
+        """The distinct combinations of its arguments, in order; and the one at each entry."""
+        given = {name: scope[name] for name in self.names}
+        shape = np.broadcast_shapes(*(leaf.shape for leaf in leaves(list(given.values()))))
+        flat = {
+            n: _mapped(v, lambda a: np.broadcast_to(a, shape).ravel()) for n, v in given.items()
+        }
+        group = np.zeros(prod(shape), np.int64)
+        for leaf in leaves(list(flat.values())):
+            codes, values = pd.factorize(leaf, sort=True, use_na_sentinel=False)
+            group = (
+                pd.factorize(group * len(values) + codes, sort=True)[0] if group.any() else codes
+            )
+        examples = np.empty(group.max(initial=-1) + 1, np.int64)
+        examples[group] = np.arange(len(group))
+        return {name: _mapped(v, lambda a: a[examples]) for name, v in flat.items()}, group
+
+    def result(self, scope: Mapping[str, Any]) -> np.ndarray:
+        """As numbers, in the shape that the formula gives them."""
+        return self._shaped(self(scope), None, float)
+
     def array(self, scope: Mapping[str, Any], shape: tuple[int, ...], dtype: Any = None) -> Any:
         """The result, with an entry for each position of `shape`."""
         result = self._shaped(self(scope), shape, dtype)
@@ -189,15 +215,20 @@ class Formula:
         It tries the largest arguments again as floats; and if those differ, as Python's integers.
         """
         given = {name: scope[name] for name in self.names}
-        whole = [leaf for leaf in _leaves(list(given.values())) if leaf.dtype.kind == "i"]
+        whole = [leaf for leaf in leaves(list(given.values())) if leaf.dtype.kind == "i"]
         if not (whole and result.size):
             return False
-        rows = {0, *(int(leaf.argmax()) for leaf in whole if leaf.size == len(leaf))}
-        corners = np.ix_(list(rows), *[(0, -1)] * (result.ndim - 1))
+        ends = [{0, length - 1} for length in result.shape]
+        for leaf in whole:
+            for each, own, length in zip(ends, leaf.shape, result.shape, strict=False):
+                if leaf.size == own == length:  # it runs along this axis alone
+                    each.add(int(leaf.argmax()))
+        corners = np.ix_(*(np.array(list(each)) for each in ends))
 
         def differs(kind: type) -> bool:
             def some(leaf: np.ndarray) -> np.ndarray:
-                leaf = leaf[tuple(at % size for at, size in zip(corners, leaf.shape, strict=True))]
+                for axis, (at, size) in enumerate(zip(corners, leaf.shape, strict=True)):
+                    leaf = leaf.take(at.ravel(), axis) if size > 1 else leaf
                 return leaf.astype(kind) if leaf.dtype.kind == "i" else leaf
 
             again = np.asarray(self({n: _mapped(v, some) for n, v in given.items()}), float)
@@ -212,11 +243,12 @@ class Formula:
             suspect = suspect and differs(object)
         return suspect
 
-    def _shaped(self, result: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    def _shaped(self, result: Any, shape: tuple[int, ...] | None, dtype: Any) -> Any:
         try:
             if result is None:
                 raise TypeError
-            return np.broadcast_to(np.asarray(result, dtype), shape)
+            array = np.asarray(result, dtype)
+            return array if shape is None else np.broadcast_to(array, shape)
         except (TypeError, ValueError):
             raise ModelError(
                 f"{self.what} must give one value for each entry of its arguments, which are "
