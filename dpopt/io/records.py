@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dpopt.algorithms.chains.shifts import ShiftedArrays, ShiftedRows
 from dpopt.algorithms.equations.problem import Answer
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
+from dpopt.algorithms.kernels.shifts import Runs
 from dpopt.core import labels
 from dpopt.core.builders.data import MAX_AMOUNT, ROW_SUM_SLACK, Payoffs
 from dpopt.core.constraints import Expression, Limit, Objective, Ratio, Term
 from dpopt.core.criteria import Average, Discounted, FiniteHorizon, Total
 from dpopt.core.mdp import MDP
+from dpopt.core.memory import require_memory
 from dpopt.core.outcomes import OWN, Deferred, Draw, Outcomes, Table
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.question import Question
@@ -51,21 +54,24 @@ def _amounts(array: Floats, size: int, what: str, least: float = -MAX_AMOUNT) ->
 
 def _model(**fields: Any) -> MDP:
     model = ModelArrays(**{name: fields.pop(name) for name in ARRAYS})
+    stored, width = model, model.states  # the CSR matrix in the file, and its number of columns
+    if shifts := fields.pop("shifts", None):
+        model, width = _shifted(stored, *shifts), len(shifts[-1])
     caps = truncations.loaded(fields.pop("bounds", {}), model.pairs)
     paid = fields.pop("payoffs", None)
     fields = {"outcomes": None} | fields  # version 1 kept only expectations
     mdp = MDP(dynamics=model, truncations=caps, payoffs=paid and Payoffs(*paid), **fields)
     for starts, count, end, step in (
         (model.offsets, len(mdp.states), model.pairs, 0),
-        (model.indptr, model.rows, len(model.data), 1),
+        (stored.indptr, stored.rows, stored.entries, 1),
     ):
         _indices(starts, count + 1, end + 1, "offsets")
         _require((starts[0], starts[-1]) == (0, end) and np.diff(starts).min() >= step, "offsets")
     _indices(model.row_of_pair, model.pairs, model.rows, "rows")
-    _indices(model.indices, len(model.data), model.states, "next states")
+    _indices(stored.indices, stored.entries, width, "next states")
     _indices(mdp.action_codes, model.pairs, len(mdp.action_labels), "actions")
-    _amounts(model.data, len(model.data), "probabilities", 0.0)
-    totals = np.add.reduceat(model.data, model.indptr[:-1])
+    _amounts(stored.data, stored.entries, "probabilities", 0.0)
+    totals = np.add.reduceat(stored.data, stored.indptr[:-1])
     _require(np.abs(totals - 1).max() <= ROW_SUM_SLACK, "probabilities")
     for amounts in (model.reward, *mdp.metrics.values()):
         _amounts(amounts, model.pairs, "amounts")
@@ -86,6 +92,22 @@ def _model(**fields: Any) -> MDP:
     return mdp
 
 
+def _shifted(
+    stored: ModelArrays, starts: Ints, pattern: Ints, shift: Ints, state_at: Ints
+) -> ShiftedArrays:
+    """The model whose patterns are the rows of `stored`."""
+    _indices(starts, len(pattern) + 1, 2**31, "shifts")
+    _require(starts[0] == 0 and np.diff(starts).min() > 0, "shifts")
+    _indices(pattern, len(pattern), stored.rows, "shifts")
+    _indices(shift, len(pattern), len(state_at), "shifts")
+    _indices(state_at, len(state_at), stored.states, "next states")
+    furthest = np.maximum.reduceat(stored.indices, stored.indptr[:-1]).astype(int)[pattern]
+    _require((furthest + shift + np.diff(starts)).max() <= len(state_at), "next states")
+    runs = Runs(starts, pattern, shift, *stored[2:5])
+    moves = ShiftedRows(runs, state_at, stored.states, require_memory)
+    return ShiftedArrays.of(stored.offsets, stored.row_of_pair, moves, stored.reward)
+
+
 def _check_outcomes(outcomes: Any, mdp: MDP) -> None:
     pairs, what = mdp.dynamics.pairs, "outcomes"
     _require(isinstance(outcomes, Outcomes) and outcomes.paid.keys() <= {OWN, *mdp.metrics}, what)
@@ -94,6 +116,8 @@ def _check_outcomes(outcomes: Any, mdp: MDP) -> None:
     stated = [outcomes.next_state, outcomes.duration, *outcomes.paid.values()]
     for part in (*outcomes.draws, *(table for tables in stated for table in tables)):
         _indices(part.first, pairs, 2**31, what)
+    if not any(stated):
+        return
     draws = outcomes.of(mdp, np.arange(pairs)).draws
     for first, count, chances in draws:
         _indices(count - 1, pairs, len(chances), what)
@@ -202,7 +226,11 @@ def _limited(
 
 
 def _model_fields(mdp: MDP) -> dict[str, Any]:
-    fields = attributes(*MODEL)(mdp) | attributes(*ARRAYS)(mdp.dynamics)
+    fields, model = attributes(*MODEL)(mdp), mdp.dynamics
+    if isinstance(moves := getattr(model, "moves", None), ShiftedRows):
+        fields["shifts"] = (*moves.runs[:3], moves.state_at)
+        model = ModelArrays(*model[:2], *moves.runs[3:], model.reward)
+    fields |= attributes(*ARRAYS)(model)
     if isinstance(outcomes := mdp.outcomes, Deferred):
         outcomes = outcomes.worked_out(mdp, np.arange(mdp.dynamics.pairs))
     fields |= {"outcomes": outcomes, "payoffs": mdp.payoffs and tuple(mdp.payoffs)}

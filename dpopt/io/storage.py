@@ -9,7 +9,7 @@ from dpopt.io.archive import Reader, Writer
 from dpopt.io.records import KINDS
 from dpopt.solvers.results.evaluation import Evaluation
 
-VERSION = 2
+VERSION = 3
 
 
 def model_of(item: MDP | Evaluation) -> MDP:

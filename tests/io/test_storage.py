@@ -147,6 +147,28 @@ def test_a_file_of_version_2():
     assert set(dp.simulate(solution, dp.Total()).totals["reward"]) == {100, -100}
 
 
+def test_a_file_of_version_3():
+    """Its rows are stored by shifts."""
+    costs = {"holding_cost": 1, "shortage_cost": 5, "waste_cost": 7}
+    mdp = dp.models.perishable_inventory({0: 0.5, 3: 0.5}, shelf_life=2, max_order=2, **costs)
+    assert dp.load(SAVED / "version_3.dpopt").to_frame().equals(mdp.to_frame())
+
+
+@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("by", [-9, 9])
+def test_shifts_that_point_outside_are_refused(tmp_path, part, by):
+    def change(manifest, members):
+        fields = next(r for r in manifest["records"] if r["kind"] == "model")["fields"]
+        name = fields["shifts"]["tuple"][part]["array"]
+        np.save(data := io.BytesIO(), np.load(io.BytesIO(members[name])) + by)
+        members[name] = data.getvalue()
+
+    dp.save(dp.load(SAVED / "version_3.dpopt"), path := tmp_path / "m.dpopt")
+    rewritten(path, change)
+    with pytest.raises(dp.ModelError, match="it has invalid"):
+        dp.load(path)
+
+
 @pytest.mark.parametrize(
     ("kind", "field", "value"),
     [
@@ -216,7 +238,7 @@ def with_array(field, array):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda manifest, _: manifest.update(version=3), "version 3 .* Upgrade"),
+        (lambda manifest, _: manifest.update(version=99), "version 99 .* Upgrade"),
         (lambda manifest, _: manifest["records"][0].update(kind="os.getcwd"), "Cannot read"),
         (with_array("indices", np.full(6, 9, np.int32)), "invalid next states"),
         (with_array("data", np.full(6, 0.4)), "invalid probabilities"),
