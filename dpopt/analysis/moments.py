@@ -60,7 +60,7 @@ def moments(question: Question, policy: Policy, samplers: Samplers) -> list[Mome
 def _backup(step: Step, chances: Floats, amounts: Floats, own: Floats, ahead: Floats) -> Floats:
     out = np.empty_like(ahead)
     back_up_moments(
-        step.rows, step.by_entry, np.array(chances), amounts, own, step.carry, ahead, out
+        step.rows, step.by_entry, chances[step.pairs], amounts, own, step.carry, ahead, out
     )
     return out
 

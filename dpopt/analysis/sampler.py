@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dpopt.algorithms.chains import dynamics as dyn
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
-from dpopt.algorithms.kernels.walks import DURATION, NEXT_STATE, PackedOutcomes
+from dpopt.algorithms.kernels.walks import DURATION, LONG_DRAW, NEXT_STATE, PackedOutcomes
 from dpopt.core.builders.decisions import chunks
 from dpopt.core.constraints import Expression
 from dpopt.core.mdp import MDP
@@ -29,6 +30,7 @@ MOST_LISTED = 3_000_000  # joint outcomes, unless the model has more transitions
 class Step(NamedTuple):
     """One decision, for a total's moments. Arrays are by entry of `rows`, or else by pair."""
 
+    pairs: Ints  # those in use, which are the only ones that `rows` has
     rows: ModelArrays
     by_entry: bool
     amounts: Floats  # quantities x entries: the present value of what is paid
@@ -112,11 +114,15 @@ class Sampler:
         strides = np.zeros((len(moves) + len(drawn), len(draws)), np.int64)
         for row, table in zip(strides, (*moves, *(table for _, table in drawn)), strict=True):
             row[: len(table.strides)] = table.strides
+        long = max(draw.size.max(initial=0) for draw in draws) > LONG_DRAW
+        below = np.zeros(1 + len(chances) * long)
+        np.cumsum(chances[: len(below) - 1], out=below[1:])
         return PackedOutcomes(
             self.slot,
             np.column_stack([*at_draws, *at_moves, *at_values]),
             np.column_stack([draw.size for draw in draws]).astype(np.int32),
             chances,
+            below,
             strides,
             np.array([NEXT_STATE] * len(moves) + [column for column, _ in drawn]),
             states,
@@ -130,14 +136,18 @@ class Sampler:
         """By outcome, if that differs from by pair and they are not too many."""
         mdp, outcomes, quantities = self.mdp, self.outcomes, self._quantities
         random = (self.packed.column != NEXT_STATE).any() or len(self.payoffs)
-        most = max(MOST_LISTED, dyn.transitions(mdp.dynamics))
-        accrued = None
+        shifted = isinstance(mdp.dynamics, ShiftedArrays)
+        most = max(MOST_LISTED, 0 if shifted else dyn.transitions(mdp.dynamics))
+        pairs, accrued = self.pairs, None
+        offsets, owner = pairs.searchsorted(mdp.dynamics.offsets).astype(np.int32), mdp.owner[pairs]
         if mdp.continuous and not self.criterion.takes_discount:
-            accrued = np.zeros((len(quantities), len(self.slot)))
-            accrued[:, self.pairs] = self.packed.certain[:, :-1].T * self.packed.certain[:, -1]
+            accrued = self.packed.certain[:, :-1].T * self.packed.certain[:, -1]
         if not random or outcomes.joint_counts().sum() > most:
-            carry, _, pay, time = (np.full(len(self.slot), x) for x in self.criterion.clock(mdp))
-            step = Step(mdp.dynamics, False, self.expected * pay, mdp.owner, carry, time, accrued)
+            each = (np.broadcast_to(x, len(self.slot))[pairs] for x in self.criterion.clock(mdp))
+            carry, _, pay, time = (np.asarray(x, float) for x in each)
+            rows = dyn.rows_of(mdp.dynamics, pairs)._replace(offsets=offsets)
+            amounts = self.expected.take(pairs, axis=1) * pay
+            step = Step(pairs, rows, False, amounts, owner, carry, time, accrued)
             return step._replace(scatter=self._scatter()) if random else step
         listed = outcomes.listed()
         reached = listed.total(outcomes.next_state).astype(np.int32)
@@ -150,17 +160,14 @@ class Sampler:
         if len(self.payoffs):
             amounts[0] += clock.carry * self.payoffs[reached]
         starts = dyn.offsets_of(listed.pair, len(self.pairs))
-        rows = ModelArrays(
-            mdp.dynamics.offsets, self.slot, starts, reached, listed.chance, amounts[0]
-        )
+        rows = ModelArrays(offsets, self.slot[pairs], starts, reached, listed.chance, amounts[0])
         carry, time = np.full(len(reached), clock.carry), np.full(len(reached), clock.time)
-        pair = self.pairs[listed.pair]
-        accrued = None if accrued is None else accrued[:, pair]
-        return Step(rows, True, amounts, mdp.owner[pair], carry, time, accrued)
+        accrued = None if accrued is None else accrued[:, listed.pair]
+        return Step(pairs, rows, True, amounts, owner[listed.pair], carry, time, accrued)
 
     def _scatter(self) -> Floats:
         """As if each table had its own draws, which is enough to show a rare outcome."""
-        found, draws = np.zeros((len(self._quantities), len(self.slot), 2)), self.outcomes.draws
+        found, draws = np.zeros((len(self._quantities), len(self.pairs), 2)), self.outcomes.draws
         for moments, tables in zip(found, self._quantities, strict=True):
             for table in (table for table in tables if any(table.strides)):
                 own = [d for d, stride in zip(draws, table.strides, strict=False) if stride]
@@ -174,7 +181,7 @@ class Sampler:
                     gap = gap - np.bincount(listed.pair, listed.chance * gap)[listed.pair]
                     for k in (0, 1):
                         central[at, k] = np.bincount(listed.pair, listed.chance * gap ** (k + 2))
-                moments[self.pairs] += central[group.ravel()]
+                moments += central[group.ravel()]
         return found
 
     def may_pay(self, column: int) -> list[Mask]:

@@ -7,6 +7,7 @@ import numpy as np
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays, inlined, kernel
 
 FAINT = 1e-6  # Russian roulette: a run of smaller weight w goes on with probability w/FAINT
+LONG_DRAW = 200  # values; a longer one is searched by bisection
 DURATION, NEXT_STATE = -1, -2  # what a table may add to, besides an amount
 
 
@@ -29,6 +30,7 @@ class PackedOutcomes(NamedTuple):
     first: Ints  # slots x (draws, then tables): where each begins in its array below
     size: Ints  # slots x draws
     chances: Floats
+    below: Floats  # the sum of those before each position, if any draw is long
     strides: Ints  # tables x draws
     column: Ints  # the amount that each table adds to, or DURATION or NEXT_STATE
     states: Ints  # the entries of tables for the next state
@@ -81,6 +83,18 @@ def pick(chances: Floats, first: int, end: int, drawn: float) -> int:
 
 
 @inlined
+def _bisected(chances: Floats, below: Floats, first: int, end: int, drawn: float) -> int:
+    """As `pick`, given the sum of the chances `below` each position."""
+    mass = below[first] + drawn * (below[end] - below[first])
+    while end - first > 1:
+        middle = (first + end) >> 1
+        first, end = (middle, end) if below[middle] <= mass else (first, middle)
+    while chances[first] == 0:
+        first -= 1
+    return first
+
+
+@inlined
 def _entry(outcomes: PackedOutcomes, slot: int, table: int, drawn: Ints) -> int:
     at = outcomes.first[slot, len(drawn) + table]
     for k in range(len(drawn)):
@@ -113,7 +127,11 @@ def walk(
             slot, noting = outcomes.slot[pair], noted < len(log.run)
             for k in range(draws):
                 begin, end = first[slot, k], first[slot, k] + outcomes.size[slot, k]
-                drawn[k] = pick(outcomes.chances, begin, end, uniform(seed, run)) - begin
+                chances, share = outcomes.chances, uniform(seed, run)
+                if end - begin > LONG_DRAW:
+                    drawn[k] = _bisected(chances, outcomes.below, begin, end, share) - begin
+                else:
+                    drawn[k] = pick(chances, begin, end, share) - begin
             state, lasts = 0, certain[slot, amounts]
             for table in range(len(outcomes.column)):
                 if outcomes.column[table] == NEXT_STATE:
