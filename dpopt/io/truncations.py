@@ -70,5 +70,6 @@ def loaded(fields: Mapping[str, Any], pairs: int) -> dict[str, Truncation]:
         chances = cap.pairs.shape == (pairs,) and np.all((cap.pairs >= 0) & (cap.pairs <= 1 + 1e-9))
         if not (known and chances and isinstance(cap.size, int) and cap.size >= 0):
             raise ValueError("it has invalid truncations")
-        caps[name] = Truncation(cap.size, cap.pairs, bool(cap.distorts), recipe)
+        short = bool(getattr(cap, "shortlisted", False))
+        caps[name] = Truncation(cap.size, cap.pairs, bool(cap.distorts), recipe, short)
     return caps

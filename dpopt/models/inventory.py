@@ -1,14 +1,17 @@
 """Periodic review with backorders, and lot sizing."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import cycle
 from math import ceil, inf
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from dpopt.core.builders.noise import Distribution, distribution
+from dpopt.algorithms.kernels.base import Floats
+from dpopt.core.builders.noise import Distribution, convolved, distribution
 from dpopt.core.builders.truncation import Caps
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
@@ -26,11 +29,14 @@ from dpopt.models.parameters import (
     checked,
     each,
 )
+from dpopt.models.reordering import dense, pairs_of, rules_by_period, stationary_rule
 from dpopt.models.truncation import EVERY_CRITERION, truncated
 
 STRICTEST = 1e6  # a ratio of shortage to holding cost that covers any practical service level
 MOST_SPARE = 500  # units of room beyond what the optimum needs
 MOST_PAIRS = 75_000_000
+MOST_LISTED = 10_000_000  # pairs; a larger model lists only those that a question needs
+MOST_OUTCOMES = 20_000_000  # levels x demands, above which such a model keeps only the means
 
 
 @truncated
@@ -144,65 +150,94 @@ def _with_backorders(
     usual = (unit if max_backlog is None else 0.0,) * len(demands)
     metrics = {} if max_order is None else {"at_max_order": lambda order: order == max_order}
 
-    def period(demand: Distribution, charge: float, floor: int, top: int) -> MDP:
-        def left(level: Any, demand: Any) -> Any:
-            return np.maximum(level - demand, 0)
+    def left(rest: Any) -> Any:
+        return np.maximum(rest, 0)
 
-        def backlog(level: Any, demand: Any) -> Any:
-            return np.maximum(demand - level, 0)
+    def backlog(rest: Any) -> Any:
+        return np.maximum(-rest, 0)
 
-        def stock_cost(level: Any, demand: Any) -> Any:
-            return holding * left(level, demand) + backorder * backlog(level, demand)
+    def stock_cost(rest: Any) -> Any:
+        return holding * left(rest) + backorder * backlog(rest)
 
-        def on_arrival(amount: Any) -> Any:
-            """With a lead time, `level` must cover the demand until its order has arrived."""
-            return (lambda level, covered: amount(level, covered)) if lead_time else amount
+    def period(demand: Distribution, charge: float, floor: int, top: int, pairs: Any) -> MDP:
+        # With a lead time, `level` must cover the demand until its order has arrived.
+        noise = {"demand": demand, "earlier": demand.total(lead_time)}
+        noise["covered"], arrival = (
+            demand.total(lead_time + 1),
+            "covered" if lead_time else "demand",
+        )
+        averaged = pairs is not None and (top - floor) * len(demand.values) > MOST_OUTCOMES
+
+        def after(name: str, amount: Callable[[Any], Any]) -> Callable[..., Any]:
+            """A formula for an amount of what is left, or owed, after that noise."""
+            if averaged:
+                means = _means(amount, noise[name], floor, top)
+                return lambda level: means[level - floor]
+            return {
+                "demand": lambda level, demand: amount(level - demand),
+                "earlier": lambda level, earlier: amount(level - earlier),
+                "covered": lambda level, covered: amount(level - covered),
+            }[name]
 
         mean = demand.mean or inf
         mdp = MDP.from_equation(
             states={"stock": range(floor, top + 1)},
             actions={"order": range(min(max_order or top - floor, top - floor) + 1)},
-            noise={
-                "demand": demand,
-                "earlier": demand.total(lead_time),
-                "covered": demand.total(lead_time + 1),
-            },
+            noise=noise,
             post_decision={"level": lambda stock, order: stock + order},
             feasible=lambda level: level <= top,
             next_state=lambda level, demand: np.maximum(level - demand, floor),
             cost=[
                 lambda order: fixed * (order > 0) + unit * order,
-                on_arrival(stock_cost),
-                lambda level, demand: charge * backlog(level - floor, demand),
+                after(arrival, stock_cost),
+                after("demand", lambda rest: charge * backlog(rest - floor)),
             ],
             metrics={
-                "on_hand": on_arrival(left),
-                "backorders": on_arrival(backlog),
+                "on_hand": after(arrival, left),
+                "backorders": after(arrival, backlog),
                 "fill_rate": [
-                    lambda level, earlier: left(level, earlier) / mean,
-                    on_arrival(lambda level, demand: -left(level, demand) / mean),
+                    after("earlier", lambda rest: left(rest) / mean),
+                    after(arrival, lambda rest: -left(rest) / mean),
                     mean == inf,  # with no demand, none goes unfilled
                 ],
                 "orders": lambda order: order > 0,
-                "past_max_backlog": lambda level, demand: level - demand < floor,
+                "past_max_backlog": after("demand", lambda rest: rest < floor),
                 "at_capacity": lambda level: level == top,
                 **metrics,
             },
             start=0,
+            pairs=pairs,
         )
         # With a lead time, `covered` overlaps later periods' demands, but is drawn apart from them.
-        return replace(mdp, outcomes=None) if lead_time else mdp
+        return replace(mdp, outcomes=None) if lead_time or averaged else mdp
 
-    def build(capacity: int, max_backlog: int, charges: tuple[float, ...] = usual) -> MDP:
+    def shortlist(criterion: Criterion, max_backlog: int, capacity: int | None = capacity) -> Any:
+        """Of the levels from which no demand passes `max_backlog`."""
+        assert capacity is not None
+        (demand,), discount = demands, criterion.period_discount
+        lowest, chances = int(demand.values[-1]) - max_backlog, dense(demand)
+        cost, rules = _means(stock_cost, demand.total(lead_time + 1), lowest, capacity), []
+        if criterion.horizon and isinstance(criterion.terminal_value, Real):
+            rules = list(rules_by_period(cost, chances, fixed, unit, discount, criterion.horizon))
+        elif criterion.has_gain or criterion.discounts_for_ever:
+            cost += (1 - discount) * unit * np.arange(len(cost))
+            rules = [stationary_rule(cost, chances, fixed, discount)]
+        if not rules or None in rules:
+            return None
+        return pairs_of([r for r in rules if r], capacity + max_backlog + 1, len(chances) - 1)
+
+    def build(
+        capacity: int, max_backlog: int, charges: tuple[float, ...] = usual, pairs: Any = None
+    ) -> MDP:
         levels = capacity + max_backlog + 1
-        pairs = len(demands) * levels * min(levels // 2, max_order or levels)
-        if seasonal and pairs > MOST_PAIRS:  # the builder sees only one period at a time
+        count = len(demands) * levels * min(levels // 2, max_order or levels)
+        if seasonal and count > MOST_PAIRS:  # the builder sees only one period at a time
             raise TooLargeError(
-                f"The periods would have about {pairs:,} state-action pairs in all, above the "
+                f"The periods would have about {count:,} state-action pairs in all, above the "
                 f"limit of {MOST_PAIRS:,}. Give a smaller capacity, max_backlog or max_order, or "
                 "count demand in larger units."
             )
-        built = cache(partial(period, floor=-max_backlog, top=capacity))
+        built = cache(partial(period, floor=-max_backlog, top=capacity, pairs=pairs))
         models = list(map(built, cycle(demands), charges))
         return MDP.by_period(models) if seasonal or len(models) > 1 else models[0]
 
@@ -217,7 +252,11 @@ def _with_backorders(
     surge = min(largest := int(peak.values[-1]), peak.quantile(0.999) + MOST_SPARE)
     worth_clearing = fixed / (backorder - unit) if backorder > unit else inf
     cleared = worth_clearing <= max(2 * fixed / backorder, MOST_SPARE)
-    floor = surge + ceil(worth_clearing if cleared else fixed / backorder) + 1
+    spare = ceil(worth_clearing if cleared else fixed / backorder) + 1
+    bounded = not seasonal and max_backlog is max_order is None and holding > 0 < largest
+    if short := bounded and (top + surge + spare) ** 2 / 2 > MOST_LISTED:
+        surge = largest
+    floor = surge + spare
 
     # In the long run every unit is bought, so the usual charge is exact. Else it must not arise.
     exact = max_backlog is not None or (cleared and (unit == 0 or surge == largest))
@@ -241,7 +280,14 @@ def _with_backorders(
         stepwise=holding == 0 < fixed,  # each order saved is a step
         charges=usual[0] > 0,
         suited=suited if rare else None,
+        shortlist=shortlist if short else None,
     )
+
+
+def _means(amount: Callable[[Any], Any], demand: Distribution, low: int, high: int) -> Floats:
+    """The mean of an amount of what is left after the demand, from each level in a range."""
+    rests = np.arange(low - demand.values[-1], high + 1)
+    return convolved(amount(rests), dense(demand))[demand.values[-1] : len(rests)]
 
 
 def _backlog_charges(

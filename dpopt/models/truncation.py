@@ -54,7 +54,16 @@ class LibraryRecipe:
 
     def build(self, sizes: Mapping[str, int], recipe: "LibraryRecipe | None", **extra: Any) -> MDP:
         caps = self.caps
-        return _marked(caps.build(**{**caps.given, **sizes}, **extra), sizes, caps, recipe)
+        if caps.shortlist and "pairs" not in extra:
+            extra["pairs"] = caps.shortlist(Average(), **sizes)
+        mdp = _marked(caps.build(**{**caps.given, **sizes}, **extra), sizes, caps, recipe)
+        if extra.get("pairs") is None:
+            return mdp
+        short = {name: cap._replace(shortlisted=True) for name, cap in mdp.truncations.items()}
+        return replace(mdp, truncations=short)
+
+    def listing(self, sizes: Mapping[str, int], pairs: Any) -> MDP:
+        return self.build(sizes, self, pairs=pairs)
 
 
 def _marked(mdp: MDP, sizes: Mapping[str, int], caps: Caps, recipe: LibraryRecipe | None) -> MDP:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from dpopt.solvers.carrying import Rule, carried, labelled
 from dpopt.solvers.constrained.solve import solve_constrained
 from dpopt.solvers.options import WARM, Options
 from dpopt.solvers.results.evaluation import Evaluation, checked_tolerance, evaluate_policy
+from dpopt.solvers.shortlists import for_optimum, for_policy
 from dpopt.solvers.solution import Solution
 from dpopt.solvers.truncation import is_proven, is_truncated, like, refuse_overload, settled
 from dpopt.solvers.unconstrained import solve_unconstrained
@@ -90,11 +92,16 @@ def solve(
 
     if not is_truncated(mdp):
         return solution_of(mdp, checked)
+
+    def exact(model: MDP) -> Solution:
+        return solution_of(model, carried(checked, mdp, model, criterion))
+
+    mdp = for_policy(mdp, mdp, criterion, checked.initial_policy)
+    if not (limited or objective) and (
+        relist := for_optimum(mdp, criterion, checked.initial_policy)
+    ):
+        return settled(Widening(mdp, criterion, exact, relist=relist), is_exact=lambda _: True)
     if not (limited or objective) and is_proven(mdp, criterion):
-
-        def exact(model: MDP) -> Solution:
-            return solution_of(model, carried(checked, mdp, model, criterion))
-
         return settled(Widening(mdp, criterion, exact))
     return _widened(mdp, criterion, solution_of, checked)
 
@@ -188,14 +195,16 @@ def evaluate(
     if not is_truncated(mdp):
         return evaluate_policy(ask(mdp, criterion, start), criterion.read_policy(mdp, policy), tol)
     refuse_overload(mdp, criterion)
+    mdp = for_policy(mdp, mdp, criterion, policy)
     rule = Rule(mdp, criterion, policy)
+    relist = partial(for_policy, own=mdp, criterion=criterion, given=policy)
 
     def value_on(model: MDP) -> Evaluation:
         result = evaluate_policy(ask(model, criterion, start), rule.on(model), tol and tol / 8)
         rule.check_coverage(result)
         return result
 
-    return settled(Widening(mdp, criterion, value_on), tol, rule.is_exact)
+    return settled(Widening(mdp, criterion, value_on, relist=relist), tol, rule.is_exact)
 
 
 def for_runs(

@@ -17,6 +17,7 @@ from dpopt.errors import ConvergenceError, DpoptError, InfeasibleError, LabelErr
 from dpopt.solvers.carrying import as_state
 from dpopt.solvers.movement import time_at_caps
 from dpopt.solvers.results.evaluation import Evaluation
+from dpopt.solvers.shortlists import in_full
 
 # A model is widened while its `work` is below one of these.
 TRIFLING = 30_000  # to be sure that limits are infeasible
@@ -31,7 +32,7 @@ Result = TypeVar("Result")
 def work(mdp: MDP) -> int:
     """About what a model costs to build and solve, counted in pairs."""
     models = [stage.dynamics for stage in set(mdp.periods) or [mdp]]
-    return sum(model.pairs + len(model.data) // 4 + 8 * model.states for model in models)
+    return sum(model.pairs + model.entries // 4 + 8 * model.states for model in models)
 
 
 def sizes(mdp: MDP) -> dict[str, int]:
@@ -55,7 +56,10 @@ class Widening(Generic[Result]):
         criterion: Criterion,
         compute: Callable[[MDP], Result],
         budget: Budget | None = None,
+        relist: Callable[[MDP], MDP] = in_full,
     ) -> None:
+        """`relist` gives a model the pairs that the question needs, if it has only a shortlist."""
+        self.relist = relist
         self.mdp, self.criterion, self.compute = mdp, criterion, compute
         self.budget, self.recipe = budget or Budget(), recipe_of(mdp.truncations)
         # A terminal value that lists every state of this model says nothing about a wider one.
@@ -72,7 +76,7 @@ class Widening(Generic[Result]):
 
         It passes over a model that lacks a state which the question names, or is infeasible.
         """
-        model: MDP | None = first or self.mdp
+        model: MDP | None = self.relist(first or self.mdp)
         complaint, answered = "", False
         while model is not None:
             try:
@@ -106,7 +110,7 @@ class Widening(Generic[Result]):
                 model: MDP = self.recipe.resized(
                     {n: ceil(s) for n, s in caps.items()}, self.criterion
                 )
-                return model
+                return self.relist(model)
         return None
 
     def _wider(

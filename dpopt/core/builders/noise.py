@@ -16,6 +16,8 @@ from dpopt.core.builders.data import ROW_SUM_SLACK
 from dpopt.core.builders.laws import MAX_OUTCOMES, TAIL, NoiseTable
 from dpopt.errors import ModelError, TooLargeError
 
+LONGEST_DOT = 2048
+
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
@@ -91,8 +93,17 @@ class Distribution:
                 f"{MAX_OUTCOMES:,}. Count in larger units."
             )
         mine, theirs = (np.bincount(d.values - d.values[0], d.probabilities) for d in (self, other))
-        chances = np.convolve(mine, theirs)
+        chances = convolved(mine, theirs)
         return _trimmed(self.values[0] + other.values[0] + np.arange(len(chances)), chances)
+
+
+def convolved(first: Floats, second: Floats) -> Floats:
+    """As `np.convolve`, whose long dot products would each wake BLAS's threads."""
+    total = np.zeros(len(first) + len(second) - 1)
+    for at in range(0, len(second), LONGEST_DOT):
+        if len(part := np.trim_zeros(second[at : at + LONGEST_DOT], "b")):
+            total[at : at + len(first) + len(part) - 1] += np.convolve(first, part)
+    return total
 
 
 class ScipyDistribution(Protocol):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from dpopt.core.builders.data import ModelData
+from dpopt.core.builders.truncation import SHORTLISTED, SMALLER
 from dpopt.errors import ModelError
 
 
@@ -21,5 +22,7 @@ def by_period(models: Iterable[ModelData], repeat: bool = False) -> ModelData:
         ):
             if differs:
                 raise ModelError(f"The models of periods 0 and {period} differ in their {what}.")
+    if any(cap.shortlisted for model in periods for cap in model.truncations.values()):
+        raise ModelError(f"{SHORTLISTED} {SMALLER}")
     caps = {name: cap.altered() for name, cap in first.truncations.items()}
     return replace(first, periods=periods, repeat=repeat, truncations=caps)

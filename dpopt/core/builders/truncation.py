@@ -5,6 +5,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+SHORTLISTED = (
+    "This model is so large that it lists only the orders that can be optimal for its own costs, "
+    "but that is not enough here."
+)
+SMALLER = "Count demand in larger units, or give a max_order."
+
 
 class Caps(NamedTuple):
     """A library model as a function of its caps, with what is known about them.
@@ -20,6 +26,8 @@ class Caps(NamedTuple):
         stepwise: the optimum may improve in steps as a cap grows, so only doubling it is a test.
         charges: a pair pays for what a cap drops, which is exact only in the long run.
         suited: from a criterion to further arguments of `build`, which make that charge exact.
+        shortlist: for a model with too many pairs to list. From a criterion and the caps to those
+            that its optimum needs, for `pairs=` of `build`; or None if no bound covers it.
     """
 
     build: Callable[..., Any]
@@ -31,6 +39,7 @@ class Caps(NamedTuple):
     stepwise: bool = False
     charges: bool = False
     suited: Callable[[Any], dict[str, Any]] | None = None
+    shortlist: Callable[..., Any] | None = None
 
 
 class Recipe(Protocol):
@@ -38,6 +47,9 @@ class Recipe(Protocol):
 
     @property
     def caps(self) -> Caps: ...
+
+    def listing(self, sizes: Mapping[str, int], pairs: Any) -> Any:
+        """The `MDP` with these caps and these pairs; or, if they are None, with all."""
 
     def resized(self, sizes: Mapping[str, int], criterion: Any) -> Any:
         """The `MDP` with these caps, by parameter name, to be solved under this criterion."""
@@ -50,6 +62,7 @@ class Truncation(NamedTuple):
     pairs: np.ndarray  # for each pair, whether it meets the cap, or the chance that it does
     distorts: bool  # it changes what happens; otherwise it only leaves out some actions
     recipe: Recipe | None = None
+    shortlisted: bool = False  # the model leaves out pairs that are within the cap, too
 
     def altered(self) -> "Truncation":
         """The same cap, in a model that has been given other amounts or joined to others."""
