@@ -73,7 +73,7 @@ def measure(build, small, criterion):
     mdp, building = timed(build)
     solution, solving = timed(dp.solve, mdp, criterion)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    states, entries, objective = len(mdp.states), len(mdp.dynamics.data), solution.objective
+    states, entries, objective = len(mdp.states), mdp.dynamics.entries, solution.objective
     del mdp, solution
     tracemalloc.start()
     mdp = build()
@@ -88,7 +88,7 @@ def measure(build, small, criterion):
 
 def speed():
     print(
-        "| Model | States | Pairs | Stored transitions | Build, s | Million a second | "
+        "| Model | States | Pairs | Transitions in distinct rows | Build, s | Million a second | "
         "Peak / model | Solve, s | Process, GB | Optimum |\n" + "| --- " * 10 + "|",
         flush=True,
     )
