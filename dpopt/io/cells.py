@@ -3,9 +3,11 @@
 import datetime
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ SPELLINGS = {
     )
     for mark, other in (".,", ",.")
 }
+DASHES = ("-", "–", "—", "−")  # each is read as -0.0: a zero that no number gives
 SAMPLE = 1000  # cells of a column that tell what it holds
 
 
@@ -54,19 +57,32 @@ def as_labels(columns: Sequence[pd.Series]) -> list[pd.Series]:
     ]
 
 
+def check_labels(column: pd.Series, place: str) -> None:
+    for row, cell in column.items() if column.dtype == object else ():
+        if isinstance(cell, Unreadable):
+            raise ModelError(f"{place}: Row {row} has {cell!r}.")
+
+
+def mapped(column: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
+    """The function of each cell that is filled, called once for equal ones."""
+    codes, distinct = pd.factorize(_booleans_spelt(column))
+    results = pd.Series([*map(function, distinct.tolist()), None], dtype=object).to_numpy()
+    return pd.Series(results[codes], column.index, object, column.name)
+
+
 def _booleans_spelt(column: pd.Series) -> pd.Series:
     """Booleans as text, since pandas would take TRUE for the label 1."""
     if column.dtype != object:
         return column
     cells = [label_text(cell) if isinstance(cell, bool) else cell for cell in column]
-    return pd.Series(cells, dtype=object)
+    return pd.Series(cells, column.index, object)
 
 
 def _spelt(distinct: pd.Index) -> pd.Series:
-    if isinstance(distinct.dtype, pd.ArrowDtype):
-        texts = pa.array(distinct.array)
-        if pc.all(pc.string_is_ascii(texts)).as_py():
-            return pd.Series(distinct, dtype="string[pyarrow]")
+    if distinct.inferred_type == "string":
+        texts = pd.Series(distinct, dtype="string[pyarrow]")
+        if pc.all(pc.string_is_ascii(pa.array(texts.array))).as_py():
+            return texts.str.strip()
     return pd.Series(list(map(label_text, distinct.tolist())), dtype="string[pyarrow]")
 
 
@@ -81,6 +97,7 @@ class Unreadable:
         return repr(label_text(self.cell)[:60]) + self.reason
 
 
+@lru_cache(SAMPLE)
 def _reading(text: str, mark: str) -> float | None:
     """The number that a text spells if `mark` is the decimal mark."""
     if CURRENCY.search(text) and CURRENCY.sub("", text) == "-":  # an accountant's zero
@@ -107,15 +124,33 @@ def _sample(column: pd.Series) -> list[Any]:
     return cells or column.dropna().head(SAMPLE).tolist()
 
 
+def is_number(cell: Any) -> bool:
+    """Whether it spells a number, or is a formula that would give one."""
+    if isinstance(cell, str):
+        return any(_reading(cell, mark) is not None for mark in MARKS)
+    if isinstance(cell, Unreadable):
+        return str(cell.cell).startswith("=")
+    return (isinstance(cell, Real) or hasattr(cell, "as_integer_ratio")) and cell == cell
+
+
+def is_fraction(cell: Any) -> bool:
+    """Whether it is a number that is not whole, as few labels are."""
+    return is_number(cell) and not re.fullmatch(r"[+-]?\d+", label_text(cell))
+
+
 def holds_numbers(column: pd.Series) -> bool:
-    """Whether most of the cells that are filled in are numbers."""
-    numeric = [
-        any(_reading(cell, mark) is not None for mark in MARKS)
-        if isinstance(cell, str)
-        else isinstance(cell, int | float) or hasattr(cell, "as_integer_ratio")
-        for cell in _sample(column)
-    ]
+    """Whether most of the cells that are filled in are numbers. Dashes count for neither."""
+    numeric = [is_number(cell) for cell in _sample(column) if cell not in DASHES]
     return 2 * sum(numeric) > len(numeric)
+
+
+def floats(numbers: Any) -> Any:
+    """A column or an array of `as_numbers`, with NaN for what is unreadable."""
+    if numbers.dtype != object:
+        return numbers.astype("float64")
+    readable = np.vectorize(lambda cell: isinstance(cell, Real), [bool])(numbers)
+    values = np.where(readable, numbers, np.nan).astype(float)
+    return pd.Series(values, numbers.index) if isinstance(numbers, pd.Series) else values
 
 
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
@@ -131,7 +166,9 @@ def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
 def as_numbers(column: pd.Series, mark: str | None, separator: str | None) -> pd.Series:
     """Floats, with NaN for an empty cell and an `Unreadable` for any other fault."""
     if is_numeric_dtype(column):
-        return column
+        return column + 0.0 if column.dtype == float else column
+    if column.dtype == object and {*map(type, column)} <= {float, type(None)}:
+        return column.astype(float) + 0.0
     if isinstance(column.dtype, pd.ArrowDtype):
         with suppress(pa.ArrowInvalid):
             plain = _plain_numbers(pa.array(column.array), mark or (separator == "," and "."))
@@ -139,23 +176,32 @@ def as_numbers(column: pd.Series, mark: str | None, separator: str | None) -> pd
     codes, distinct = pd.factorize(column.astype(object))
     cells = distinct.tolist()
     signs = {sign.strip() for c in cells if isinstance(c, str) for sign in CURRENCY.findall(c)}
-    numbers = [
-        Unreadable(cell, ", in a column that mixes currencies")
-        if len(signs) > 1 and CURRENCY.search(str(cell))
-        else as_number(cell, mark, separator)
-        for cell in cells
-    ]
-    return pd.Series(pd.Series([*numbers, np.nan]).to_numpy()[codes], column.index)
+
+    def number(cell: Any) -> float | Unreadable:
+        if len(signs) > 1 and CURRENCY.search(str(cell)):
+            return Unreadable(cell, ", in a column that mixes currencies")
+        read = as_number(cell, mark, separator)
+        return -0.0 if cell in DASHES else read + 0.0 if isinstance(read, float) else read
+
+    return pd.Series(pd.Series([*map(number, cells), np.nan]).to_numpy()[codes], column.index)
 
 
 def _plain_numbers(texts: Any, mark: Any) -> Any:
     """Convert a whole column at once. Raises ArrowInvalid unless every cell is a bare number."""
     if mark != ".":  # a point is not a decimal mark here, so make it fail
         texts = pc.replace_substring(texts, ".", "?")
-    return pc.cast(pc.replace_substring(texts, ",", ".") if mark == "," else texts, pa.float64())
+    texts = pc.replace_substring(texts, ",", ".") if mark == "," else texts
+    with suppress(pa.ArrowInvalid):
+        return pc.add(pc.cast(texts, pa.float64()), 0.0)
+    dashes = pc.is_in(texts, pa.array(DASHES))
+    return pc.if_else(
+        dashes, -0.0, pc.add(pc.cast(pc.if_else(dashes, "0", texts), pa.float64()), 0.0)
+    )
 
 
 def as_number(cell: Any, mark: str | None, separator: str | None) -> float | Unreadable:
+    if isinstance(cell, Unreadable):
+        return cell
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         return Unreadable(cell, ", a date or time; a spreadsheet needs a fraction typed as =1/4")
     if not isinstance(cell, str):

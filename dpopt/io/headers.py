@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from dpopt.core.builders.tables import KNOWN, column_name, squeezed
 from dpopt.errors import ModelError
@@ -13,7 +15,8 @@ SYNONYMS = {
         "state": "from fromstate statefrom currentstate",
         "action": "decision",
         "next_state": "to tostate stateto next",
-        "probability": "prob transitionprobability",
+        "probability": "prob probability probabilities transitionprobability",
+        "rate": "rate transitionrate",
         "reward": "reward rewards",
         "cost": "cost costs",
         "duration": "duration durations",
@@ -22,8 +25,24 @@ SYNONYMS = {
     }.items()
     for word in words.split()
 }
-CURRENCY_UNIT = re.compile(r"[(\[]\s*([$€£¥₹]|[A-Z]{3})\s*[)\]]\s*$")
-TIME_UNIT = re.compile(r"(?i)^(durations?|(?:cost|reward)[\s_-]?rate)\s*[(\[].*[)\]]$")
+MONEY = r"(?:[$€£¥₹]|\b[A-Z]{3}\b)"
+SCALE = r"(?:[kKmM]|'?000s?|(?:thousand|million)s?(?: of)?)"
+UNITS = [  # each is a name, and a unit that says nothing about its meaning
+    re.compile(rf"(?i:({name}))[\s,]*[(\[]?\s*(?:in\s+)?(?:{unit})\s*[)\]]?")
+    for name, unit in {
+        "costs?|rewards?": rf"{SCALE}?\s?{MONEY}\s?{SCALE}?",
+        "(?:transition )?prob(?:ability|\\.)?": "%|(?i:per ?cent)",
+        r"durations?|(?:(?:cost|reward)[\s_-]?)?rate": r"(?<=[(\[]).*",
+    }.items()
+]
+
+
+@lru_cache(1024)
+def _synonym(name: str) -> str | None:
+    bare = next(
+        (found[1] for unit in UNITS if (found := unit.fullmatch(normalize("NFKC", name)))), name
+    )
+    return SYNONYMS.get(squeezed(bare).removesuffix("."))
 
 
 class Headers:
@@ -59,7 +78,9 @@ class Headers:
         for text in texts:
             self.unmatched.pop(squeezed(text), None)
         for at, name in enumerate(names):
-            standard = SYNONYMS.get(squeezed(CURRENCY_UNIT.sub("", TIME_UNIT.sub(r"\1", name))))
+            standard = _synonym(name)
+            if standard == "rate" and "probability" in map(_synonym, names):
+                continue  # then it is a metric, which keeps its name
             if standard and standard not in names and self._unchosen(standard) == standard:
                 names[at] = standard
         return names
