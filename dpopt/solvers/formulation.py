@@ -40,6 +40,7 @@ from dpopt.solvers.constrained.solve import solve_constrained
 from dpopt.solvers.lp import export, programs
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.options import Options
+from dpopt.solvers.shortlists import in_full
 from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import solve
 from dpopt.solvers.truncation import checked, is_truncated, like
@@ -343,7 +344,7 @@ def formulate(
     """
     check_arguments(mdp, criterion)
     subject_to, start, found = labels.one_or_many(subject_to), labelled(mdp, start), None
-    if is_truncated(mdp):
+    if is_truncated(mdp := in_full(mdp)):
         limits, spread = subject_to, start
         if weights is not None:  # they are for the states of the user's model
             question, by_state = weighted(mdp, criterion, start, weights)

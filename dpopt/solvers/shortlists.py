@@ -33,7 +33,7 @@ def _recipe(mdp: MDP) -> tuple[Recipe, dict[str, int]]:
 
 
 def in_full(mdp: MDP) -> MDP:
-    if not is_shortlisted(mdp):
+    if not (isinstance(mdp, MDP) and is_shortlisted(mdp)):
         return mdp
     recipe, sizes = _recipe(mdp)
     try:

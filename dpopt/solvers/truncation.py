@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dpopt.core.builders.truncation import SHORTLISTED, SMALLER, recipe_of
+from dpopt.core.builders.truncation import recipe_of
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ConvergenceError, ModelError
@@ -19,7 +19,6 @@ from dpopt.solvers.carrying import with_wider_actions
 from dpopt.solvers.movement import DERIVED, Finding, Movement, by_time_at_caps, time_at_caps
 from dpopt.solvers.results.evaluation import Evaluation
 from dpopt.solvers.results.iterate import Edge, Estimate
-from dpopt.solvers.shortlists import is_shortlisted
 from dpopt.solvers.solution import Solution
 from dpopt.solvers.widening import CHEAP, PATIENT, Widening, advice, work
 
@@ -112,8 +111,6 @@ def checked(result: Settled, tol: float | None = None, movement: Movement | None
         return result
     if _is_proven_optimum(result):
         return _exact(result)
-    if is_shortlisted(result.mdp) and isinstance(result, Solution):
-        raise ModelError(f"{SHORTLISTED} {SMALLER}")
     found = by_time_at_caps(result)
     if found.excess <= LOOSE and found.edge.error <= (tol or np.inf) / 2:
         return result.within(found.edge)

@@ -76,6 +76,8 @@ def test_other_questions_get_the_pairs_that_they_need(both):
     for asked in questions:
         ours, theirs = (dp.solve(mdp, dp.Average(), **asked) for mdp in (short, full))
         assert ours.objective == pytest.approx(theirs.objective, rel=1e-6)
+    assert not dp.crosscheck(short, dp.Average(), policy=lambda stock: max(5 - stock, 0)).agree
+    assert not is_shortlisted(dp.formulate(short, dp.Average()).question.mdp)
     last = dp.FiniteHorizon(3, terminal_value=lambda stock: abs(stock))
     assert dp.solve(short, last).objective == pytest.approx(dp.solve(full, last).objective)
     rules = [dp.policy_rule(dp.solve(mdp, dp.Average())) for mdp in (short, full)]

@@ -37,6 +37,7 @@ from dpopt.solvers.carrying import labelled
 from dpopt.solvers.lp.endings import NoOptimumError
 from dpopt.solvers.options import Options, methods_for
 from dpopt.solvers.results.evaluation import checked_tolerance
+from dpopt.solvers.shortlists import in_full
 from dpopt.solvers.solve import pose, solve
 from dpopt.solvers.truncation import is_truncated, like
 
@@ -96,6 +97,8 @@ def crosscheck(
         with_own_labels(mdp, a) for a in (value, policy, occupancy, bias)
     )
     subject_to, truncated = labels.one_or_many(subject_to), None
+    if policy is not None or occupancy is not None:  # which may take any action
+        mdp = in_full(mdp)
 
     def holds_flows(model: MDP) -> bool:
         try:
