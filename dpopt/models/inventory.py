@@ -36,6 +36,7 @@ STRICTEST = 1e6  # a ratio of shortage to holding cost that covers any practical
 MOST_SPARE = 500  # units of room beyond what the optimum needs
 MOST_PAIRS = 75_000_000
 MOST_LISTED = 10_000_000  # pairs; a larger model lists only those that a question needs
+MOST_LEVELS = 500_000  # of stock, in such a model
 MOST_OUTCOMES = 20_000_000  # levels x demands, above which such a model keeps only the means
 
 
@@ -254,7 +255,8 @@ def _with_backorders(
     cleared = worth_clearing <= max(2 * fixed / backorder, MOST_SPARE)
     spare = ceil(worth_clearing if cleared else fixed / backorder) + 1
     bounded = not seasonal and max_backlog is max_order is None and holding > 0 < largest
-    if short := bounded and (top + surge + spare) ** 2 / 2 > MOST_LISTED:
+    levels = top + largest + spare
+    if short := bounded and (top + surge + spare) ** 2 / 2 > MOST_LISTED and levels <= MOST_LEVELS:
         surge = largest
     floor = surge + spare
 

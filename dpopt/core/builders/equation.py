@@ -244,6 +244,8 @@ class _Compiler:
         return self._matrix(chosen), rows
 
     def _shifted(self, shifter: Shifter, outcomes: int) -> tuple[Any, Ints] | None:
+        if not shifter.may_share:
+            return None
         (moves, rows), some = shifter.rows(outcomes, self.max_transitions), self._some(outcomes)
         few, row = moves.among(rows[some])
         if abs(_as_matrix(few)[row] - self._matrix(some)).max() > AGREEMENT:

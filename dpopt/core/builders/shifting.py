@@ -57,6 +57,11 @@ class Shifter:
         self._shifts = np.full(mesh.shape({}, self.shifting), UNKNOWN, np.int32)
         self._mass = np.zeros(len(self._points))
 
+    @property
+    def may_share(self) -> bool:
+        """Whether a variable is carried, or sets the noise, or is alone and so may slide a row."""
+        return bool(self.carried or self.mesh.conditions or len(self.moving) == 1)
+
     def rows(self, outcomes: int, max_transitions: int) -> tuple[ShiftedRows, Ints]:
         """The rows, and that of each pair. The noise has about this many joint outcomes."""
         matrix, points, pattern, moved = self._all_patterns(outcomes, max_transitions)
