@@ -100,7 +100,8 @@ def solve(
     if not (limited or objective) and (
         relist := for_optimum(mdp, criterion, checked.initial_policy)
     ):
-        return settled(Widening(mdp, criterion, exact, relist=relist), is_exact=lambda _: True)
+        with Budget(checked.time_limit).enforced():  # listing the pairs takes time too
+            return settled(Widening(mdp, criterion, exact, relist=relist), is_exact=lambda _: True)
     if not (limited or objective) and is_proven(mdp, criterion):
         return settled(Widening(mdp, criterion, exact))
     return _widened(mdp, criterion, solution_of, checked)

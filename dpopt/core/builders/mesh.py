@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.builders.decisions import Axis, Pairs, chunks
 from dpopt.core.builders.laws import NoiseTable
@@ -82,6 +83,7 @@ class Mesh:
             self.noises
         )
         columns = np.meshgrid(*values, indexing="ij", sparse=True, copy=False)
+        check_time()
         return self._variables(self.formula.names, dict(zip(self.axes, columns, strict=False)))
 
     def spread(self, tables: Mapping[str, NoiseTable], scope: dict[str, Any]) -> Floats:
