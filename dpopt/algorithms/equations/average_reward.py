@@ -28,6 +28,7 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.chains.linear import LinearSolver, NumericalError, System
 from dpopt.algorithms.chains.long_run import LongRun, Valuation
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.chains.structure import merge_components
 from dpopt.algorithms.equations.certificate import certified_errors, corrected_advantages
 from dpopt.algorithms.equations.problem import (
@@ -47,6 +48,7 @@ SOLVED = 1e-5  # an evaluation whose residual is above this share of the largest
 FALLBACK_HORIZON = 1e8  # 1/(1-γ) of the discounted one that replaces it, and keeps half the digits
 LU_HORIZON = 1e15  # an LU can afford this one, which tells apart classes of nearly equal gain
 FALLBACK_REDUCTION = 1e-12  # of its residual; the horizon amplifies whatever is left
+CLOSING = 1e-4  # the span may still close while Th - h changes by this share of it
 NOISE_PAID = 2  # times its rounding is added to δ, so that the correction absorbs it with room over
 GAIN_ROUNDING = 32 * EPSILON  # the relative error allowed for in a gain from a refined solve
 
@@ -226,6 +228,9 @@ class AverageRewardProblem(Problem):
         drift, self._previous_change = np.abs(change - self._previous_change).max(), change
         rounding, tiny = NOISE_FLOOR * self.rounding(backup.largest), EPSILON * self.least_reward
         if drift > max(tol or RELATIVE * backup.residual, rounding, tiny):
+            return False
+        closing = drift > max(rounding, CLOSING * (backup.high - backup.low))
+        if closing and isinstance(self.model, ShiftedArrays):  # `one_gain` would write its rows out
             return False
         return not (self.one_gain and backup.high - backup.low > rounding + tiny)
 

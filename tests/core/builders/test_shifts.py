@@ -179,6 +179,12 @@ def test_every_method_agrees(criterion, both):
     assert limited[0].objective == pytest.approx(limited[1].objective, rel=1e-6)
 
 
+def test_a_slow_approach_to_the_gain_writes_nothing_out(both):
+    _, shifted = both(lambda: cases.platelets(2))
+    assert dp.solve(shifted, dp.Average(), "value_iteration").iterations > 100
+    assert "written" not in vars(shifted.dynamics.moves)
+
+
 def test_writing_out_is_refused_if_memory_is_short(both, monkeypatch):
     _, shifted = both(lambda: cases.perishable(3, 4))
     monkeypatch.setattr(memory, "SMALL", 0)
