@@ -72,15 +72,13 @@ def for_policy(mdp: MDP, own: MDP, criterion: Criterion, given: Any) -> MDP:
         if not own.states.equals(mdp.states) or not noting.covers():
             with suppress(ModelError, LookupError, ValueError):
                 criterion.read_policy(noting, Rule(own, criterion, part)._function)
-    return (
-        _with_pairs(mdp, *map(np.concatenate, zip(*noting.asked, strict=True)))
-        if noting.asked
-        else mdp
-    )
+    if not noting.asked:
+        return mdp
+    return _with_pairs(mdp, *map(np.concatenate, zip(*noting.asked, strict=True)))
 
 
 def _with_pairs(mdp: MDP, owner: Ints, codes: Ints) -> MDP:
-    """With these as well. The action of a state that lacks one is its last, which meets the cap."""
+    """With these as well. An order that is unknown or too large stands for one up to the cap."""
     width, last = len(mdp.action_labels), len(mdp.states) - 1 - owner
     listed = mdp.owner.astype(np.int64) * width + mdp.action_codes
     wanted = owner.astype(np.int64) * width + np.where(codes < 0, last, np.minimum(codes, last))

@@ -97,9 +97,8 @@ def solve(
         return solution_of(model, carried(checked, mdp, model, criterion))
 
     mdp = for_policy(mdp, mdp, criterion, checked.initial_policy)
-    if not (limited or objective) and (
-        relist := for_optimum(mdp, criterion, checked.initial_policy)
-    ):
+    relist = None if limited or objective else for_optimum(mdp, criterion, checked.initial_policy)
+    if relist:
         with Budget(checked.time_limit).enforced():  # listing the pairs takes time too
             return settled(Widening(mdp, criterion, exact, relist=relist), is_exact=lambda _: True)
     if not (limited or objective) and is_proven(mdp, criterion):

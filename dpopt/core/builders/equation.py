@@ -49,7 +49,7 @@ MAX_JOINT_OUTCOMES = 10_000_000
 EVALUATIONS_PER_TRANSITION = 100  # so the limit on transitions also limits the time to build
 WORTH_A_MESH = 500_000  # evaluations of a formula
 AGREEMENT = 1e-9  # between a mesh and the pairs one by one, whose tables of noise may end apart
-# Shifted rows are written out at once, unless they are this many, and this many times the stored.
+# Shifted rows are written out at once, unless that takes so many entries, and so many times more.
 FEWEST_SHIFTED, LEAST_SAVING = 4_000_000, 4
 
 
@@ -251,7 +251,9 @@ class _Compiler:
         if abs(_as_matrix(few)[row] - self._matrix(some)).max() > AGREEMENT:
             return None
         self.split = shifter.split
-        if moves.entries >= max(FEWEST_SHIFTED, LEAST_SAVING * len(moves.runs.data)):
+        chain = moves.states * moves.entries / len(moves)  # about the entries of a policy's
+        large = max(moves.entries, chain) >= FEWEST_SHIFTED
+        if large and moves.entries >= LEAST_SAVING * len(moves.runs.data):
             return moves, rows
         check_transitions(moves.entries, self.max_transitions)
         return _as_matrix(moves), rows

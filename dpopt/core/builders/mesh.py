@@ -79,11 +79,9 @@ class Mesh:
 
     def scope(self, block: Block) -> dict[str, Any]:
         """The formula's arguments but for the noise, which `spread` adds."""
-        values = [self._values(block, axis) for axis in self.axes] + [np.zeros(1)] * len(
-            self.noises
-        )
-        columns = np.meshgrid(*values, indexing="ij", sparse=True, copy=False)
         check_time()
+        values, spare = [self._values(block, axis) for axis in self.axes], [0] * len(self.noises)
+        columns = np.meshgrid(*values, *spare, indexing="ij", sparse=True, copy=False)
         return self._variables(self.formula.names, dict(zip(self.axes, columns, strict=False)))
 
     def spread(self, tables: Mapping[str, NoiseTable], scope: dict[str, Any]) -> Floats:
