@@ -3,7 +3,9 @@
 Equation and assumptions: those of either problem. Stopping rule: the driver's. The choices here
 cannot affect whether an error bound holds.
 
-1. Without cycles, it is backward induction.
+1. A model in stages is solved one strongly connected component after another; without cycles that
+   is backward induction. Large components are looked for only once the steps below have been slow.
+   Those steps also serve a hard component.
 2. A small model goes straight to policy iteration. A deterministic one with goal states starts with
    prioritized sweeping.
 3. Otherwise it is modified policy iteration, for as long as evaluation sweeps shrink the residual's
@@ -23,7 +25,7 @@ from itertools import islice
 
 import numpy as np
 
-from dpopt.algorithms.backward_induction import backward_induction
+from dpopt.algorithms.by_components import by_components
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import DIRECT_STATES, FEW_STATES, NumericalError
 from dpopt.algorithms.chains.shifts import ShiftedArrays
@@ -35,9 +37,10 @@ from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.prioritized_sweeping import prioritized_sweeping
+from dpopt.algorithms.rough_iteration import lengthening_horizons
 
+HEAD_START = 12  # steps, in which a model that mixes fast is solved
 ROUNDS = 500  # of modified policy iteration, at most
-LONGEST_HORIZON = 1e11  # 1/(1-γ), beyond which a discounted system is as hard as the exact one
 HORIZONS = 10.0 ** np.arange(2, 19)  # of the vanishing discount
 SEARCHES = 8  # iterations of prioritized sweeping
 WINDOW = 8  # evaluation sweeps over which the span's fall is measured
@@ -47,9 +50,14 @@ RESTLESS = 0.01  # while this share of states changes action, a linear solve wou
 
 
 def auto(problem: Problem, settings: Settings) -> Iterator[Step]:
-    shifted = isinstance(problem.model, ShiftedArrays)  # a search of its graph would write it out
-    if isinstance(problem, TotalRewardProblem) and not shifted and problem.acyclic:
-        yield from backward_induction(problem, settings)
+    whole = _all_at_once(problem, settings)
+    yield from by_components(problem, settings, hard=_all_at_once)
+    yield from islice(whole, HEAD_START)
+    yield from by_components(problem, settings, hard=_all_at_once, late=True)
+    yield from whole
+
+
+def _all_at_once(problem: Problem, settings: Settings) -> Iterator[Step]:
     small = problem.model.states <= DIRECT_STATES
     first, second = (policy_iteration, _sweep_first) if small else (_sweep_first, policy_iteration)
     if problem.model.one_minus_discount:
@@ -91,7 +99,7 @@ def _sweep_first(problem: Problem, settings: Settings) -> Iterator[Step]:
         settings = replace(settings, value=step.value)
     value = yield from _sweep_while_it_pays(problem, settings)
     if isinstance(problem, AverageRewardProblem):
-        value = yield from _lengthen_the_horizon(problem, value)
+        value = yield from lengthening_horizons(problem, value)
     settings = replace(settings, value=value, policy=None)
     yield from policy_iteration(problem, settings, rough=problem.model.one_minus_discount > 0)
 
@@ -135,27 +143,3 @@ def _sweep(sweeper: Sweeper, span: float, goal: float, restless: bool) -> tuple[
         if window and span >= 0.7 * before:
             break
     return span, min(span / before, 1.0) ** (1 / WINDOW) if before else 1.0
-
-
-def _lengthen_the_horizon(
-    problem: AverageRewardProblem, value: Floats
-) -> Generator[Step, None, Floats]:
-    """Approach the average criterion through ever less discounted corrections.
-
-    Discounting only the correction keeps each system well conditioned, and leaves the fixed point
-    alone. The horizon grows quickly only while the span falls or the policy stays.
-    """
-    horizon, previous, policy = 100.0, np.inf, dyn.only_policy(problem.model)
-    start, spread = value, np.ptp(problem.model.reward)
-    while horizon < LONGEST_HORIZON:
-        backup = problem.backup(value)
-        yield Step(value, backup.policy, backup, provisional=True)
-        span = backup.high - backup.low
-        if span > 100 * horizon * spread:  # diverging: no discounted value is this uneven
-            return start
-        better = dyn.improved(problem.model, backup, policy)
-        horizon *= 4 if span < 0.7 * previous or np.array_equal(better, policy) else 1.25
-        policy, previous = better, span
-        value = value + problem.correction(policy, backup.backed_up - value, horizon, 0.02)
-        value -= value.max()
-    return value

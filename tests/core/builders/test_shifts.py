@@ -179,6 +179,27 @@ def test_every_method_agrees(criterion, both):
     assert limited[0].objective == pytest.approx(limited[1].objective, rel=1e-6)
 
 
+def test_a_total_until_the_last_day(both):
+    plain, shifted = both(
+        lambda: dp.MDP.from_equation(
+            states={"day": range(9), "stock": range(9), "due": range(4)},
+            actions={"order": range(4)},
+            noise={"demand": stats.poisson(2)},
+            next_state=lambda day, stock, due, order, demand: (
+                np.minimum(day + 1, 8),
+                np.clip(stock + due - demand, 0, 8),
+                order,
+            ),
+            cost=lambda stock, demand: abs(stock - demand),
+            terminal=lambda day: day == 8,
+        )
+    )
+    assert isinstance(shifted.dynamics, ShiftedArrays)
+    np.testing.assert_allclose(
+        dp.solve(shifted, dp.Total()).value, dp.solve(plain, dp.Total()).value
+    )
+
+
 def test_a_slow_approach_to_the_gain_writes_nothing_out(both):
     _, shifted = both(lambda: cases.platelets(2))
     assert dp.solve(shifted, dp.Average(), "value_iteration").iterations > 100
