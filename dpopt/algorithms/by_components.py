@@ -20,6 +20,7 @@ from dpopt.algorithms.backward_induction import backward_induction
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.components import Aim, Components
 from dpopt.algorithms.chains.linear import DIRECT_STATES, NumericalError
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.driver import Method, Settings, drive
 from dpopt.algorithms.equations.problem import RELATIVE, Problem, Step
 from dpopt.algorithms.equations.total_reward import TotalRewardProblem
@@ -42,6 +43,9 @@ def by_components(
     The search stops at the first component that is too large. At the outset it must cost next to
     nothing. It is `late` once other methods have proved slow, and then takes what it passed over.
     """
+    searched = isinstance(problem, TotalRewardProblem) and not problem.model.one_minus_discount
+    if isinstance(problem.model, ShiftedArrays) and not searched:  # that would write its rows out
+        return
     model, early = problem.model, _largest_at_outset(problem, settings)
     found = problem.graph.components_within(int(GIANT * model.states) if late else early)
     if not found or (late and found.largest <= early):
