@@ -2,7 +2,8 @@
 
 The suites are auto, grid, criteria, methods and lp; by default all. Everyone starts from the same
 arrays, after a warm-up, and must come within 1e-4 of a reference value. dpopt's time includes
-building and validating its model; a peer's conversion of the arrays is not timed.
+building and validating its model; a peer's conversion of the arrays is not timed. Each row
+ends with the contestants that crashed, ran out of time or were wrong.
 """
 
 import sys
@@ -16,9 +17,10 @@ import scipy.sparse as sp
 
 from benchmarks import extra, held_out, peers
 from benchmarks import workloads as w
-from benchmarks.timing import Timing, geometric_mean, timed
+from benchmarks.timing import fastest, geometric_mean, timed, verified
 
 LIMIT = 30.0
+CLOSE = 1.05 * peers.TOL
 CHART = Path(__file__).parents[1] / "docs" / "images" / "race.png"
 SIZES = {  # about a tenth of the default's nonzeros, and about three times
     w.inventory: ({"capacity": 200}, {"capacity": 1000}),
@@ -28,11 +30,19 @@ SIZES = {  # about a tenth of the default's nonzeros, and about three times
     w.maze: ({"size": 100}, {"size": 500}),
     w.replacement: ({"states": 5_000}, {"states": 150_000}),
 }
+LP_BASELINES = {  # cvxpy's options
+    "simplex": {"HiGHS simplex": {"solver": cp.HIGHS}},
+    "interior point": {
+        "Clarabel": {"solver": cp.CLARABEL},
+        "HiGHS IPM": {"solver": cp.HIGHS, "highs_options": {"solver": "ipm"}},
+    },
+}
 
 
 def reference(work, kind):
     """dpopt's value at a tighter tolerance. Under discounting, scipy then proves it close."""
-    value = timed(partial(peers.ours, work, kind, tol=peers.TOL / 20)).result
+    _, _, value, failure = timed(partial(peers.ours, work, kind, tol=peers.TOL / 20))
+    assert not failure, f"The reference {failure}."
     if kind == "discounted":
         exact, matrix = value.astype(np.longdouble), work.transitions.astype(np.longdouble)
         ahead = (matrix @ exact) / (matrix @ np.ones_like(exact))
@@ -44,51 +54,44 @@ def reference(work, kind):
     return value
 
 
-def verified(prepare, exact, limit, strict=True):
-    timing = timed(prepare, limit)
-    if (
-        strict
-        and timing.seconds < np.inf
-        and np.abs(timing.result - exact).max() > 1.05 * peers.TOL
-    ):
-        return Timing(np.inf)
-    return timing
-
-
-def race(name, work, kind, method="auto", rivals=None, limit=LIMIT, strict=True):
-    """If no peer is right in time, the ratio is against the time limit."""
+def race(name, work, kind, method="auto", rivals=None, limit=LIMIT):
     exact = reference(work, kind)
-    mine = verified(partial(peers.ours, work, kind, method), exact, 2 * limit)
-    best, winner = Timing(limit), "none right in time"
-    for peer, (prepare, *options) in (rivals or peers.PEERS[kind]).items():
-        timing = verified(
-            partial(prepare, work, kind, *options),
-            exact,
-            min(limit, 1.5 * best.seconds + 0.1),
-            strict,
-        )
-        if timing.seconds < best.seconds:
-            best, winner = timing, peer
+    mine = verified(partial(peers.ours, work, kind, method), exact, 2 * limit, CLOSE)
+    return report(name, work, mine, best_of(rivals or peers.PEERS[kind], work, kind, exact, limit))
+
+
+def best_of(rivals, work, kind, exact, limit, tol=CLOSE):
+    calls = {name: partial(peer, work, kind, *options) for name, (peer, *options) in rivals.items()}
+    return fastest(calls, exact, limit, tol)
+
+
+def report(name, work, mine, theirs):
+    """If no peer is right, the ratio is against the time limit; if all crashed, there is none."""
+    winner, best, failures = theirs
+    failures = ({"dpopt": mine.failure} if mine.failure else {}) | failures
     row = {
         "workload": name,
         "states": work.transitions.shape[1],
         "dpopt": mine.seconds,
         "MB": mine.megabytes,
-    }
-    row |= {
         "best peer": winner,
         "peer": best.seconds,
         "peer MB": best.megabytes,
-        "ratio": best.seconds / mine.seconds,
+        "ratio": 0.0 if mine.failure else best.seconds / mine.seconds,
+        "failures": "; ".join(f"{who} {how}" for who, how in failures.items()),
     }
     print(*(f"{v:.3g}" if isinstance(v, float) else v for v in row.values()), sep=" | ", flush=True)
     return row
 
 
 def summarise(title, rows):
-    ratios = [row["ratio"] for row in rows if row["ratio"]]  # 0 where dpopt ran out of time
+    every = np.array([row["ratio"] for row in rows])
+    ratios = every[every > 0] if (every > 0).any() else [np.nan]
     print(f"== {title}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
-    print(f"   dpopt ran out of time on {len(rows) - len(ratios)}, which that leaves out\n")
+    print(
+        f"   That leaves out {(every == 0).sum()} where dpopt failed, "
+        f"and {np.isnan(every).sum()} where every peer crashed\n"
+    )
 
 
 def auto():
@@ -144,7 +147,7 @@ def methods():
         )
 
 
-def textbook(work, kind, form):
+def textbook(work, kind, form, solver):
     pairs, states = work.transitions.shape
     own = sp.csr_matrix((np.ones(pairs), (np.arange(pairs), work.state)))
     matrix = own - work.discount * work.transitions
@@ -152,30 +155,39 @@ def textbook(work, kind, form):
     def run():
         if form == "primal":
             value = cp.Variable(states)
-            cp.Problem(cp.Minimize(cp.sum(value)), [matrix @ value >= work.reward]).solve(cp.HIGHS)
+            cp.Problem(cp.Minimize(cp.sum(value)), [matrix @ value >= work.reward]).solve(**solver)
             return value.value
         flow = cp.Variable(pairs, nonneg=True)
         balance = matrix.T @ flow == 1
-        cp.Problem(cp.Maximize(work.reward @ flow), [balance]).solve(cp.HIGHS)
+        cp.Problem(cp.Maximize(work.reward @ flow), [balance]).solve(**solver)
         return balance.dual_value
 
     return run
 
 
 def lp():
-    """The textbook programs count even where they miss 1e-4, as they do on `inventory`."""
-    rivals = {f"textbook {form}": (textbook, form) for form in ("primal", "dual")}
-    rows = []
+    """Against each baseline, the quickest of its solvers on the textbook primal and dual.
+
+    Those count even where they miss 1e-4, as they do on `inventory`, if right to three digits.
+    """
+    rows = {baseline: [] for baseline in LP_BASELINES}
     for family, size in w.LP_SIZES.items():
-        work = family(**size)
-        dual = race(f"{family.__name__} dual", work, "discounted", "dual_lp", rivals, 60, False)
-        ours = partial(peers.ours, work, "discounted", "primal_lp")
-        seconds = verified(ours, reference(work, "discounted"), 60).seconds
-        rows += [dual, {"ratio": dual["peer"] / seconds}]
-        print(
-            f"{family.__name__} primal | {seconds:.3g} | ratio {rows[-1]['ratio']:.3g}", flush=True
-        )
-    summarise("linear programs", rows)
+        exact = reference(work := family(**size), "discounted")
+        mine = {
+            method: verified(partial(peers.ours, work, "discounted", method), exact, 120, CLOSE)
+            for method in ("dual_lp", "primal_lp")
+        }
+        for baseline, solvers in LP_BASELINES.items():
+            rivals = {
+                f"{name} {form}": (textbook, form, solver)
+                for name, solver in solvers.items()
+                for form in ("primal", "dual")
+            }
+            theirs = best_of(rivals, work, "discounted", exact, 60, 1e-3 * np.abs(exact).max())
+            for method, timing in mine.items():
+                rows[baseline].append(report(f"{family.__name__} {method}", work, timing, theirs))
+    for baseline, results in rows.items():
+        summarise(f"linear programs against {baseline}", results)
 
 
 def chart(table):
@@ -214,6 +226,6 @@ def warm_up():
 if __name__ == "__main__":
     warm_up()
     suites = {suite.__name__: suite for suite in (auto, grid, criteria, methods, lp)}
-    print("workload | states | dpopt s | MB | best peer | s | MB | ratio")
+    print("workload | states | dpopt s | MB | best peer | s | MB | ratio | failures")
     for chosen in sys.argv[1:] or suites:
         suites[chosen]()

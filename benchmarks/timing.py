@@ -3,17 +3,26 @@
 import ctypes
 import multiprocessing
 import re
+import signal
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+CRASHED, TIMED_OUT = "crashed", "timed out"
+LOADING = 300.0  # seconds for a contestant to convert its input
+
 
 class Timing(NamedTuple):
     seconds: float  # inf if it failed or ran out of time
     megabytes: float = np.nan  # peak memory, above what the process held before the run
     result: object = None
+    failure: str = ""  # why there is no time
+
+    @property
+    def crashed(self):
+        return self.failure.startswith(CRASHED)
 
 
 def _memory(field):
@@ -35,7 +44,7 @@ def _child(prepare, pipe):
             if (spent := spent + seconds) > 1.0:
                 break
     except Exception as error:
-        pipe.send(Timing(np.inf, result=repr(error)))
+        pipe.send(Timing(np.inf, failure=f"{CRASHED} with {error!r:.80}"))
 
 
 def timed(prepare, limit=60.0):
@@ -44,19 +53,52 @@ def timed(prepare, limit=60.0):
     child = multiprocessing.get_context("fork").Process(target=_child, args=(prepare, send))
     child.start()
     send.close()
-    timings = []
+    timings, failure, ready = [], "", False
     try:
-        while receive.poll(limit if timings else 300):
-            message = receive.recv()
-            timings.append(Timing(np.inf) if message == "ready" else message)
-    except EOFError:
-        pass
+        while receive.poll(limit if ready else LOADING):
+            if (message := receive.recv()) == "ready":
+                ready = True
+            else:
+                timings.append(message)
+        failure = TIMED_OUT + (f" after {limit:.3g} s" if ready else " while loading")
+    except EOFError:  # the process has ended
+        child.join(1.0)
+        code = child.exitcode or 0
+        how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+        failure = f"{CRASHED} with {how}"
     child.kill()
     child.join()
-    best = min(reversed(timings), key=lambda timing: timing.seconds, default=Timing(np.inf))
-    return best._replace(
-        megabytes=next((t.megabytes for t in timings if t.seconds < np.inf), np.nan)
-    )
+    if not timings:
+        return Timing(np.inf, failure=failure)
+    return min(timings, key=lambda timing: timing.seconds)._replace(megabytes=timings[0].megabytes)
+
+
+def verified(prepare, exact, limit, tol):
+    """`timed`, with no time for an answer that is missing, or further than `tol` from `exact`."""
+    timing = timed(prepare, limit)
+    if timing.failure:
+        return timing
+    if timing.result is None or not np.isfinite(timing.result).all():
+        return Timing(np.inf, failure="gave no answer")
+    error = np.abs(timing.result - exact).max()
+    return timing if error <= tol else Timing(np.inf, failure=f"wrong by {error:.2g}")
+
+
+def fastest(rivals, exact, limit, tol):
+    """The best right one's name and timing, and what went wrong with the others, by name.
+
+    If none is right, the time is the limit; or NaN if all crashed, which says nothing of speed.
+    """
+    winner, best, failures = "", Timing(limit), {}
+    for name, prepare in rivals.items():
+        timing = verified(prepare, exact, min(limit, 1.5 * best.seconds + 0.1), tol)
+        if timing.seconds < best.seconds:
+            winner, best = name, timing
+        elif timing.failure and not (winner and timing.failure.startswith(TIMED_OUT)):
+            failures[name] = timing  # one that was cut short for being behind has not failed
+    if sum(timing.crashed for timing in failures.values()) == len(rivals):
+        best = Timing(np.nan)
+    return winner or "none", best, {name: timing.failure for name, timing in failures.items()}
 
 
 def geometric_mean(ratios):
