@@ -12,6 +12,7 @@ import mdptoolbox.mdp
 import numpy as np
 import stormpy
 from quantecon.markov import DiscreteDP, backward_induction
+from stormpy import datastructures, environments, models
 
 import dpopt as dp
 
@@ -111,29 +112,28 @@ def pymdptoolbox(work, kind, method):
 def storm(work, kind, method, precision):
     """Rewards become costs of 0 or more, which is what Storm takes."""
     entries, states = work.transitions.tocoo(), work.transitions.shape[1]
-    builder = stormpy.SparseMatrixBuilder(0, 0, 0, False, True, 0)
+    builder = datastructures.SparseMatrixBuilder[float](0, 0, 0, False, True, 0)
     starts = np.flatnonzero(np.diff(work.state, prepend=-1))
     builder.add_next_values(
         entries.row.tolist(), entries.col.tolist(), entries.data.tolist(), starts.tolist()
     )
-    labels = stormpy.StateLabeling(states)
+    labels = models.StateLabeling(states)
     for name, members in (("init", [0]), ("goal", goals(work).tolist())):
         labels.add_label(name)
-        labels.set_states(name, stormpy.BitVector(states, members))
+        labels.set_states(name, datastructures.BitVector(states, members))
     top = max(work.reward.max(), 0.0)
-    costs = {"": stormpy.SparseRewardModel(None, (top - work.reward).tolist())}
-    model = stormpy.SparseMdp(stormpy.SparseModelComponents(builder.build(), labels, costs))
+    costs = {"": models.SparseRewardModel[float](None, (top - work.reward).tolist())}
+    parts = models.SparseModelComponents[float](builder.build(), labels, costs)
+    model = models.SparseMdp[float](parts)
     formula = stormpy.parse_properties("Rmin=? [LRA]" if kind == "average" else 'Rmin=? [F "goal"]')
     environment = stormpy.Environment()
-    solver = environment.solver_environment.minmax_solver_environment
-    solver.method, solver.precision = (
-        getattr(stormpy.MinMaxMethod, method),
-        stormpy.Rational(precision),
-    )
+    solver = environment.solver().min_max()
+    solver.method = getattr(environments.MinMaxMethod, method.upper())
+    solver.precision = stormpy.Rational(precision)
 
     def run():
         result = stormpy.model_checking(model, formula[0], environment=environment)
-        return top - np.array(result.get_values())
+        return top - np.array(result.get_finite_value_vector())
 
     return run
 
