@@ -110,9 +110,10 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         needed = 0.5 * (settings.tol or RELATIVE * backup.largest) / problem.error_factor(backup)
         goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol))
         restless = changed >= RESTLESS
+        ample = max(goal, span / 1e4)  # past this, sweeps may stall on their single precision
         span, rate = _sweep(sweeper, span, goal, restless)
         value = sweeper.added_to(value)
-        slow = span >= goal and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
+        slow = span >= ample and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
         if slow and not done and settings.cold and (goals := problem.goals):
             value, fresh = goals.slope(), True
         wasted += slow and (not restless or (few and done > 0))
