@@ -199,7 +199,11 @@ class Stationary(Criterion):
 
     def under(self, policy: Policy) -> ModelArrays:
         """The dynamics with no choice left."""
-        return dyn.mix(self.dynamics(policy.mdp), self.time_shares(policy))
+        model, acting = self.dynamics(policy.mdp), np.flatnonzero(policy.choice >= 0)
+        if policy.randomised or not len(acting):
+            return dyn.mix(model, self.time_shares(policy))
+        chain = dyn.follow(model, policy.choice[acting])  # with no pass over all the pairs
+        return chain._replace(offsets=dyn.offsets_of(acting, model.states))
 
     def chain(self, policy: Policy) -> ModelArrays:
         if not policy.randomised:

@@ -6,6 +6,7 @@ time-expanded model, which has a copy of each state for each period and a last s
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -191,8 +192,10 @@ class FiniteHorizon(Criterion, HoldsFunctions):
         return dyn.follow(model, policy.choice)
 
     def evaluate(self, mdp: MDP, policy: Policy, tol: float | None = None) -> Answer:
+        rules = {id(policy.at(period)): policy.at(period) for period in range(self.periods)}
+        chain = lru_cache(1)(lambda key: self.chain(rules[key]))  # one rule may serve them all
         answer = by_periods(
-            lambda period: self.chain(policy.at(period)), self.periods, self.last_value(mdp)
+            lambda period: chain(id(policy.at(period))), self.periods, self.last_value(mdp)
         )
         return answer._replace(policy=self.choice(policy))
 
