@@ -13,6 +13,7 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats, Ints
 from dpopt.core import labels
 from dpopt.core.labels import show
+from dpopt.core.lanes import in_each_state
 from dpopt.core.mdp import MDP
 from dpopt.errors import ModelError
 
@@ -342,10 +343,12 @@ def _stationary(mdp: MDP, given: Any, as_typed: bool) -> Policy:
             return Policy(mdp, given.choice, given._weights)
         given = given.to_frame()
     acting = ~dyn.terminals(mdp.dynamics)
-    owner, actions, chances = _entries(mdp, given, acting)
+    owner, actions, which, chances = _entries(mdp, given, acting)
     kept = np.flatnonzero(acting[owner])
-    pairs = mdp.find_pairs(owner[kept], [actions[k] for k in kept])
-    chances = labels.numbers(chances, "The policy's probabilities")[kept]
+    owner, chances = owner[kept], labels.numbers(chances, "The policy's probabilities")[kept]
+    if (chances == 1).all() and (np.bincount(owner, minlength=len(acting)) == acting).all():
+        return Policy(mdp, _choice(mdp, owner, actions, which[kept]))
+    pairs = mdp.find_pairs(owner, [actions[k] for k in which[kept]])
     if len(bad := np.flatnonzero(~(chances >= 0))):
         raise ModelError(
             f"The policy gives {mdp.describe_pair(pairs[bad[0]])} probability {chances[bad[0]]:g}."
@@ -361,21 +364,46 @@ def _stationary(mdp: MDP, given: Any, as_typed: bool) -> Policy:
     return Policy.from_weights(mdp, weights if as_typed else weights / totals[mdp.owner])
 
 
-def _entries(mdp: MDP, given: Any, acting: np.ndarray) -> tuple[Ints, list[Any], Any]:
-    """The position of a state, an action and its probability, for each choice given."""
+def _choice(mdp: MDP, owner: Ints, actions: list[Any], which: Ints) -> Ints:
+    """The pairs of a policy that has one action in each state, in one pass over the model."""
+    wanted, choice = np.full((2, len(mdp.states)), -1, np.int32)
+    wanted[owner] = labels.lookup(mdp.action_labels, actions)[which]
+    pairs = np.flatnonzero(mdp.action_codes == wanted.repeat(np.diff(mdp.dynamics.offsets)))
+    choice[mdp.owner[pairs]] = pairs
+    if len(lacking := np.flatnonzero(choice[owner] < 0)):
+        choice[owner[lacking]] = mdp.find_pairs(
+            owner[lacking], [actions[k] for k in which[lacking]]
+        )
+    return choice
+
+
+def _without_arrays(action: Any) -> Any:
+    """`np.where` makes an array even of one number."""
+    if type(action) is tuple:
+        return tuple(map(_without_arrays, action))
+    return action[()] if type(action) is np.ndarray else action
+
+
+def _entries(mdp: MDP, given: Any, acting: np.ndarray) -> tuple[Ints, list[Any], Ints, Any]:
+    """For each choice given: its state's position, which of some actions, and its probability."""
     if is_matrix(given):
-        return matrix_entries(mdp, given, "policy")
+        owner, actions, chances = matrix_entries(mdp, given, "policy")
+        return owner, actions, np.arange(len(owner)), chances
     if isinstance(given, pd.DataFrame):
         if not {"state", "action"} <= set(given.columns):
             raise ModelError("A policy table needs the columns state and action.")
         chances = given["probability"] if "probability" in given else np.ones(len(given))
-        return labels.positions(mdp.states, given["state"]), given["action"].tolist(), chances
+        owner = labels.positions(mdp.states, given["state"])
+        return owner, given["action"].tolist(), np.arange(len(owner)), chances
+    which = None
     if isinstance(given, Mapping | pd.Series):
         owner = labels.positions(mdp.states, given.keys())
         choices = given.tolist() if isinstance(given, pd.Series) else list(given.values())
     elif callable(given):
         owner = np.flatnonzero(acting)
-        choices = [given(state) for state in labels.as_list(mdp.states[acting])]
+        choices, which = in_each_state(given, mdp.states if acting.all() else mdp.states[acting])
+        if {np.ndarray, tuple} & set(map(type, choices)):
+            choices = list(map(_without_arrays, choices))
     elif isinstance(given, Sequence | np.ndarray) and len(given) == len(acting):
         owner, choices = np.arange(len(acting)), list(given)
     else:
@@ -383,9 +411,16 @@ def _entries(mdp: MDP, given: Any, acting: np.ndarray) -> tuple[Ints, list[Any],
             "A policy is a mapping from states to actions, a function of the state, or a list "
             f"with an action for each of the {len(acting):,} states."
         )
-    if not all(isinstance(choice, Hashable | Mapping) for choice in choices):
+    kinds, which = set(map(type, choices)), np.arange(len(owner)) if which is None else which
+    if not all(issubclass(kind, Hashable | Mapping) for kind in kinds):
         raise ModelError("In each state, give an action or a dict of actions and probabilities.")
+    if not any(issubclass(kind, Mapping) for kind in kinds):
+        return owner, choices, which, np.ones(len(owner))
     spread = [choice if isinstance(choice, Mapping) else {choice: 1.0} for choice in choices]
     actions = [action for choice in spread for action in choice]
     chances = [chance for choice in spread for chance in choice.values()]
-    return owner.repeat([len(choice) for choice in spread]), actions, chances
+    sizes = np.array(list(map(len, spread)))
+    counts = sizes[which]
+    entries = np.arange(counts.sum()) + (np.cumsum(sizes)[which] - np.cumsum(counts)).repeat(counts)
+    chances = labels.numbers(chances, "The policy's probabilities")
+    return owner.repeat(counts), actions, entries, chances[entries]
