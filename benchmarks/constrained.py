@@ -1,4 +1,4 @@
-"""Decomposition against the whole linear program, on models with binding limits.
+"""Models with binding limits, some against the whole linear program; and evaluating a rule.
 
     python -m benchmarks.constrained [--lp-seconds 300] [--skip-large]
 
@@ -12,6 +12,7 @@ import time
 import highspy
 import numpy as np
 import scipy.sparse as sp
+from scipy.stats import poisson
 
 import dpopt as dp
 from benchmarks import workloads
@@ -57,11 +58,12 @@ def whole_program(mdp, criterion, limit, solver, seconds):
 
 
 def report(solution, took):
-    randomised = solution.policy.to_frame()["state"].duplicated().sum()
-    prices = ", ".join(f"{price:.4g}" for price in solution.shadow_prices)
+    table = solution.policy.to_frame()
+    randomised = table.duplicated(table.columns[:-2]).sum()
     print(
         f"  dpopt {took:.2f} s: objective {solution.objective:.10g} ± {solution.error_bound:.1e}, "
-        f"{solution.iterations} subproblems, prices {prices}, randomised in {randomised} states",
+        f"{solution.iterations} iterations of {solution.method}, "
+        f"{np.count_nonzero(solution.shadow_prices)} prices, randomised in {randomised} states",
         flush=True,
     )
 
@@ -90,7 +92,55 @@ def three_limits(size, gap):
     used = dp.solve(mdp, criterion, objective=f"max {priced}").metrics
     limits = [mdp.metric(name) <= round(1.001 * used[name], 1) for name in mdp.metrics]
     print(f"tandem, {len(mdp.states):,} states, {limits}, to a gap of {gap:g} of the objective")
-    report(*timed(dp.solve, mdp, criterion, tol=gap * abs(used["reward"]), subject_to=limits))
+    plain = min(timed(dp.solve, mdp, criterion)[1] for _ in range(3))
+    tol = gap * abs(used["reward"])
+    solution, took = timed(dp.solve, mdp, criterion, tol=tol, subject_to=limits)
+    report(solution, took)
+    print(f"  as long as {took / plain:.0f} plain solves of {plain:.2f} s", flush=True)
+
+
+def priced_limits(family, size, criterion, count):
+    """Limits on random metrics, in each period if there are periods. Most of them bind.
+
+    They are what a mixture uses of the unconstrained optimum and a more frugal policy.
+    """
+    work, rng = family(**size), np.random.default_rng(0)
+    amounts = {f"m{k}": work.action + rng.random(len(work.action)) for k in range(count)}
+    pairs = work.state, work.action, work.transitions
+    mdp = dp.MDP.from_pairs(*pairs, rewards=work.reward, metrics=amounts)
+    free, metrics = dp.solve(mdp, criterion), list(map(mdp.metric, amounts))
+    charges = (abs(free.objective) / free.measure(m) / count / 2 * m for m in metrics)
+    frugal = dp.solve(mdp, criterion, objective=(mdp.metric("reward") - sum(charges)).maximised())
+    if criterion.horizon:
+        metrics = [metric.at(t) for metric in metrics for t in range(criterion.horizon)]
+    limits = [m <= 0.3 * free.measure(m) + 0.7 * frugal.measure(m) for m in metrics]
+    print(f"{family.__name__}, {len(mdp.states):,} states, {criterion}, {len(limits)} limits")
+    report(*timed(dp.solve, mdp, criterion, subject_to=limits))
+
+
+def many_limits():
+    garnet = workloads.garnet, {"states": 1000, "actions": 4}
+    lost_sales = workloads.lost_sales, {"largest_order": 7, "capacity": 16}
+    priced_limits(*garnet, dp.FiniteHorizon(2), 2)  # a warm-up
+    for periods, count in ((12, 1), (20, 3), (50, 3)):
+        for case in (garnet, lost_sales):
+            priced_limits(*case, dp.FiniteHorizon(periods), count)
+    for criterion in (dp.Discounted(0.99), dp.Average()):
+        priced_limits(workloads.garnet, {"states": 20_000, "actions": 4}, criterion, 10)
+
+
+def rule(criterion):
+    """Ordering up to a level, written with numpy."""
+    costs = {"holding_cost": 1, "shortage_cost": 9}
+    mdp = dp.models.lost_sales(poisson(5), **costs, lead_time=4, capacity=55, max_order=16)
+
+    def order(state):
+        return np.clip(28 - np.sum(state), 0, 16)
+
+    solving = min(timed(dp.solve, mdp, criterion)[1] for _ in range(3))
+    evaluating = min(timed(dp.evaluate, mdp, criterion, order)[1] for _ in range(3))
+    print(f"lost_sales, {len(mdp.pairs):,} pairs, {criterion}")
+    print(f"  solve {solving:.2f} s, evaluate a rule {evaluating:.2f} s", flush=True)
 
 
 if __name__ == "__main__":
@@ -101,3 +151,6 @@ if __name__ == "__main__":
     race(workloads.tandem, "fast", arguments.lp_seconds)
     race(workloads.lost_sales, "ordered", arguments.lp_seconds)
     three_limits(70 if arguments.skip_large else 300, 1e-6)
+    many_limits()
+    for criterion in () if arguments.skip_large else (dp.Discounted(0.99), dp.Average()):
+        rule(criterion)

@@ -217,7 +217,7 @@ class _Asker:
 
     def __init__(self, function: Callable[[Any], Any], states: pd.Index) -> None:
         self.function, self.allowance = function, PATIENCE * (len(states) + OVERHEAD)
-        self.kind = type(labels.as_list(states[:1])[0]) if states.nlevels > 1 else None
+        self.kind: Any = type(labels.as_list(states[:1])[0]) if states.nlevels > 1 else None
         self.columns: list[np.ndarray] = []
         for level in map(states.get_level_values, range(states.nlevels)):
             plain = isinstance(level.dtype, np.dtype) and level.dtype.kind in DTYPES

@@ -418,9 +418,9 @@ def _entries(mdp: MDP, given: Any, acting: np.ndarray) -> tuple[Ints, list[Any],
         return owner, choices, which, np.ones(len(owner))
     spread = [choice if isinstance(choice, Mapping) else {choice: 1.0} for choice in choices]
     actions = [action for choice in spread for action in choice]
-    chances = [chance for choice in spread for chance in choice.values()]
+    listed = [chance for choice in spread for chance in choice.values()]
     sizes = np.array(list(map(len, spread)))
     counts = sizes[which]
     entries = np.arange(counts.sum()) + (np.cumsum(sizes)[which] - np.cumsum(counts)).repeat(counts)
-    chances = labels.numbers(chances, "The policy's probabilities")
+    chances = labels.numbers(listed, "The policy's probabilities")
     return owner.repeat(counts), actions, entries, chances[entries]

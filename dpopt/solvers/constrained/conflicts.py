@@ -36,9 +36,10 @@ def explain(reduction: ConstrainedReduction, engine: Maximiser, proof: Floats) -
     rows = np.flatnonzero(proof).tolist()
     for row in list(rows):
         try:
-            engine.maximise(goal.keeping(others := [other for other in rows if other != row]))
-        except NoPolicyError:
-            rows = others
+            if row in rows:
+                engine.maximise(goal.keeping([other for other in rows if other != row]))
+        except NoPolicyError as smaller:
+            rows = np.flatnonzero(smaller.prices).tolist()
     limits = [reduction.limits[row - 1] for row in rows]
     return conflict(limits, [nearest(reduction, engine, goal.keeping(rows), row) for row in rows])
 

@@ -21,7 +21,6 @@ from dpopt.errors import ConvergenceError
 from dpopt.solvers.constrained.goals import ROUNDING, Goal, NoPolicyError, Outcome
 from dpopt.solvers.constrained.problem import Column, ConstrainedProblem, Priced
 from dpopt.solvers.constrained.simplex import Simplex
-from dpopt.solvers.lp.highs import typical
 
 MAX_SUBPROBLEMS = 20_000  # unless told otherwise
 EXACT_STATES = 2_000  # up to here every subproblem goes straight to policy iteration
@@ -99,7 +98,10 @@ class Decomposition:
         self.columns: list[Column] = []
         self.totals: list[Floats] = []
         self.gross: list[Floats] = []
-        for column in sorted(seeds, key=lambda column: column.ray):
+        self.seed(seeds)
+
+    def seed(self, columns: Iterable[Column]) -> None:
+        for column in sorted(columns, key=lambda column: column.ray):
             self._add(column)
 
     def _add(self, column: Column) -> None:
@@ -177,8 +179,8 @@ class Decomposition:
 
     def _past_rounding(self, stuck: _Master) -> _Master:
         """For when there is neither a better column nor a proof that the limits are infeasible."""
-        goal, outcome, rows = stuck.goal, stuck.outcome(), self.problem.rows
-        sizes = outcome.gross + [typical(rows[[row]].data) for row in range(rows.shape[0])]
+        goal, outcome = stuck.goal, stuck.outcome()
+        sizes = outcome.gross + self.problem.typical
         if (goal.excess(outcome.totals) <= MISSED * sizes).all():
             if (goal.excess(outcome.totals) <= 0).all():  # a cycle gets no credit for its rounding
                 spare = ROUNDING * outcome.gross

@@ -6,10 +6,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dpopt.algorithms.kernels.base import Floats
+from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.solvers.constrained.problem import Column, ConstrainedProblem, Priced
 
 ROUNDING = 2.0**-42  # of a row's gross amount: what computing a policy's total may get wrong
+MARGIN = 1e-9  # of that amount: a limit that is missed by less is left to the decomposition
 
 
 class Goal(NamedTuple):
@@ -42,6 +43,20 @@ class Goal(NamedTuple):
     def extended(self) -> "Goal":
         """For a constrained problem with one more row, which is free."""
         return Goal(*map(np.append, self, (0.0, -np.inf, np.inf)))
+
+    @property
+    def limited(self) -> Mask:
+        return np.isfinite(self.lower) | np.isfinite(self.upper)
+
+    @property
+    def limits(self) -> Floats:
+        """Each row's limit, if none has two different ones; 0 where there is none."""
+        return np.where(self.limited, np.where(self.upper < np.inf, self.upper, self.lower), 0.0)
+
+    def price_range(self, prices: Floats, box: Floats | float) -> tuple[Floats, Floats]:
+        """The least and the greatest prices within `box` of these that have the right signs."""
+        least = np.maximum(prices - box, np.where(self.lower > -np.inf, -np.inf, 0.0))
+        return least, np.minimum(prices + box, np.where(self.upper < np.inf, np.inf, 0.0))
 
     def excess(self, totals: Floats) -> Floats:
         """How far each total is outside its limits; negative if inside."""
@@ -85,6 +100,18 @@ class NoPolicyError(Exception):
 
     def __init__(self, prices: Floats) -> None:
         self.prices = prices
+
+
+def refute(
+    problem: ConstrainedProblem, goal: Goal, prices: Floats, warm: Ints | None = None
+) -> None:
+    """Raise NoPolicyError if at these prices every policy overspends, by a clear margin."""
+    column, answer, error = problem.best(-prices, warm)
+    flows = column.flows(problem.model.pairs)
+    margin = MARGIN * np.abs(prices) @ (problem.sizes @ flows + np.abs(goal.limits))
+    beyond = prices @ (problem.rows @ flows) - goal.charge(prices) - margin
+    if answer is not None and beyond > 0 and beyond > error():
+        raise NoPolicyError(prices)
 
 
 class Maximiser(Protocol):

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from dpopt.algorithms.equations.problem import RELATIVE
 from dpopt.core.labels import show
 from dpopt.errors import ModelError
 from dpopt.solvers.constrained.decomposition import Decomposition, StoppedError
-from dpopt.solvers.constrained.goals import Goal, Outcome
+from dpopt.solvers.constrained.goals import Goal, NoPolicyError, Outcome
+from dpopt.solvers.constrained.newton import FEW_LIMITS, Newton
 from dpopt.solvers.constrained.recovery import Mixture, PolicyRecovery
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.simplex import UnboundedError
@@ -22,36 +24,72 @@ LP_ACCURACY = 1e-4  # of the Lagrangian's size; with a larger gap, HiGHS's optim
 
 
 class Solver:
-    """An engine that tries the whole program first if that suits, and else decomposes."""
+    """An engine that tries Newton's method or the whole program if they suit, and else decomposes.
+
+    With `newton=False`, "auto" chooses between the other two.
+    """
 
     def __init__(
-        self, reduction: ConstrainedReduction, method: str = "auto", budget: Budget | None = None
+        self,
+        reduction: ConstrainedReduction,
+        method: str = "auto",
+        budget: Budget | None = None,
+        *,
+        newton: bool = True,
     ) -> None:
         self.reduction, self.problem, self.method = reduction, reduction.problem, method
         self.decomposition = Decomposition(self.problem, exact=method == "policy_iteration")
-        count = len(reduction.limits)
+        self.newton = Newton(self.problem) if newton and method == "auto" else None
+        self.budget, count = budget, len(reduction.limits)
         # The decomposition needs about k² columns for k limits; to HiGHS they are only k rows.
-        many = count > 3 and self.problem.model.states <= 20 * count**2
-        self.whole = None
-        if method == "dual_lp" or (method == "auto" and many):
-            self.whole = WholeProgram(self.problem, budget)
-        self.by_whole = many and self.whole is not None  # for every goal after the first
+        many = count > FEW_LIMITS and self.problem.model.states <= 20 * count**2
+        self.has_whole = method == "dual_lp" or (method == "auto" and many)
+        self.by_whole = many and self.has_whole  # for every goal after the first
         self.accuracy = (WholeProgram if self.by_whole else Decomposition).accuracy
+        self.by_newton = self.refuted = False  # what became of the first goal
 
-    @property
-    def iterations(self) -> int:
-        return (self.whole or self.decomposition).iterations
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"budget": None}
+
+    @cached_property
+    def whole(self) -> WholeProgram:
+        return WholeProgram(self.problem, self.budget)
 
     def maximise(self, goal: Goal) -> Outcome:
-        if self.whole is not None and self.by_whole:
+        # For a series of goals HiGHS's basis pays best; but a conflict takes only a few.
+        many = goal.limited.sum() > FEW_LIMITS
+        afresh = goal.limited.sum() > 1 if self.refuted else many and not self.by_whole
+        if afresh and (found := self._by_newton(goal, 0.0, Budget())) is not None:
+            return found
+        if self.by_whole and (many or not self.refuted):
             with suppress(InconclusiveError, UnboundedError):
                 return self.whole.maximise(goal)
         return self.decomposition.maximise(goal)
 
+    def _by_newton(self, goal: Goal, tol: float, budget: Budget) -> Outcome | None:
+        if self.newton is None or not self.newton.suits(goal):
+            return None
+        # The decomposition can show a policy at any point, so it is left a third of the time.
+        found = self.newton.maximise(goal, tol, budget, spare=0.0 if self.has_whole else 0.5)
+        if found is None or not self.decomposition.columns:
+            self.decomposition.seed(self.newton.columns)
+        self.newton.columns.clear()
+        return found
+
     def optimum(self, goal: Goal, tol: float | None, budget: Budget) -> "Optimum":
         """Raises NoPolicyError, UnboundedError or ConvergenceError."""
         allowed = (tol or 0.0) / 4
-        if self.whole is not None and (found := self._from_whole(goal, tol)) is not None:
+        try:
+            outcome = self._by_newton(goal, allowed, budget)
+        except NoPolicyError:
+            self.refuted = True
+            raise
+        if outcome is not None:
+            recovery = PolicyRecovery(self.problem, goal, outcome, allowed)
+            if (rule := recovery.rule(outcome.flows, real=True)) is not None:
+                self.by_newton, self.budget = True, None
+                return Optimum(self, goal, outcome, [(1.0, rule.weights)])
+        if self.has_whole and (found := self._from_whole(goal, tol)) is not None:
             return found
         try:
             outcome = self.decomposition.maximise(goal, allowed, budget)
@@ -68,7 +106,6 @@ class Solver:
 
     def _from_whole(self, goal: Goal, tol: float | None) -> "Optimum | None":
         """None if HiGHS's answer needs finishing in full precision, or as a mixture."""
-        assert self.whole is not None
         try:
             outcome = self.whole.maximise(goal)
         except UnboundedError:

@@ -28,8 +28,10 @@ from dpopt.algorithms.equations.certificate import never_stopping
 from dpopt.algorithms.equations.problem import Answer
 from dpopt.algorithms.equations.total_reward import TotalRewardProblem
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask, ModelArrays
+from dpopt.algorithms.kernels.smoothing import spread
 from dpopt.algorithms.policy_iteration import policy_iteration
 from dpopt.algorithms.reductions import Reduction, total_reduction
+from dpopt.solvers.lp.highs import typical
 
 LU_STATES, FACTORISATIONS = 200_000, 6
 ROUGH_STEPS = 3  # of policy iteration, for a column that need not be the best
@@ -92,8 +94,23 @@ class ConstrainedProblem:
         return abs(self.rows)
 
     @cached_property
+    def typical(self) -> Floats:
+        """The size of each row's amounts."""
+        return np.array(list(map(typical, np.split(self.rows.data, self.rows.indptr[1:-1]))))
+
+    @cached_property
     def acyclic(self) -> bool:
-        return not self.recurrent and TotalRewardProblem(self.model).acyclic is not None
+        if self.recurrent or self.staged:
+            return self.staged
+        return TotalRewardProblem(self.model).acyclic is not None
+
+    @cached_property
+    def staged(self) -> bool:
+        """Whether every move is to a later state, as over a finite horizon."""
+        nearest = self.model.indices[self.model.indptr[:-1]]
+        return not self.recurrent and bool(
+            (nearest[self.model.row_of_pair] > self.graph.owner).all()
+        )
 
     @cached_property
     def circling(self) -> Mask:
@@ -158,7 +175,7 @@ class ConstrainedProblem:
     def _system(self) -> Callable[[bytes], System]:
         model, how = self.model, self.how
 
-        @lru_cache(FACTORISATIONS if how == "direct" else 0)
+        @lru_cache(FACTORISATIONS if how == "direct" else 1)
         def factorise(choice: bytes) -> System:
             return System(dyn.follow(model, np.frombuffer(choice, np.int32).copy()), how)
 
@@ -173,6 +190,10 @@ class ConstrainedProblem:
 
     def visits(self, chain: ModelArrays, choice: Ints | None = None) -> Floats:
         """Exactly zero where the chain cannot get."""
+        if self.staged and chain.states > DIRECT_STATES:
+            visits, pairs = self.start.copy(), chain.pairs
+            spread(chain, np.ones(pairs), chain.row_of_pair, visits, np.zeros(pairs))
+            return visits
         if self.recurrent:
             visits = LongRun(chain, self.how).limit(self.start)
         else:
@@ -200,6 +221,32 @@ class ConstrainedProblem:
     def priced(self, weights: Floats) -> ModelArrays:
         return self.model._replace(reward=weights @ self.rows)
 
+    def _equation(self, weights: Floats, gross: Floats | None) -> tuple[Reduction, float] | Column:
+        """With the largest toll that it puts on a step; or else a cycle that gains without end."""
+        model, toll = self.priced(weights), 0.0
+        if not self.circling.any():
+            kind = AverageRewardProblem if self.recurrent else TotalRewardProblem
+            return Reduction(kind(model)), toll
+        reward = model.reward
+        reward[self.circling & ~self.in_reach & (reward > 0)] = 0.0
+        if (reward[self.circling] > 0).any():
+            sizes = (np.abs(weights) if gross is None else gross) @ self.sizes
+            charge = TOLL * sizes * self.circling
+            reward -= charge
+            toll = float(charge.max())
+            if (ray := _gaining_cycle(model)) is not None:
+                return ray
+        return total_reduction(model, must_stop=True), toll
+
+    def nearly_best(self, weights: Floats, tol: float, value: Floats | None) -> Ints | None:
+        """The default method's policy, started from this value; None if a cycle gains."""
+        if isinstance(posed := self._equation(weights, None), Column):
+            return None
+        reduction = posed[0]
+        return _by_auto(
+            reduction, Settings(tol, value=None if value is None else reduction.value(value))
+        )
+
     def best(
         self,
         weights: Floats,
@@ -212,23 +259,11 @@ class ConstrainedProblem:
         With `tol` the fast default method gets within that; without, policy iteration runs to its
         end from the policy `warm`. `gross` is the size of the terms that each weight was made of.
         """
-        model, toll = self.priced(weights), 0.0
-        reduction = Reduction(
-            AverageRewardProblem(model) if self.recurrent else TotalRewardProblem(model)
-        )
-        if self.circling.any():
-            reward = model.reward
-            reward[self.circling & ~self.in_reach & (reward > 0)] = 0.0
-            if (reward[self.circling] > 0).any():
-                sizes = (np.abs(weights) if gross is None else gross) @ self.sizes
-                charge = TOLL * sizes * self.circling
-                reward -= charge
-                toll = float(charge.max())
-                if (ray := _gaining_cycle(model)) is not None:
-                    return Priced(ray)
-            reduction = total_reduction(model, must_stop=True)
-        elif self.how == "direct" and not self.recurrent:
-            reduction = Reduction(_CachedProblem(model, self.system))
+        if isinstance(posed := self._equation(weights, gross), Column):
+            return Priced(posed)
+        reduction, toll = posed
+        if self.how == "direct" and not (self.recurrent or self.circling.any()):
+            reduction = Reduction(_CachedProblem(reduction.problem.model, self.system))
         equation = reduction.problem
         settings = Settings(tol, policy=None if warm is None else reduction.policy(warm))
         if self.acyclic and not self.circling.any():
@@ -241,9 +276,7 @@ class ConstrainedProblem:
             steps = policy_iteration(equation, replace(settings, evaluation=self.how))
             step = next(step for step in steps if step.final)
         else:
-            (report,) = deque(drive(equation, auto, replace(settings, budget=Budget())), maxlen=1)
-            assert report.answer is not None
-            return Priced(self.column(reduction.lift(report.answer).policy))
+            return Priced(self.column(_by_auto(reduction, settings)))
         answer = reduction.lift(Answer(step.value, step.policy, np.inf, step.gain))
         column = self.column(answer.policy)
 
@@ -253,6 +286,12 @@ class ConstrainedProblem:
             return proved + equation.rounding(step.backup.largest) + toll * column.visits.sum()
 
         return Priced(column, answer, error)
+
+
+def _by_auto(reduction: Reduction, settings: Settings) -> Ints:
+    (report,) = deque(drive(reduction.problem, auto, replace(settings, budget=Budget())), maxlen=1)
+    assert report.answer is not None
+    return reduction.lift(report.answer).policy
 
 
 def only(model: ModelArrays, kept: Mask) -> ModelArrays:

@@ -74,9 +74,16 @@ class PolicyRecovery:
             tried.append(candidate)
         return next(filter(None, map(self.mixture, tried)), None)
 
-    def rule(self, flows: Floats) -> StationaryPolicy | None:
-        """A stationary policy that randomises no more often than there are binding limits."""
-        rule = self._stationary(flows)
+    def rule(self, flows: Floats, real: bool = False) -> StationaryPolicy | None:
+        """A stationary policy that randomises no more often than there are binding limits.
+
+        `real` flows are known to be those of a stationary policy, from the start.
+        """
+        rule: StationaryPolicy | None
+        if real and not self.problem.recurrent and self._passes(flows):
+            rule = StationaryPolicy(in_proportion(self.problem, flows, self.fill), flows)
+        else:
+            rule = self._stationary(flows)
         while rule is not None and (count := self._extra(rule).sum()) > self._binding(rule):
             trials = filter(None, map(self._stationary, self._simpler(rule)))
             rule = next((trial for trial in trials if self._extra(trial).sum() < count), None)

@@ -23,7 +23,7 @@ from dpopt.solvers.constrained.optimum import Solver
 from dpopt.solvers.constrained.prices import priced_slack, shadow_prices, usage_table
 from dpopt.solvers.constrained.reduction import ConstrainedReduction
 from dpopt.solvers.constrained.simplex import UnboundedError
-from dpopt.solvers.lp.highs import SIMPLEX, typical
+from dpopt.solvers.lp.highs import SIMPLEX
 from dpopt.solvers.options import Options
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy
 from dpopt.solvers.solution import Run, Solution, UnderLimits
@@ -60,7 +60,9 @@ def solve_constrained(question: Question, limits: Sequence[Limit], options: Opti
     steps = options.max_iterations or MAX_SUBPROBLEMS
     with Budget(options.time_limit, steps, options.progress) as budget, budget.enforced():
         try:
-            solver = Solver(ConstrainedReduction(question, limits), options.method, budget)
+            # The search for a deterministic policy starts from the decomposition's columns.
+            reduction, newton = ConstrainedReduction(question, limits), not options.deterministic
+            solver = Solver(reduction, options.method, budget, newton=newton)
             solution = solve_with(solver, options.tol, budget)
         except NoFiniteTotalError as error:
             return _infinite(error, question, limits, options, budget)
@@ -89,17 +91,14 @@ def _infinite(
 
 def solve_with(solver: Solver, tol: float | None, budget: Budget) -> Solution:
     """The policy is evaluated again on the user's own model, and the error bound rests on that."""
-    reduction, method, question = solver.reduction, solver.method, solver.reduction.question
+    reduction, question = solver.reduction, solver.reduction.question
     with explained(solver):
         optimum = solver.optimum(reduction.goal, tol, budget)
     result = evaluate_policy(question, reduction.mixture(optimum.mixture), tol and tol / 8)
     outcome, goal = optimum.outcome, reduction.goal
     if not reduction.meets(result, goal.admitting(outcome.totals), RELATIVE * outcome.gross):
         raise ConvergenceError("Rounding spoilt the policy: evaluated again, it breaks a limit.")
-    name = "dual_lp" if solver.whole else "decomposition" if method == "auto" else method
-    polishing = solver.decomposition.iterations if solver.whole else 0
-    engine = SIMPLEX + " + decomposition" * bool(polishing) if solver.whole else "decomposition"
-    run = Run(name, tol, solver.iterations, budget.spent, polishing, engine=engine)
+    run = _run(solver, tol, budget.spent)
 
     # objective - prices·overuse <= optimum <= Lagrangian bound, each up to its own error.
     assert outcome.priced is not None
@@ -114,10 +113,22 @@ def solve_with(solver: Solver, tol: float | None, budget: Budget) -> Solution:
     slack = priced_slack(optimum, result.flows, error_bound)
     limited = UnderLimits(reduction.limits, table, slack, gap, optimum=optimum)
     solution = Solution.under_limits(result, run, error_bound, limited)
-    size = outcome.gross[0] + typical(reduction.problem.rows[[0]].data)
+    size = outcome.gross[0] + reduction.problem.typical[0]
     rounded = None if error_bound <= (tol or LOOSEST * size) else ROUNDED
     _require(solution, "The decomposition", optimum.failure or rounded)
     return solution
+
+
+def _run(solver: Solver, tol: float | None, seconds: float) -> Run:
+    """What found the optimum."""
+    steps = solver.decomposition.iterations
+    if solver.by_newton and solver.newton:
+        return Run("newton", tol, solver.newton.iterations, seconds, engine="newton")
+    if solver.has_whole:
+        engine = SIMPLEX + " + decomposition" * bool(steps)
+        return Run("dual_lp", tol, solver.whole.iterations, seconds, steps, engine=engine)
+    name = "decomposition" if solver.method == "auto" else solver.method
+    return Run(name, tol, steps, seconds, engine="decomposition")
 
 
 def _deterministic(relaxed: Solution, options: Options, budget: Budget) -> Solution:

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from dpopt.algorithms.budget import Budget
 from dpopt.algorithms.kernels.base import Floats, Ints, Mask
 from dpopt.core.criteria.lp_data import LPData, build_lp
-from dpopt.solvers.constrained.goals import Goal, NoPolicyError, Outcome
+from dpopt.solvers.constrained.goals import Goal, Outcome, refute
 from dpopt.solvers.constrained.problem import ConstrainedProblem
 from dpopt.solvers.constrained.simplex import UnboundedError
 from dpopt.solvers.lp import highs
@@ -36,7 +36,7 @@ class WholeProgram:
         self.problem, self.budget, self.iterations = problem, budget or Budget(), 0
         system, count, pairs = lp_data(problem), problem.rows.shape[0], problem.model.pairs
         self.system, (self.width, self.first) = system, system.matrix.shape
-        self.scales = np.array([highs.typical(problem.rows[[k]].data) for k in range(count)])
+        self.scales = problem.typical.copy()
         self.scales[1:] /= 100  # the tolerance is absolute, and limits should hold closely
         rows = sp.diags_array(1 / self.scales) @ problem.rows
         rows.resize(count, self.width)
@@ -126,13 +126,7 @@ class WholeProgram:
             outcome.prices[:] = _signed(outcome.prices, goal)
             return outcome
         if status != Status.kTimeLimit and self.run(reward[:0], stretch=1.0) == Status.kOptimal:
-            nearest = self._outcome(1.0)
-            prices = _signed(nearest.prices, goal)
-            column, answer, error = self.problem.best(-prices)
-            least = prices @ (self.problem.rows @ column.flows(len(reward)))
-            margin = self.accuracy * np.abs(prices) @ nearest.gross
-            if answer is not None and least - goal.charge(prices) > error() + margin:
-                raise NoPolicyError(prices)
+            refute(self.problem, goal, _signed(self._outcome(1.0).prices, goal))
         raise highs.no_answer(self.highs, status)
 
 
