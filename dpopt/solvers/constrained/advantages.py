@@ -1,8 +1,8 @@
 """What changing an action does to every row's total, seen from one policy.
 
 If a policy has the totals t, then any other flows x have exactly the totals t + Σ x(j)·A(j), where
-A(j) is pair j's advantage r + γPv - v under the first policy's values of each row (Howard's
-identity). Under the average criterion A(j) is also net of the gain.
+A(j) is pair j's advantage r + γPv - v under the first policy's values of each row.
+Under the average criterion A(j) is also net of the gain.
 """
 
 from collections.abc import Callable

@@ -74,13 +74,13 @@ def share_of_box(step: Floats, box: Floats) -> float:
 
 
 def _trial(basis: Basis, goal: Goal, prices: Floats) -> _Trial:
-    problem = basis.problem
-    warm: Ints | None = basis.choice
+    problem, warm = basis.problem, basis.choice
     weights, gross = goal.weights - prices, np.abs(goal.weights) + np.abs(prices)
     model, size = problem.priced(weights), float(gross @ basis.gross)
     if size and not problem.staged:  # one of policy iteration's steps would cost more than this
         value = basis.system.solve(dyn.of_policy(model.reward, basis.choice), reduction=1e-6)
-        warm = problem.nearly_best(weights, WARMING * size, value)
+        if near := problem.nearly_best(weights, WARMING * size, value):
+            warm = near.policy
     priced = problem.best(weights, warm, gross=gross)
     if priced.answer is None:
         raise StalledError
@@ -177,7 +177,7 @@ def crossover(
                 found = _attained(problem, goal, vertex.weights, trial)
                 if found and trial.bound - goal.weights @ found.totals <= max(tol, noise):
                     optimum, left, first = found, min(left, LOWERING_ROUNDS), optimum is None
-                    if not (first and program.is_overpriced()):
+                    if not (first and program.is_overpriced(vertex)):
                         break
             if optimum is None:  # or else the caller might give up with one in hand
                 yield gap

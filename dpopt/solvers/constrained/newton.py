@@ -35,7 +35,10 @@ class Newton:
         self.columns: list[Column] = []
 
     def suits(self, goal: Goal) -> bool:
-        """Not if the problem is small, a limit is a range, or a policy may rest on a cycle."""
+        """Not if the problem is small, a policy may rest on a cycle, or for unusual goals.
+
+        Those limit a row from both sides, or limit the objective.
+        """
         problem, count = self.problem, int(goal.limited.sum())
         states, pairs = problem.model.states, problem.model.pairs
         if count > FEW_LIMITS:
@@ -44,7 +47,7 @@ class Newton:
             large = states > MANY_STATES and count > problem.staged
         ranges = (goal.lower < goal.limits) & (goal.lower > -np.inf)
         rests = problem.group is not None and (problem.group >= 0).any()
-        return large and not (ranges.any() or rests)
+        return large and not (ranges.any() or goal.limited[0] or rests)
 
     def _steps(self, goal: Goal, tol: float) -> Generator[float, None, Outcome]:
         prices = smoothed_prices if self.problem.staged else first_order_prices

@@ -238,8 +238,8 @@ class ConstrainedProblem:
                 return ray
         return total_reduction(model, must_stop=True), toll
 
-    def nearly_best(self, weights: Floats, tol: float, value: Floats | None) -> Ints | None:
-        """The default method's policy, started from this value; None if a cycle gains."""
+    def nearly_best(self, weights: Floats, tol: float, value: Floats | None) -> Answer | None:
+        """The default method's answer, started from this value; None if a cycle gains."""
         if isinstance(posed := self._equation(weights, None), Column):
             return None
         reduction = posed[0]
@@ -276,7 +276,7 @@ class ConstrainedProblem:
             steps = policy_iteration(equation, replace(settings, evaluation=self.how))
             step = next(step for step in steps if step.final)
         else:
-            return Priced(self.column(_by_auto(reduction, settings)))
+            return Priced(self.column(_by_auto(reduction, settings).policy))
         answer = reduction.lift(Answer(step.value, step.policy, np.inf, step.gain))
         column = self.column(answer.policy)
 
@@ -288,10 +288,10 @@ class ConstrainedProblem:
         return Priced(column, answer, error)
 
 
-def _by_auto(reduction: Reduction, settings: Settings) -> Ints:
+def _by_auto(reduction: Reduction, settings: Settings) -> Answer:
     (report,) = deque(drive(reduction.problem, auto, replace(settings, budget=Budget())), maxlen=1)
     assert report.answer is not None
-    return reduction.lift(report.answer).policy
+    return reduction.lift(report.answer)
 
 
 def only(model: ModelArrays, kept: Mask) -> ModelArrays:

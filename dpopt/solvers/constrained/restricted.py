@@ -23,10 +23,11 @@ from dpopt.solvers.lp import highs
 
 FINE = 1e-12  # how far an iterative solve cuts the residual, for a state that has all the flow
 ROUGHEST = 1e-4  # and for one that has next to none
-TOLERANCES = (highs.TIGHTEST, 1e-8, 1e-6)
-ZOOM = 1e6
+TOLERANCES = (highs.TIGHTEST, 1e-8, 1e-6)  # HiGHS's, in the order of trying
+ZOOM = 1e6  # a second run magnifies what the first one left by this much
 TRACE = 1e-15  # of a unit of flow, or of a row's scale: less is rounding
-NUDGE = 1e-8  # of a row's scale
+SAME_PRICE = 1e-4  # a smaller share of a price is not worth another round
+NUDGE = 1e-8  # of a row's scale: a shade
 
 
 class Vertex(NamedTuple):
@@ -124,10 +125,11 @@ class RestrictedProgram:
     def _nudged(self, nudge: float) -> tuple[Floats, Floats, Floats]:
         return self._run(nudge * np.sign(self.prices[self.limited]), np.zeros(len(self.caps)), 1.0)
 
-    def is_overpriced(self) -> bool:
-        """Whether no open pair would use a shade more of some limit, although it has a price."""
+    def is_overpriced(self, vertex: Vertex) -> bool:
+        """Whether a shade more of each limit would bring the open pairs less than its price."""
         variables, _, prices = self._nudged(NUDGE)
-        return bool(self._fined(variables, prices).any())
+        same = np.allclose(prices, vertex.prices[self.limited], SAME_PRICE, 0.0)
+        return bool(self._fined(variables, prices).any()) or not same
 
     def solve(self, nudged: bool) -> Vertex:
         """If `nudged`, the prices are those of limits that are a shade looser."""

@@ -95,6 +95,16 @@ def test_a_budget_of_zero_is_priced_at_what_the_first_unit_brings():
     assert solution.shadow_prices[2] == pytest.approx(slope, rel=1e-4)
 
 
+@pytest.mark.usefixtures("_at_any_size")
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_so_is_a_ban(kind):
+    mdp, criterion, asked, program, limits = posed(kind, 204, 100)
+    solution = dp.solve(mdp, criterion, **asked)
+    assert (limits[0], solution.method) == ((1, "<=", 0.0), "newton")
+    slope = (program.optimum([(1, "<=", 1e-5), *limits[1:]]) - solution.objective) / 1e-5
+    assert solution.shadow_prices[0] == pytest.approx(slope, rel=1e-2)
+
+
 def test_a_budget_in_each_period_where_many_states_tie():
     """Every state below the level to order up to is indifferent at once."""
     work = workloads.inventory(60, 5)
