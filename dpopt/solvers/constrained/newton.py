@@ -60,7 +60,7 @@ class Newton:
         Raises NoPolicyError.
         """
         steps, first = self._steps(goal, tol), self.iterations
-        with suppress(StalledError, NumericalError):
+        with suppress(StalledError, NumericalError, np.linalg.LinAlgError):
             while not budget.ended(self.iterations - first, spare * budget.spent):
                 self.iterations += 1
                 try:
