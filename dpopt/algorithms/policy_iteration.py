@@ -14,9 +14,12 @@ from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.linear import FEW_STATES
 from dpopt.algorithms.driver import Settings
 from dpopt.algorithms.equations.problem import Problem, Step
+from dpopt.algorithms.kernels.base import Floats, Ints
+from dpopt.algorithms.rough_iteration import hastened
 
 CLOSE = 1e-7  # how far the residual is cut, on a large discounted model, until the policy stays
 ROUGHEST, FINEST = 0.03, 1e-4  # the range of that cut in a rough evaluation
+PLAIN_POLICIES = 4  # after this many rough ones, a border that is still creeping is hastened
 ROUGH_POLICIES = 200  # after this many it evaluates exactly, since only that is sure to end
 
 
@@ -33,7 +36,11 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
     discounted = model.one_minus_discount > 0
     large = model.states > FEW_STATES and discounted and settings.evaluation == "auto"
     policy, reduction = problem.complete(policy), ROUGHEST if rough else CLOSE * large
-    seen: set[int] = set()
+    seen, changed = set[int](), 1.0
+
+    def evaluate(policy: Ints, guess: Floats, reduction: float) -> Floats:
+        return problem.evaluate(policy, settings.evaluation, guess, reduction).value
+
     while True:
         seen.add(hash(policy.tobytes()))
         valuation = problem.evaluate(policy, settings.evaluation, value, reduction)
@@ -45,9 +52,12 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
         final = repeated and not reduction
         yield Step(value, policy, backup, valuation.gain, final, not final, rough, evaluated=True)
         if reduction:
-            changed = float((better != policy).mean())
+            before, changed = changed, float((better != policy).mean())
             if (repeated and (changed or reduction < 1e-3)) or len(seen) > ROUGH_POLICIES:
                 reduction, seen = 0.0, set()
             elif rough:
                 reduction = min(max(10 * changed, FINEST), ROUGHEST)
+                if len(seen) > PLAIN_POLICIES and 2 * changed > before:
+                    value = hastened(problem, model, policy, backup, evaluate, len(seen))
+                    better = dyn.improved(model, dyn.backup(model, value), better)
         policy = better

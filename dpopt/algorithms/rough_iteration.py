@@ -1,4 +1,4 @@
-"""Policy iteration with rough evaluations, which brings `auto` near the optimum of a slow model.
+"""What policy iteration with rough evaluations needs to bring a slow model near its optimum.
 
 Equation and assumptions. A discounted one. Average reward is approached by a series of them: with
 v the last solution, each solves w = max(r + γPw + (1-γ)Pv) for a γ nearer 1. Discounting only the
@@ -7,8 +7,8 @@ change keeps each system well conditioned, and leaves the fixed point alone.
 Stopping rule. None: exact policy iteration follows, and the driver judges every step.
 
 Where a policy has a border between two basins, Howard's step moves it by only a few states, and so
-takes more evaluations the larger the model is. Two steps speed that up. Both lead to a value that
-some policy attains, and so do no harm.
+takes more evaluations the larger the model is. `hastened` speeds that up. But for the roughness, it
+leads to a value that some policy attains, and so does no harm.
 """
 
 from collections.abc import Callable, Generator

@@ -153,7 +153,7 @@ QUESTIONS = {
         dp.Average(),
         {"subject_to": [dp.time_in([dp.models.toymaker().states[0]]) <= 0.6]},
     ),
-    "widened": (lambda: dp.models.admission_control(20, 5, 30, 2), dp.Discounted(0.999), {}),
+    "widened": (lambda: dp.models.admission_control(20, 5, 30, 2), dp.Discounted(rate=1), {}),
 }
 
 

@@ -161,7 +161,7 @@ class System:
                 near.data[near.pivots] += 1e-9
             else:
                 near.data[near.pivots[self.anchor[self._anchored]]] += 1
-        return matrix, Level(near)
+        return matrix, Level(near, transposed)
 
     def _iterate(self, b: Floats, transposed: bool, reduction: float) -> Floats | None:
         """None if it does not converge. With a single anchor it works modulo constants."""

@@ -103,8 +103,8 @@ def conjugate_residuals(
 class Level:
     """One level of the multigrid: `smooth` and `cycle` are approximate inverses of its matrix."""
 
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix, self.size = matrix, len(matrix.pivots)
+    def __init__(self, matrix: Matrix, of_flows: bool = False) -> None:
+        self.matrix, self.size, self.of_flows = matrix, len(matrix.pivots), of_flows
         self._factors = matrix._replace(data=matrix.data.copy())
         widest = max(4, ELIMINATION_WORK // len(matrix.data))
         sparse.factor_incompletely(self._factors, widest, np.full(self.size, -1, np.int32))
@@ -153,7 +153,8 @@ class Level:
         tell. Or else the thin edge of a queue, where the chain stays, would be lost in its group.
         """
         group, visits = np.arange(self.size), np.ones(self.size)
-        apply_transposed(self._factors, visits)
+        if not self.of_flows:  # whose equations are weighted so already
+            apply_transposed(self._factors, visits)
         visits = np.nan_to_num(visits / visits.max(), nan=1.0).clip(1e-12)
         matrix = self.matrix._replace(
             data=self.matrix.data * visits[_row_numbers(self.matrix.indptr)]
@@ -168,7 +169,10 @@ class Level:
         if count <= DENSE_STATES:
             lu, swaps, _ = dgetrf(as_dense(matrix))
         else:
-            below, twice = Level(matrix), 3 * len(matrix.data) < len(self.matrix.data)
+            below, twice = (
+                Level(matrix, self.of_flows),
+                3 * len(matrix.data) < len(self.matrix.data),
+            )
 
         def solve(b: Floats) -> Floats:
             b = np.bincount(group, b * visits, count + 1)[:count]
