@@ -91,7 +91,7 @@ FAMILIES = {
     ),
     "dynamic_pricing": lambda n: M.dynamic_pricing(n // 4, [10, 8, 5], [2, 4, 9]),
     "gridworld": walled,
-    "car_rental": lambda n: M.car_rental(cars=root(n / 24, 2)),
+    "car_rental": lambda n: M.car_rental(cars=min(root(n / 24, 2), 60)),
     "gambler": lambda n: M.gambler(goal=round(n**0.65)),
     "forest": lambda n: M.forest(ages=n),
     "puterman_inventory": lambda n: M.puterman_inventory(capacity=round(n**0.6)),

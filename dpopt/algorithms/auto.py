@@ -122,12 +122,15 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol or shifted))
         restless = changed >= RESTLESS
         ample = max(goal, span / 1e4)  # past this, sweeps may stall on their single precision
+        stale = (
+            span / 4 if done and not changed else np.inf
+        )  # the policy stays, so a solve would do
         span, rate = _sweep(sweeper, span, goal, restless)
         value = sweeper.added_to(value)
         slow = span >= ample and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)
         if slow and not done and settings.cold and not shifted and (goals := problem.goals):
             value, fresh = goals.slope(), True
-        wasted += slow and (not restless or (few and done > 0))
+        wasted += span > stale or (slow and (not restless or (few and done > 0)))
         if 4 * wasted > done:
             break
     return value

@@ -20,6 +20,7 @@ from dpopt.algorithms.budget import check_time
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.chains.dynamics import Backup
 from dpopt.algorithms.chains.linear import System
+from dpopt.algorithms.chains.shifts import ShiftedArrays
 from dpopt.algorithms.equations.problem import Problem, Step
 from dpopt.algorithms.kernels.backups import back_up_states
 from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
@@ -76,6 +77,8 @@ def hastened(
     done: int,
 ) -> Floats:
     """A value above the policy's own, `backup.value`, after `done` evaluations."""
+    if isinstance(model, ShiftedArrays):  # either step would write its rows out
+        return backup.value
     value = backup.value.copy()
     own = dyn.backup(dyn.follow(model, policy), value).backed_up
     if done % POLICIES == PATIENCE:
@@ -90,7 +93,7 @@ def hastened(
     level = model._replace(reward=model.reward - np.median(own - backup.value))
     states, chosen = np.arange(model.states, dtype=np.int32), backup.policy.copy()
     order = np.concatenate([states, states[::-1]])
-    for _ in range(SWEEPS):
+    for _ in range(SWEEPS * model.entries // dyn.transitions(model)):  # they cannot share rows
         before = chosen.copy()
         for first in range(0, len(order), SLICE):
             check_time()

@@ -5,6 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy import stats
 
 import dpopt as dp
 from benchmarks import workloads
@@ -213,3 +214,34 @@ def test_a_deterministic_grid_is_searched_from_its_goal():
     layout = "\n".join(["G" + "." * 29] + ["." * 30] * 29)
     for criterion in (dp.Discounted(0.99), dp.Total()):
         assert check(dp.models.gridworld(layout), criterion).iterations <= 3
+
+
+def two_wells(capacity):
+    return dp.models.service_rate_control(
+        1, [0.5, 0.9, 1.5], [0, 10, 1000], 0.01, capacity=capacity
+    )
+
+
+@pytest.mark.parametrize("capacity", [20_000, 60_000])
+def test_a_border_does_not_creep_along_a_queue(capacity):
+    """The optimum keeps far from either capacity, so both cost the same."""
+    solution = dp.solve(two_wells(capacity), dp.Average())
+    assert solution.iterations < 60
+    assert solution.objective == pytest.approx(175.70555, abs=1e-5)
+
+
+@pytest.mark.parametrize("criterion", [dp.Average(), dp.Discounted(rate=1e-5)], ids=repr)
+def test_nor_across_a_queue_in_heavy_traffic(criterion):
+    mdp = dp.models.priority_queue([0.49, 0.98], [1, 2], [1, 3], capacity=120)
+    solution = dp.solve(mdp, criterion)
+    assert solution.iterations < 40
+    check = dp.solve(mdp, criterion, "policy_iteration", initial_policy=solution.policy)
+    assert check.iterations <= 2
+    assert solution.objective == pytest.approx(check.objective, abs=2 * solution.error_bound)
+
+
+def test_values_that_fade_over_many_powers_of_ten():
+    wear = {"failure_level": 80_000, "preventive_cost": 50, "failure_cost": 500}
+    solution = dp.solve(dp.models.replacement(stats.poisson(5), **wear), dp.Discounted(0.99))
+    assert solution.iterations < 20
+    assert 0 < solution.value[0] < 1e-60

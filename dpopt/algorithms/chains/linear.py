@@ -31,6 +31,7 @@ DIRECT_STATES = 200  # up to here an LU is the quickest of all
 FEW_STATES = 3_000  # up to here it is still quicker than multigrid, unless it fills in
 SMALL_LU = 1e8  # operations; a grid of `FEW_STATES` takes fewer, and a random graph far more
 ITERATIVE_STEPS = {"auto": 100, "iterative": 5_000}
+GRID_LU = 0.2  # the LU of a grid of n states takes about as long as √(0.2·n) multigrid cycles
 REFINEMENTS = 10
 POLISH = 1e-10  # the most by which a correction may change an LU's solution, as a share of it
 ROUGH = 1e-5  # a solve is rough if it may leave more than this share of the residual
@@ -181,6 +182,7 @@ class System:
 
         def steps() -> int:
             by_lu = self.how == "auto" and self._easy_to_factor(reduction)
+            by_lu |= self.how == "auto" and level.cycles**2 > GRID_LU * self.size and self.grid
             return 0 if by_lu else ITERATIVE_STEPS[self.how]
 
         with np.errstate(all="ignore"):

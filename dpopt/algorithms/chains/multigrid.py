@@ -108,7 +108,7 @@ class Level:
         self._factors = matrix._replace(data=matrix.data.copy())
         widest = max(4, ELIMINATION_WORK // len(matrix.data))
         sparse.factor_incompletely(self._factors, widest, np.full(self.size, -1, np.int32))
-        self._needs_multigrid = False
+        self._needs_multigrid, self.cycles = False, 0
 
     def solve(
         self, apply: Operator, b: Floats, reduction: float, steps: Callable[[], int], relative: bool
@@ -185,6 +185,7 @@ class Level:
 
     def cycle(self, b: Floats) -> Floats:
         """Smooth, correct on the coarser level, and smooth again."""
+        self.cycles += 1
         x = self._corrected(self.smooth(b), b, self._coarse_correction)
         return self._corrected(x, b, self.smooth)
 

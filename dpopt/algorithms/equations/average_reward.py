@@ -207,9 +207,10 @@ class AverageRewardProblem(Problem):
             gap, error = corrected_advantages(model, backup.value, correction)
             return gap + sign * error
 
-        highest, lowest = self._ceilings, np.full(model.states, chain.reward.min())
-        with suppress(NumericalError):
-            highest, lowest = np.fmin(highest, extreme(1)), np.fmax(lowest, extreme(-1)[policy])
+        highest, lowest = self._ceilings, np.full(model.states, chain.reward[run.recurrent].min())
+        if highest[self.components[1]].max() > lowest[0]:  # else the rewards alone fix the gain
+            with suppress(NumericalError):
+                highest, lowest = np.fmin(highest, extreme(1)), np.fmax(lowest, extreme(-1)[policy])
         if step.final:  # a chain may mix too slowly for any δ to be level
             least, most = run.gain_range()
             lowest = np.maximum(lowest, least)
