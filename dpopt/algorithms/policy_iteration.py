@@ -59,5 +59,6 @@ def policy_iteration(problem: Problem, settings: Settings, rough: bool = False) 
                 reduction = min(max(10 * changed, FINEST), ROUGHEST)
                 if len(seen) > PLAIN_POLICIES and 2 * changed > before:
                     value = hastened(problem, model, policy, backup, evaluate, len(seen))
-                    better = dyn.improved(model, dyn.backup(model, value), better)
+                    further = dyn.improved(model, dyn.backup(model, value), better)
+                    better = better if hash(further.tobytes()) in seen else further
         policy = better
