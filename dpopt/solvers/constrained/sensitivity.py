@@ -52,7 +52,9 @@ class Curve:
         return self.engine.accuracy * float(max(sizes))
 
     def apart(self, first: Point, second: Point, direction: float = 1.0) -> bool:
+        """From a usage of nothing, a sliver that the other rows' rounding allows is no piece."""
         size = max(point.outcome.gross[self.row] for point in (first, second))
+        size = size if first.usage else max(size, self.engine.problem.typical[self.row])
         return bool(direction * (second.usage - first.usage) > 20 * self.engine.accuracy * size)
 
     def above(self, first: Point, second: Point) -> Point | None:

@@ -135,3 +135,11 @@ def test_a_slow_chain_with_a_ratio(criterion):
     assert found.method == "newton"
     assert abs(found.objective - other.objective) <= found.error_bound + other.error_bound < 1e-5
     assert found.shadow_prices == pytest.approx(other.shadow_prices, rel=1e-5, abs=1e-9)
+
+
+def test_the_price_of_a_limit_at_zero_is_not_that_of_a_sliver():
+    mdp, criterion, asked, program, (first, *others) = posed("finite", 35, 120)
+    slope = 1e4 * (program.optimum([(1, "==", 1e-4), *others]) - program.optimum([first, *others]))
+    solution = dp.solve(mdp, criterion, **asked)
+    solution.price_ranges()
+    assert solution.constraints["price_above"][0] == pytest.approx(slope)
