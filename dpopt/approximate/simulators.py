@@ -17,6 +17,7 @@ from dpopt.approximate.spaces import Noise, Space, Transition, as_rows, check_me
 from dpopt.core import labels
 from dpopt.core.builders.decisions import Scope, off_grid
 from dpopt.core.builders.system import SystemEquation
+from dpopt.core.builders.truncation import in_full
 from dpopt.core.criteria import Criterion, Total
 from dpopt.core.mdp import MDP
 from dpopt.core.outcomes import OWN, Listed, Outcomes
@@ -274,7 +275,7 @@ class Environment(Space):
 def simulator(model: Any, criterion: Criterion, *, anywhere: bool = False) -> Space:
     """Open a model. With `anywhere`, it must be one that can be put in any state."""
     if isinstance(model, MDP):
-        return TabularSpace(model, criterion)
+        return TabularSpace(in_full(model), criterion)
     if isinstance(model, SystemEquation):
         return EquationSpace(model, criterion)
     if not hasattr(model, "action_space"):

@@ -132,7 +132,7 @@ def collect(
     if policy is None and exploration:
         raise ModelError("exploration= needs a policy; without one, every action is random.")
     space, exploration = simulator(model, Total()), probability(exploration, "exploration")
-    if isinstance(model, MDP) and model.outcomes:
+    if isinstance(model, MDP) and (model := space.model).outcomes:
         outcomes = model.outcomes.of(model, np.arange(model.dynamics.pairs))
         space = LoggedSpace(model, outcomes) if outcomes else space
     log = explore(space, policy, whole(steps, "steps"), generator(seed), exploration)

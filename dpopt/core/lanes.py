@@ -232,6 +232,9 @@ class _Asker:
 
     def together(self, rows: Ints) -> tuple[list[Any], Ints] | np.ndarray:
         """The distinct answers, and which each state has; or else the values to split them by."""
+        for flags in (column[rows] for column in self.columns if column.dtype == bool):
+            if flags.any() != flags.all():  # `Lanes` cannot notice `is True` or `case True`
+                return flags
         call, found = _Call(len(rows), self.allowance - 20 * (len(rows) + OVERHEAD)), None
         with suppress(_Interruption, Exception):  # singly, an error comes from its own state
             parts = [call.wrap(column[rows], True) for column in self.columns]

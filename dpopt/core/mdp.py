@@ -20,6 +20,7 @@ from dpopt.core import labels
 from dpopt.core.builders import arrays, equation, events, functions, graphs, rates, tables
 from dpopt.core.builders.data import ModelData, check_amounts, per_pair, sense_of
 from dpopt.core.builders.periods import by_period
+from dpopt.core.builders.truncation import in_full
 from dpopt.core.constraints import Expression
 from dpopt.core.labels import show
 from dpopt.core.outcomes import Outcomes, TimedOutcomes
@@ -310,7 +311,7 @@ class MDP(ModelData):
             table = pd.concat([frame.assign(period=t) for t, frame in enumerate(frames)])
             table.attrs = {key: True for frame in frames for key in frame.attrs}
             return table.reset_index(drop=True)
-        return to_table(self, expected)
+        return to_table(in_full(self), expected)
 
     def to_graph(self) -> nx.MultiDiGraph:
         """The model as the graph that `from_graph` reads.

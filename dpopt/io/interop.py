@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.core import labels
 from dpopt.core.builders.arrays import matrix_of
+from dpopt.core.builders.truncation import in_full
 from dpopt.core.mdp import MDP
 from dpopt.errors import DpoptError, ModelError
 
@@ -152,6 +153,7 @@ def to_quantecon(
     """
     if mdp.periods or mdp.durations is not None:
         raise ModelError("A DiscreteDP cannot have durations, rates or data that change by period.")
+    mdp = in_full(mdp)
     if form not in ("pairs", "product") or not 0 <= discount <= 1:
         raise ModelError("form must be 'pairs' or 'product', and the discount between 0 and 1.")
     try:

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from dpopt.algorithms.chains import dynamics as dyn
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
+from dpopt.core.builders.truncation import in_full
 from dpopt.core.constraints import Expression, Limit, Ratio
 from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.lp_data import Clock, LPBlock, LPData, build_lp
@@ -40,7 +41,6 @@ from dpopt.solvers.constrained.solve import solve_constrained
 from dpopt.solvers.lp import export, programs
 from dpopt.solvers.lp.highs import typical
 from dpopt.solvers.options import Options
-from dpopt.solvers.shortlists import in_full
 from dpopt.solvers.solution import Solution
 from dpopt.solvers.solve import solve
 from dpopt.solvers.truncation import checked, is_truncated, like
@@ -297,7 +297,7 @@ def weighted(
     mdp: MDP, criterion: Criterion, start: Any, weights: Any
 ) -> tuple[Question, Floats | None]:
     """The question, with a start in proportion to the weights if there are any; and those."""
-    question = ask(mdp, criterion, start)
+    question = ask(mdp := in_full(mdp), criterion, start)
     if weights is None:
         return question, None
     if start is not None:

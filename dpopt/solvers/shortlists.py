@@ -14,33 +14,12 @@ import numpy as np
 
 from dpopt.algorithms.kernels.base import Ints
 from dpopt.core import labels
-from dpopt.core.builders.truncation import SHORTLISTED, SMALLER, Recipe, recipe_of
+from dpopt.core.builders.truncation import in_full, is_shortlisted, recipe_and_sizes
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy
-from dpopt.errors import ModelError, TooLargeError
+from dpopt.errors import ModelError
 from dpopt.solvers.carrying import Rule
-
-
-def is_shortlisted(mdp: MDP) -> bool:
-    return any(cap.shortlisted for cap in mdp.truncations.values())
-
-
-def _recipe(mdp: MDP) -> tuple[Recipe, dict[str, int]]:
-    if (recipe := recipe_of(mdp.truncations)) is None:
-        raise ModelError(f"{SHORTLISTED} {SMALLER}")
-    return recipe, {name: cap.size for name, cap in mdp.truncations.items()}
-
-
-def in_full(mdp: MDP) -> MDP:
-    if not (isinstance(mdp, MDP) and is_shortlisted(mdp)):
-        return mdp
-    recipe, sizes = _recipe(mdp)
-    try:
-        full: MDP = recipe.listing(sizes, None)
-    except TooLargeError as error:
-        raise TooLargeError(f"{SHORTLISTED} {error}") from None
-    return full
 
 
 def for_optimum(own: MDP, criterion: Criterion, first: Any) -> Callable[[MDP], MDP] | None:
@@ -51,7 +30,7 @@ def for_optimum(own: MDP, criterion: Criterion, first: Any) -> Callable[[MDP], M
 
     @cache
     def best(mdp: MDP) -> Any:
-        recipe, sizes = _recipe(mdp)
+        recipe, sizes = recipe_and_sizes(mdp)
         return recipe.caps.shortlist and recipe.caps.shortlist(criterion, **sizes)
 
     def relist(mdp: MDP) -> MDP:
@@ -84,7 +63,7 @@ def _with_pairs(mdp: MDP, owner: Ints, codes: Ints) -> MDP:
     wanted = owner.astype(np.int64) * width + np.where(codes < 0, last, np.minimum(codes, last))
     if len(keys := np.union1d(listed, wanted)) == len(listed):
         return mdp
-    recipe, sizes = _recipe(mdp)
+    recipe, sizes = recipe_and_sizes(mdp)
     wider: MDP = recipe.listing(sizes, np.divmod(keys, width))
     return wider
 

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from dpopt.algorithms.budget import Budget
-from dpopt.core.builders.truncation import recipe_of
+from dpopt.core.builders.truncation import in_full, recipe_of
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.errors import ConvergenceError, DpoptError, InfeasibleError, LabelError, TooLargeError
 from dpopt.solvers.carrying import as_state, could_be_state, known_sizes
 from dpopt.solvers.movement import time_at_caps
 from dpopt.solvers.results.evaluation import Evaluation
-from dpopt.solvers.shortlists import in_full
 
 # A model is widened while its `work` is below one of these.
 TRIFLING = 30_000  # to be sure that limits are infeasible

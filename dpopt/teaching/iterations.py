@@ -15,6 +15,7 @@ from dpopt.algorithms.equations.average_reward import AverageRewardProblem
 from dpopt.algorithms.equations.problem import Answer, Step
 from dpopt.algorithms.kernels.base import Floats
 from dpopt.core import labels
+from dpopt.core.builders.truncation import in_full
 from dpopt.core.counts import whole
 from dpopt.core.criteria import Criterion
 from dpopt.core.criteria.criterion import uniformised
@@ -142,7 +143,7 @@ def iteration_table(
     iterations = whole(iterations, "iterations")
     for option in UNUSED & options.keys():
         raise ModelError(f"A table has no {option}: say how many rows you want with iterations=.")
-    return tabulate(ask(mdp, criterion, start), method, iterations, options)
+    return tabulate(ask(in_full(mdp), criterion, start), method, iterations, options)
 
 
 def tabulate(

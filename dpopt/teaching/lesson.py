@@ -64,7 +64,7 @@ def explain(
         True
     """
     question, weights = weighted(mdp, criterion, start, weights)
-    given = None if policy is None else criterion.read_policy(mdp, policy)
+    given = None if policy is None else criterion.read_policy(question.mdp, policy)
     program = WrittenProgram(question, weights, subject_to)
     blocks = [*side_by_side(program).blocks()]
     try:

@@ -145,3 +145,16 @@ def test_evaluating_a_rule(criterion):
         assert found.objective == expected.objective
     with pytest.raises(dp.LabelError, match="State 777 has no action 5"):
         dp.evaluate(mdp, criterion, lambda s: np.where(s == 777, 5, 0))
+
+
+def test_a_truth_value_may_be_matched():
+    states = pd.MultiIndex.from_product([[False, True], range(2000)])
+
+    def rule(state):
+        match state:
+            case (True, 1500):
+                return 1
+        return 0
+
+    answers, which = in_each_state(rule, states)
+    assert [answers[k] for k in which] == list(map(rule, states))

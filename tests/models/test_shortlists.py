@@ -113,3 +113,16 @@ def test_a_long_draw_is_simulated_fairly():
     totals = dp.simulate(dp.solve(mdp, dp.FiniteHorizon(1)), runs=20_000).totals["reward"]
     assert set(totals) == set(range(1, 1000, 2))
     assert totals.mean() == pytest.approx(500, abs=8)
+
+
+def test_exports_lessons_and_approximations_see_every_order(both):
+    full, short = both(stats.poisson(4), **COSTS)
+    criterion = dp.Discounted(0.6)
+    best = dp.solve(full, criterion).objective
+    exported = dp.MDP.from_table(short.to_frame(), start=0)
+    assert dp.solve(exported, criterion).objective == pytest.approx(best)
+    fitted = dp.approximate.linear_program(short, criterion, dp.approximate.aggregation())
+    assert dp.evaluate(short, criterion, fitted.policy).objective == pytest.approx(best)
+    assert f"{best:.4f}"[:-1] in str(
+        dp.teaching.iteration_table(short, criterion, "policy_iteration")
+    )

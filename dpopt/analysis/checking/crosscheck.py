@@ -25,6 +25,7 @@ from dpopt.analysis.checking.report import (
 from dpopt.analysis.checking.truncated import Truncated
 from dpopt.analysis.checking.verdict import verdict
 from dpopt.core import labels
+from dpopt.core.builders.truncation import in_full
 from dpopt.core.constraints import Limit
 from dpopt.core.criteria import Criterion
 from dpopt.core.labels import ByState, Start
@@ -37,7 +38,6 @@ from dpopt.solvers.carrying import labelled
 from dpopt.solvers.lp.endings import NoOptimumError
 from dpopt.solvers.options import Options, methods_for
 from dpopt.solvers.results.evaluation import checked_tolerance
-from dpopt.solvers.shortlists import in_full
 from dpopt.solvers.solve import pose, solve
 from dpopt.solvers.truncation import is_truncated, like
 

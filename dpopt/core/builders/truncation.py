@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from dpopt.errors import ModelError, TooLargeError
+
 SHORTLISTED = (
     "This model is so large that it lists only the orders that can be optimal for its own costs, "
     "but that is not enough here."
@@ -76,3 +78,24 @@ class Truncation(NamedTuple):
 def recipe_of(truncations: Mapping[str, Truncation]) -> Recipe | None:
     """All the caps of a model share one."""
     return next((cap.recipe for cap in truncations.values()), None)
+
+
+def is_shortlisted(mdp: Any) -> bool:
+    return any(cap.shortlisted for cap in mdp.truncations.values())
+
+
+def recipe_and_sizes(mdp: Any) -> tuple[Recipe, dict[str, int]]:
+    if (recipe := recipe_of(mdp.truncations)) is None:
+        raise ModelError(f"{SHORTLISTED} {SMALLER}")
+    return recipe, {name: cap.size for name, cap in mdp.truncations.items()}
+
+
+def in_full(mdp: Any) -> Any:
+    """The `MDP` with all its pairs."""
+    if not (hasattr(mdp, "truncations") and is_shortlisted(mdp)):
+        return mdp
+    recipe, sizes = recipe_and_sizes(mdp)
+    try:
+        return recipe.listing(sizes, None)
+    except TooLargeError as error:
+        raise TooLargeError(f"{SHORTLISTED} {error}") from None

@@ -53,7 +53,9 @@ def price_range(optimum: Optimum, row: int) -> list[float]:
     """A limit's `RANGE_COLUMNS`. The limits are rows 1, 2, ..."""
     reduction, outcome = optimum.engine.reduction, optimum.outcome
     limit, denominator = reduction.limits[row - 1].rhs, reduction.denominator(row, outcome.totals)
-    sides = [segment(optimum.engine, optimum.goal, outcome, row, way) for way in (-1, 1)]
+    # From a limit of 0, the rounding of the other rows allows a sliver with a slope of its own.
+    scale = 0.0 if limit else optimum.engine.problem.typical[row]
+    sides = [segment(optimum.engine, optimum.goal, outcome, row, way, scale) for way in (-1, 1)]
     steady = reduction.fixed_denominator(row) is not None
     here = min(optimum.goal.lower[row], optimum.goal.upper[row], key=abs)
     # Where a ratio's denominator moves, its price changes all the time unless it is zero.

@@ -32,8 +32,9 @@ class Segment(NamedTuple):
 class Curve:
     """The best objective against one row's total, with the other rows held to their limits."""
 
-    def __init__(self, engine: Maximiser, goal: Goal, row: int) -> None:
-        self.engine, self.goal, self.row = engine, goal.limiting(row), row
+    def __init__(self, engine: Maximiser, goal: Goal, row: int, scale: float = 0.0) -> None:
+        """A piece is passed over if it is as short as the rounding of a total of size `scale`."""
+        self.engine, self.goal, self.row, self.scale = engine, goal.limiting(row), row, scale
 
     def solve(self, goal: Goal) -> Point:
         outcome = self.engine.maximise(goal)
@@ -52,9 +53,7 @@ class Curve:
         return self.engine.accuracy * float(max(sizes))
 
     def apart(self, first: Point, second: Point, direction: float = 1.0) -> bool:
-        """From a usage of nothing, a sliver that the other rows' rounding allows is no piece."""
-        size = max(point.outcome.gross[self.row] for point in (first, second))
-        size = size if first.usage else max(size, self.engine.problem.typical[self.row])
+        size = max(self.scale, *(point.outcome.gross[self.row] for point in (first, second)))
         return bool(direction * (second.usage - first.usage) > 20 * self.engine.accuracy * size)
 
     def above(self, first: Point, second: Point) -> Point | None:
@@ -73,14 +72,16 @@ def chord(first: Point, second: Point) -> float:
     return (second.value - first.value) / (second.usage - first.usage)
 
 
-def segment(engine: Maximiser, goal: Goal, outcome: Outcome, row: int, direction: float) -> Segment:
+def segment(
+    engine: Maximiser, goal: Goal, outcome: Outcome, row: int, direction: float, scale: float = 0.0
+) -> Segment:
     """Of the optimum as a function of this row's limit, going up (+1) or down (-1) from it."""
     lower, upper, price = goal.lower[row], goal.upper[row], float(outcome.prices[row])
     here = Point(float(lower if np.isfinite(lower) else upper), float(outcome.totals[0]), outcome)
     relaxing, endless = np.isinf(lower if direction > 0 else upper), direction * np.inf
     if relaxing and price == 0:
         return Segment(0.0, endless)
-    curve, rows = Curve(engine, goal, row), engine.problem.rows
+    curve, rows = Curve(engine, goal, row, scale), engine.problem.rows
     size = max(float(outcome.gross[row]), abs(here.usage), typical(rows[[row]].data))
     if engine.problem.circling.any():
         curve.goal = goal.limiting(row, here.usage - FAR * size, here.usage + FAR * size)
