@@ -17,7 +17,8 @@ from dpopt.core import labels
 from dpopt.core.builders.truncation import recipe_of
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy, split_periods
+from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
+from dpopt.core.policy_forms import split_periods
 from dpopt.core.written import with_own_labels
 from dpopt.errors import ModelError
 from dpopt.solvers.movement import UNSEEN, share_of_time

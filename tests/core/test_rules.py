@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import dpopt as dp
-from dpopt.core.policy import MixedPolicy, as_policy
+from dpopt.core.policy import MixedPolicy
+from dpopt.core.policy_forms import as_policy
 
 SHOP = dp.models.puterman_inventory(capacity=9)
 QUEUE = dp.models.admission_control(4, 5, 3, 2, capacity=12)

@@ -12,7 +12,8 @@ from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.truncated import Truncated
 from dpopt.core import labels
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy, is_matrix, matrix_entries, split_periods
+from dpopt.core.policy import Policy
+from dpopt.core.policy_forms import is_matrix, matrix_entries, split_periods
 from dpopt.errors import ModelError
 from dpopt.solvers.carrying import could_be_state
 

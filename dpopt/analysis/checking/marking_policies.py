@@ -9,7 +9,8 @@ from dpopt.algorithms.kernels.base import Floats
 from dpopt.analysis.checking.allowances import ACCURACY, Numbers, own_size_allowance
 from dpopt.analysis.checking.equations import ModelRows
 from dpopt.analysis.checking.judging import Judge, Mark
-from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy, as_policy
+from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
+from dpopt.core.policy_forms import as_policy
 from dpopt.errors import ModelError
 from dpopt.solvers.constrained.reduction import left_sides
 from dpopt.solvers.results.evaluation import Evaluation, evaluate_policy

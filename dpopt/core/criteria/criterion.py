@@ -17,7 +17,8 @@ from dpopt.algorithms.kernels.base import Floats, Ints, ModelArrays
 from dpopt.algorithms.reductions import Reduction
 from dpopt.core.criteria.lp_data import Clock, LPData
 from dpopt.core.mdp import MDP
-from dpopt.core.policy import Policy, as_policy
+from dpopt.core.policy import Policy
+from dpopt.core.policy_forms import as_policy
 from dpopt.errors import ModelError
 
 
