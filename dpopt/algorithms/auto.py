@@ -122,9 +122,8 @@ def _sweep_while_it_pays(problem: Problem, settings: Settings) -> Generator[Step
         goal = max(span * min(max(2 * changed, 1e-6), 0.25), needed * bool(settings.tol or shifted))
         restless = changed >= RESTLESS
         ample = max(goal, span / 1e4)  # past this, sweeps may stall on their single precision
-        stale = (
-            span / 4 if done and not changed else np.inf
-        )  # the policy stays, so a solve would do
+        # If the policy has stayed and sweeps leave more than this, a linear solve would do better.
+        stale = span / 4 if done and not changed else np.inf
         span, rate = _sweep(sweeper, span, goal, restless)
         value = sweeper.added_to(value)
         slow = span >= ample and span * rate ** max(patience, 20 * done) >= min(needed, span / 1e3)

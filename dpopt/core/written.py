@@ -11,7 +11,13 @@ from pandas.api.types import infer_dtype
 from dpopt.core import labels
 from dpopt.core.mdp import MDP
 
-WHOLE_NUMBERS = re.compile(r"\(?\s*-?\d{1,18}(\s*,\s*-?\d{1,18})*\s*\)?")
+
+def as_state(label: Any) -> Any:
+    """Text such as "3, 0", from a file or a command, as the whole numbers that it spells."""
+    if isinstance(label, str) and re.fullmatch(r"[(\[]?-?\d{1,15}(, *-?\d{1,15})*[)\]]?", label):
+        numbers = tuple(map(int, re.findall(r"-?\d+", label)))
+        return numbers if len(numbers) > 1 else numbers[0]
+    return label
 
 
 def spelling(mdp: MDP, kind: str) -> Callable[[Any], Any]:
@@ -19,15 +25,7 @@ def spelling(mdp: MDP, kind: str) -> Callable[[Any], Any]:
     stages = mdp.periods or [mdp]
     known = mdp.states if kind == "state" else (a for m in stages for a in m.action_labels)
     match = labels.matcher(known)
-
-    def spelt(typed: Any) -> Any:
-        label = match(typed)
-        if mdp.truncations and isinstance(label, str) and WHOLE_NUMBERS.fullmatch(label):
-            parts = tuple(map(int, re.findall(r"-?\d+", label)))
-            return parts if len(parts) > 1 else parts[0]
-        return label
-
-    return spelt
+    return (lambda typed: as_state(match(typed))) if mdp.truncations else match
 
 
 def with_own_labels(mdp: MDP, given: Any) -> Any:

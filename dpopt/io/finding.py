@@ -42,7 +42,7 @@ class Table:
     over: list[Any]  # the row above the header
     body: pd.DataFrame
     overflowing: Collection[int]  # rows of a text file that have cells beyond the header
-    origin: "Table | None" = None  # if this is its transpose
+    origin: "Table | None" = None  # the table as found, if this one is rearranged
 
     def has(self, *names: str) -> bool:
         return all(name in self.names for name in names)

@@ -1,6 +1,5 @@
 """Carrying a policy, or a start, from one truncation of a library model to another."""
 
-import re
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -19,7 +18,7 @@ from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
 from dpopt.core.policy import MixedPolicy, Policy, TimedPolicy
 from dpopt.core.policy_forms import split_periods
-from dpopt.core.written import with_own_labels
+from dpopt.core.written import as_state, with_own_labels
 from dpopt.errors import ModelError
 from dpopt.solvers.movement import UNSEEN, share_of_time
 from dpopt.solvers.options import Options
@@ -29,14 +28,6 @@ from dpopt.solvers.results.iterate import Edge
 GUESSED = 1e-4  # the share of time that a table may spend in states that it does not list
 RARE = 1e-8  # under limits, the share of time in all the states whose action may be changed
 ANY_ACTION = object()
-
-
-def as_state(label: Any) -> Any:
-    """Text such as "3, 0", from a file or a command, as the whole numbers that it spells."""
-    if isinstance(label, str) and re.fullmatch(r"[(\[]?-?\d{1,15}(, *-?\d{1,15})*[)\]]?", label):
-        numbers = tuple(map(int, re.findall(r"-?\d+", label)))
-        return numbers if len(numbers) > 1 else numbers[0]
-    return label
 
 
 def could_be_state(mdp: MDP, label: Any) -> bool:

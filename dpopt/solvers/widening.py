@@ -12,8 +12,9 @@ from dpopt.algorithms.budget import Budget
 from dpopt.core.builders.truncation import in_full, recipe_of
 from dpopt.core.criteria import Criterion
 from dpopt.core.mdp import MDP
+from dpopt.core.written import as_state
 from dpopt.errors import ConvergenceError, DpoptError, InfeasibleError, LabelError, TooLargeError
-from dpopt.solvers.carrying import as_state, could_be_state, known_sizes
+from dpopt.solvers.carrying import could_be_state, known_sizes
 from dpopt.solvers.movement import time_at_caps
 from dpopt.solvers.results.evaluation import Evaluation
 
